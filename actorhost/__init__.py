@@ -1,0 +1,137 @@
+"""Durable Objects for ordinary Python, on trio."""
+
+from actorhost.capabilities.scheduler.schedule import Schedule
+from actorhost.capabilities.scheduler.scheduler import Scheduler
+from actorhost.capabilities.tasks.errors import (
+    DuplicateTaskStepError,
+    MissingTaskDefinitionError,
+    NonRetryableError,
+    RecordedError,
+    RunNotFoundError,
+    StepFailedError,
+    StepTimeoutError,
+    TaskCancelledError,
+    TaskReplayDivergedError,
+    TaskSerializationError,
+)
+from actorhost.capabilities.tasks.options import TaskOptions
+from actorhost.capabilities.tasks.signal import Signal
+from actorhost.capabilities.tasks.snapshots import (
+    CancelledRun,
+    CompletedRun,
+    FailedRun,
+    InterruptedStep,
+    PendingRun,
+    Receipt,
+    RunningRun,
+    RunSnapshot,
+    SettledRun,
+    WaitingRun,
+)
+from actorhost.capabilities.tasks.step import Step, StepAttempt, current_step
+from actorhost.capabilities.tasks.tasks import TaskHandle, Tasks
+from actorhost.core.errors import (
+    ActorHostError,
+    CorruptFileError,
+    ErrorInfo,
+    FencedError,
+    HostClosedError,
+    HostLockedError,
+    InvalidInputError,
+    NewerFormatError,
+    ObjectFailedError,
+    ObjectResetError,
+    OverloadedError,
+    SerializationError,
+    SqlError,
+    StorageFaultError,
+    TransactionError,
+    UnknownMethodError,
+    UsageError,
+)
+from actorhost.core.events import Event
+from actorhost.core.retry import Retry
+from actorhost.core.times import Duration, Instant
+from actorhost.host.context import Context, current_object
+from actorhost.host.host import Host, open_host
+from actorhost.host.ids import ObjectId
+from actorhost.host.object import AlarmInfo, DurableObject
+from actorhost.host.stub import Namespace
+from actorhost.lifecycle.capability import Again, Capability, GiveUp, Hold, Outcome, RetryAt, Services
+from actorhost.lifecycle.jobs import Job, JobState
+from actorhost.lifecycle.lifecycle import Lifecycle
+from actorhost.storage.sql import Cursor
+from actorhost.storage.storage import Storage
+
+__all__ = [
+    "ActorHostError",
+    "Again",
+    "AlarmInfo",
+    "CancelledRun",
+    "Capability",
+    "CompletedRun",
+    "Context",
+    "CorruptFileError",
+    "Cursor",
+    "DuplicateTaskStepError",
+    "DurableObject",
+    "Duration",
+    "ErrorInfo",
+    "Event",
+    "FailedRun",
+    "FencedError",
+    "GiveUp",
+    "Hold",
+    "Host",
+    "HostClosedError",
+    "HostLockedError",
+    "Instant",
+    "InterruptedStep",
+    "InvalidInputError",
+    "Job",
+    "JobState",
+    "Lifecycle",
+    "MissingTaskDefinitionError",
+    "Namespace",
+    "NewerFormatError",
+    "NonRetryableError",
+    "ObjectFailedError",
+    "ObjectId",
+    "ObjectResetError",
+    "Outcome",
+    "OverloadedError",
+    "PendingRun",
+    "Receipt",
+    "RecordedError",
+    "Retry",
+    "RetryAt",
+    "RunNotFoundError",
+    "RunSnapshot",
+    "RunningRun",
+    "Schedule",
+    "Scheduler",
+    "SerializationError",
+    "Services",
+    "SettledRun",
+    "Signal",
+    "SqlError",
+    "Step",
+    "StepAttempt",
+    "StepFailedError",
+    "StepTimeoutError",
+    "Storage",
+    "StorageFaultError",
+    "TaskCancelledError",
+    "TaskHandle",
+    "TaskOptions",
+    "TaskReplayDivergedError",
+    "TaskSerializationError",
+    "Tasks",
+    "TransactionError",
+    "UnknownMethodError",
+    "UsageError",
+    "WaitingRun",
+    "current_object",
+    "current_step",
+    "open_host",
+]

@@ -1,0 +1,1 @@
+"""Named callbacks at a time, on a cron line or at an interval."""

@@ -1,0 +1,227 @@
+"""The Scheduler capability. A schedule is one job."""
+
+from __future__ import annotations
+
+import builtins
+import hashlib
+from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta, tzinfo
+from typing import Any, TypeAlias, TypeVar, get_args
+
+import attrs
+
+from actorhost.capabilities.scheduler.cron import Cron
+from actorhost.capabilities.scheduler.schedule import Schedule, ScheduleState, ScheduleType
+from actorhost.core.annotations import input_type
+from actorhost.core.checks import check_choice
+from actorhost.core.errors import InvalidInputError, SerializationError, UsageError
+from actorhost.core.retry import Retry
+from actorhost.core.times import DAY, Duration, Instant, duration_us, instant_us
+from actorhost.core.values import canonical
+from actorhost.lifecycle.capability import Again, Capability, GiveUp, Hold, Outcome, RetryAt
+from actorhost.lifecycle.jobs import DEFAULT_RETRY, PAYLOAD, Job, JobState
+from actorhost.lifecycle.registry import Registry, call, check_function
+
+P = TypeVar("P")
+
+Callback: TypeAlias = Callable[[P, Schedule], object]
+
+SHORTEST_INTERVAL = 1_000
+LONGEST_INTERVAL = 30 * DAY
+
+_STATES: dict[JobState, ScheduleState] = {JobState.RUNNING: "running", JobState.HELD: "held", JobState.FAILED: "failed"}
+
+
+class Scheduler(Capability):
+    """Calls `callback(payload, schedule)`, at least once and never early, whether or not the object is in memory.
+
+    A callback that raises is retried: by default 8 attempts over some four minutes. After the last,
+    `on_error(error, schedule)` is called.
+    """
+
+    name = "scheduler"
+
+    def __init__(
+        self, callbacks: Mapping[str, Callback[Any]], *, on_error: Callable[[Exception, Schedule], object] | None = None
+    ) -> None:
+        self._callbacks = Registry(callbacks, "callback", ("payload", "schedule"))
+        self._on_error = on_error and check_function(on_error, "on_error", ("error", "schedule"))
+
+    def set(
+        self,
+        when: Duration | Instant,
+        callback: str | Callback[P],
+        payload: P | None = None,
+        *,
+        id: str | None = None,
+        retry: Retry | None = None,
+        replace: bool = True,
+    ) -> Schedule:
+        """Call back once, after a duration or at an instant.
+
+        A schedule with the same `id` is replaced, unless `replace` is false. One that is running is always followed.
+        """
+        name = self._callbacks.name_of(callback)
+        if not isinstance(when, datetime):
+            when = timedelta(microseconds=duration_us(when, "a schedule's delay", signed=True))
+        if not replace:
+            if id is None:
+                raise InvalidInputError("replace=False needs an id, by which to know the schedule that is to be kept")
+            instant_us(when, self.services.now_us(), "a schedule's time")
+            if (known := self.services.jobs.get(id)) and known.state is not JobState.RUNNING:
+                return self._view(known)
+        return self._push(
+            name, when, payload, id, retry, {"type": "scheduled" if isinstance(when, datetime) else "delayed"}
+        )
+
+    def cron(
+        self,
+        expression: str,
+        callback: str | Callback[P],
+        payload: P | None = None,
+        *,
+        tz: str | tzinfo = "UTC",
+        id: str | None = None,
+        retry: Retry | None = None,
+    ) -> Schedule:
+        """Call back at each time that a cron line names. Saying the same again changes nothing."""
+        now = self.services.now()
+        cron = Cron.parse(expression, tz, now)
+        details = {"type": "cron", "cron": cron.line, "tz": cron.zone}
+        return self._recur(callback, next(cron.after(now)), payload, id, retry, details)
+
+    def every(
+        self,
+        interval: Duration,
+        callback: str | Callback[P],
+        payload: P | None = None,
+        *,
+        id: str | None = None,
+        retry: Retry | None = None,
+    ) -> Schedule:
+        """Call back at each multiple of `interval` from now. Saying the same again changes nothing."""
+        length = duration_us(interval, "an interval")
+        if not SHORTEST_INTERVAL <= length <= LONGEST_INTERVAL:
+            raise InvalidInputError(
+                f"an interval must be from 1 ms to 30 days, not {interval!r}. For more, use cron()."
+            )
+        step = timedelta(microseconds=length)
+        return self._recur(callback, step, payload, id, retry, {"type": "interval", "interval": step})
+
+    def get(self, id: str) -> Schedule | None:
+        job = self.services.jobs.get(id)
+        return self._view(job) if job else None
+
+    def list(
+        self, *, type: ScheduleType | None = None, time_range: tuple[Instant, Instant] | None = None
+    ) -> builtins.list[Schedule]:
+        """The schedules in the order in which they are due. `time_range` includes both its ends."""
+        jobs = self.services.jobs.list()
+        if type is not None:
+            wanted = check_choice(type, get_args(ScheduleType), "a schedule's type")
+            jobs = [job for job in jobs if job.details["type"] == wanted]
+        if time_range is not None:
+            start, end = (instant_us(bound, self.services.now_us(), "time_range") for bound in time_range)
+            jobs = [job for job in jobs if start <= job.time_us <= end]
+        return [self._view(job) for job in jobs]
+
+    def cancel(self, id: str) -> bool:
+        """Remove a schedule, and say whether it was there. A callback that is running finishes."""
+        job = self.services.jobs.get(id)
+        if job is not None:
+            self.services.jobs.cancel(id)
+            self._emit("schedule:cancel", job)
+        return job is not None
+
+    def _recur(
+        self,
+        callback: str | Callback[Any],
+        first: Instant,
+        payload: object,
+        id: str | None,
+        retry: Retry | None,
+        details: Mapping[str, object],
+    ) -> Schedule:
+        name = self._callbacks.name_of(callback)
+        text = canonical(PAYLOAD.encode(payload, self._payload_type(name)))
+        if id is None:
+            id = hashlib.blake2s(ascii((name, details, text)).encode(), digest_size=12).hexdigest()
+        known = self.services.jobs.get(id)
+        wanted = (name, details, text, DEFAULT_RETRY.overridden_by(retry))
+        if known and (known.name, known.details, canonical(known.payload_text), known.policy) == wanted:
+            return self._view(known)
+        return self._push(name, first, payload, id, retry, details, standing=True)
+
+    def _push(
+        self,
+        name: str,
+        when: Instant,
+        payload: object,
+        id: str | None,
+        retry: Retry | None,
+        details: Mapping[str, object],
+        *,
+        standing: bool = False,
+    ) -> Schedule:
+        job = self.services.jobs.push(
+            name, when, payload, id=id, type=self._payload_type(name), retry=retry, details=details, standing=standing
+        )
+        self._emit("schedule:create", job)
+        return self._view(job)
+
+    def _payload_type(self, name: str) -> Any:
+        return input_type(self._callbacks.functions[name])
+
+    def _view(self, job: Job) -> Schedule:
+        try:
+            payload = job.payload(self._payload_type(job.name))
+        except (KeyError, SerializationError):
+            payload = job.payload()
+        return self._schedule(job, payload)
+
+    def _schedule(self, job: Job, payload: object) -> Schedule:
+        return Schedule(
+            id=job.id,
+            callback=job.name,
+            payload=payload,
+            time=job.time,
+            state=_STATES.get(job.state, "pending"),
+            attempt=job.attempt - (job.state is JobState.FAILED),
+            retry=job.policy.as_retry(),
+            error=job.error,
+            **job.details,
+        )
+
+    def _emit(self, type: str, job: Job, exception: Exception | None = None, **more: object) -> None:
+        self.services.emit(type, {"callback": job.name, "id": job.id, **more}, exception)
+
+    # As a capability
+
+    async def on_job(self, job: Job) -> Outcome:
+        if job.name not in self._callbacks.functions:
+            return Hold(UsageError(f"the schedule's callback {job.name!r} is not registered"))
+        try:
+            schedule = self._schedule(job, job.payload(self._payload_type(job.name)))
+        except SerializationError as error:
+            return Hold(error)
+        if missed := schedule.ticks_missed_by(self.services.now()):
+            schedule = attrs.evolve(schedule, missed=missed)
+        if job.failures:
+            self._emit("schedule:retry", job, attempt=job.attempt, max_attempts=job.policy.limit)
+        else:
+            self._emit("schedule:execute", job)
+        await call(self._callbacks.functions[job.name], schedule.payload, schedule)
+        tick = schedule.next_time(self.services.now())
+        return Again(tick) if tick else None
+
+    async def on_job_error(self, job: Job, error: Exception) -> Outcome:
+        schedule, now = self._view(job), self.services.now()
+        tick = schedule.next_time(now)
+        retry_at = now + timedelta(microseconds=job.policy.wait_after(job.attempt))
+        # Retries never hold up the next tick.
+        if job.attempt < job.policy.limit and (tick is None or retry_at < tick):
+            return RetryAt(retry_at, error)
+        self._emit("schedule:error", job, error, error=type(error).__name__, attempts=job.attempt)
+        await self.services.call_on_error(self._on_error, error, schedule)
+        tick = schedule.next_time(self.services.now())
+        return GiveUp(error) if tick is None else Again(tick)

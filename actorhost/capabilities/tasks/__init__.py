@@ -1,0 +1,1 @@
+"""Durable runs made of replayable steps."""

@@ -1,0 +1,131 @@
+"""One execution of a run's handler, from its first line."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+import trio
+
+from actorhost.capabilities.tasks.branches import Branches, Wait
+from actorhost.capabilities.tasks.errors import StepTimeoutError
+from actorhost.capabilities.tasks.journal import Journal
+from actorhost.capabilities.tasks.rules import Complete, Fail, Park
+from actorhost.capabilities.tasks.runs import Run
+from actorhost.capabilities.tasks.signal import Signal
+from actorhost.core.errors import FencedError, contain
+from actorhost.core.fence import Fence, current_fence
+from actorhost.lifecycle.capability import Services
+
+
+class Stoppable:
+    """Code that can be told to stop: it is signalled, fenced and cancelled, in that order."""
+
+    __slots__ = ("fence", "scope", "signal")
+
+    def __init__(self) -> None:
+        self.signal = Signal()
+        self.fence = Fence(current_fence.get())
+        self.scope = trio.CancelScope()
+
+    def stop(self, reason: Exception) -> None:
+        self.signal._abort(reason)
+        self.fence.revoke(functools.partial(FencedError, f"this code can no longer write or make calls: {reason}"))
+        self.scope.cancel()
+
+
+class Attempt(Stoppable):
+    """The handler has a task of its own, and the job's task supervises it. So a handler that is deaf holds nothing up.
+
+    Whatever the handler does once the attempt is over is ignored.
+    """
+
+    def __init__(self, services: Services, run: Run, journal: Journal, conclude: Conclude) -> None:
+        super().__init__()
+        self.run = run
+        self.journal = journal
+        self.over = False
+        self.branches = Branches(services, self._poke)
+        self._services = services
+        self._conclude = conclude
+        self._callbacks: dict[Stoppable, tuple[float, str, float]] = {}
+        self._nap = trio.CancelScope()
+        self._nap_ends = math.inf
+
+    async def supervise(self, handler: Callable[[], Awaitable[object]]) -> None:
+        """Run `handler`, and return when the attempt is over."""
+        self._services.spawn(self._run, handler)
+        while not self.over:
+            self._nap_ends = min((deadline for deadline, _, _ in self._callbacks.values()), default=math.inf)
+            with trio.CancelScope(deadline=self._nap_ends) as self._nap:
+                await trio.sleep_forever()
+            self._time_out_callbacks()
+            await self.branches.give_turns()
+            if not self.over and (park := self.branches.park()):
+                self._conclude(self, park)
+
+    async def _run(self, handler: Callable[[], Awaitable[object]]) -> None:
+        current_fence.set(self.fence)
+        self.branches.begin()
+        outcome: Complete | Fail | None = None
+        try:
+            with self.scope:
+                if not self.over:
+                    outcome = Complete(await handler())
+        except BaseException as error:
+            outcome = Fail(contain(error))
+        if outcome is not None and not self.over:
+            self._conclude(self, outcome)
+
+    def stop(self, reason: Exception) -> None:
+        self.over = True
+        for callback in self._callbacks:
+            callback.signal._abort(reason)
+        super().stop(reason)
+        self.branches.end()
+        self._poke()
+
+    def _poke(self) -> None:
+        self._nap.cancel()
+
+    async def unwind(self) -> NoReturn:
+        """Leave an attempt that is over: by cancellation, or by an error if the code has shielded itself."""
+        await trio.lowlevel.checkpoint()
+        self.fence.check()
+        raise AssertionError("the attempt is not over")
+
+    async def wait(self, park: Park) -> None:
+        """Wait durably. The run parks if it can, and then this does not return."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        wait = Wait(park)
+        if self.over:
+            pass
+        elif self.branches.alone and self.branches.can_park(wait):
+            self._conclude(self, park)
+        else:
+            await self.branches.wait(wait)
+        if self.over:
+            await self.unwind()
+
+    # Timeouts are kept here, rather than by each callback's scope, so that the signal comes before the cancellation.
+
+    def watch(self, callback: Stoppable, name: str, seconds: float) -> None:
+        deadline = trio.current_time() + seconds
+        self._callbacks[callback] = (deadline, name, seconds)
+        if deadline < self._nap_ends:
+            self._nap_ends = self._nap.deadline = deadline
+
+    def unwatch(self, callback: Stoppable) -> None:
+        del self._callbacks[callback]
+
+    def _time_out_callbacks(self) -> None:
+        now = trio.current_time()
+        for callback, (deadline, name, seconds) in self._callbacks.items():
+            if deadline <= now:
+                self._callbacks[callback] = (math.inf, name, seconds)
+                callback.stop(StepTimeoutError(f"step {name!r} took longer than its timeout of {seconds:g} s"))
+
+
+Conclude = Callable[[Attempt, Complete | Fail | Park], None]

@@ -1,0 +1,58 @@
+"""The errors of runs and steps."""
+
+from actorhost.core.errors import ActorHostError, ErrorInfo, SerializationError, UsageError
+
+
+class NonRetryableError(ActorHostError):
+    """Raise it in a step's callback to fail the step at once."""
+
+
+class StepFailedError(ActorHostError):
+    """A step has failed for good. It is the same on a replay, so `error` only describes what the callback raised."""
+
+    def __init__(self, step: str, error: ErrorInfo) -> None:
+        super().__init__(step, error)
+        self.step = step
+        self.error = error
+
+    def __str__(self) -> str:
+        return f"step {self.step!r} failed: {self.error.name}: {self.error.message}"
+
+
+class StepTimeoutError(ActorHostError):
+    """One attempt at a step took longer than its `timeout`."""
+
+
+class TaskCancelledError(ActorHostError):
+    """The `reason` of a signal whose run was cancelled."""
+
+
+class TaskSerializationError(SerializationError):
+    """An input, a result or metadata cannot be stored, or no longer fits its type."""
+
+
+class DuplicateTaskStepError(UsageError):
+    """Two steps of one run have the same name."""
+
+
+class TaskReplayDivergedError(UsageError):
+    """A step is not of the kind that the journal says it is."""
+
+
+class MissingTaskDefinitionError(ActorHostError):
+    """A run came due, and its definition is not registered."""
+
+
+class RunNotFoundError(ActorHostError, LookupError):
+    """The object has no run with that id."""
+
+
+class RecordedError(ActorHostError):
+    """What `on_error` gets in place of an exception that was lost when the object died."""
+
+    def __init__(self, error: ErrorInfo) -> None:
+        super().__init__(error)
+        self.error = error
+
+    def __str__(self) -> str:
+        return f"{self.error.name}: {self.error.message}"

@@ -1,0 +1,98 @@
+"""The table of steps. All its SQL is here."""
+
+from __future__ import annotations
+
+import operator
+from typing import Literal, TypeAlias
+
+import attrs
+
+from actorhost.capabilities.tasks.errors import DuplicateTaskStepError, TaskReplayDivergedError
+from actorhost.capabilities.tasks.snapshots import InterruptedStep
+from actorhost.core.errors import InvalidInputError
+from actorhost.storage.tables import Tables
+
+MAX_STEPS = 10_000
+
+StepKind: TypeAlias = Literal["do", "sleep"]
+StepState: TypeAlias = Literal["new", "running", "waiting", "abandoned", "completed", "failed"]
+
+
+@attrs.define
+class Entry:
+    name: str
+    kind: StepKind
+    position: int
+    """The order in which the run's steps were first reached."""
+    started_at: int
+    state: StepState = "new"
+    moment: int = 0
+    """The order in which the run's entries last changed."""
+    attempts: int = 0
+    failures: int = 0
+    until: int | None = None
+    finished_at: int | None = None
+    error: str | None = None
+    result: str | None = None
+
+
+_COLUMNS = [field.name for field in attrs.fields(Entry)]
+_values = operator.attrgetter(*_COLUMNS)
+_SELECT = f"SELECT {', '.join(_COLUMNS)} FROM _ah_steps WHERE run = ?"
+_SAVE = f"INSERT OR REPLACE INTO _ah_steps (run, {', '.join(_COLUMNS)}) VALUES (?{', ?' * len(_COLUMNS)})"
+
+
+def read_entries(tables: Tables, run: int) -> list[Entry]:
+    return [Entry(*row) for row in tables.read(_SELECT, (run,))]
+
+
+def remove_entries(tables: Tables, run: int) -> None:
+    tables.write("DELETE FROM _ah_steps WHERE run = ?", (run,))
+
+
+class Journal:
+    """One run's steps, read once for each attempt."""
+
+    def __init__(self, tables: Tables, run: int) -> None:
+        self._tables = tables
+        self._run = run
+        self.unmet = {entry.name: entry for entry in read_entries(tables, run)}
+        """What earlier attempts wrote and this one has yet to reach."""
+        self._met: set[str] = set()
+        self._size = len(self.unmet)
+        self._moment = max((entry.moment for entry in self.unmet.values()), default=0)
+
+    def interrupted(self) -> InterruptedStep | None:
+        """The step that started last of those that were running."""
+        running = [entry for entry in self.unmet.values() if entry.state == "running"]
+        latest = max(running, key=lambda entry: entry.moment, default=None)
+        return InterruptedStep(latest.name, latest.attempts) if latest else None
+
+    def meet(self, name: str, kind: StepKind, now: int) -> Entry:
+        """The entry for a step that the handler has reached, which is new if no attempt has been this far."""
+        if name in self._met:
+            raise DuplicateTaskStepError(
+                f"the step name {name!r} is used twice in one run. In a loop, add the index: f'{name}:{{i}}'."
+            )
+        entry = self.unmet.get(name)
+        if entry is None:
+            if kind != "sleep" and self._size >= MAX_STEPS:
+                raise InvalidInputError(
+                    f"a run can have at most {MAX_STEPS:,} steps. Batch them, or start another run."
+                )
+            self._size += 1
+            entry = Entry(name, kind, self._size, now)
+        elif entry.kind != kind:
+            raise TaskReplayDivergedError(
+                f"the step {name!r} was a {entry.kind} and is now a {kind}. "
+                "Keep the old code for runs in flight, and register the new under a new name, such as '...@v2'."
+            )
+        else:
+            del self.unmet[name]
+        self._met.add(name)
+        return entry
+
+    def save(self, entry: Entry, state: StepState) -> None:
+        self._moment += 1
+        entry.state, entry.moment = state, self._moment
+        self._tables.write(_SAVE, (self._run, *_values(entry)))

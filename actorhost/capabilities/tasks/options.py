@@ -1,0 +1,34 @@
+"""The settings of one object's Tasks."""
+
+from datetime import timedelta
+
+import attrs
+
+from actorhost.core.errors import InvalidInputError
+from actorhost.core.retry import Policy, Retry
+from actorhost.core.times import DAY, SECOND, Duration, duration_us
+
+DEFAULT_RETRY = Policy(limit=5, delay=SECOND, backoff="exponential", max_delay=DAY)
+
+
+def timeout_seconds(value: Duration) -> float:
+    length = duration_us(value, "a step's timeout")
+    if not length:
+        raise InvalidInputError("a step's timeout must be longer than zero")
+    return length / SECOND
+
+
+def _timeout(value: Duration | None) -> timedelta:
+    return timedelta(minutes=5) if value is None else timedelta(seconds=timeout_seconds(value))
+
+
+@attrs.frozen(kw_only=True)
+class TaskOptions:
+    retries: Retry | None = None
+    """The default for steps. Unset fields mean 5 attempts, and waits that double from one second."""
+    step_timeout: timedelta = attrs.field(default=None, converter=_timeout)
+    """The default for one attempt at a step, which is otherwise five minutes."""
+    policy: Policy = attrs.field(init=False, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        object.__setattr__(self, "policy", DEFAULT_RETRY.overridden_by(self.retries))

@@ -1,0 +1,87 @@
+"""What a run looks like from outside: one class for each state."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeAlias
+
+import attrs
+from typing_extensions import TypeVar
+
+from actorhost.core.errors import ErrorInfo
+
+R = TypeVar("R", covariant=True, default=Any)
+
+SettledState: TypeAlias = Literal["completed", "failed", "cancelled"]
+RunState: TypeAlias = Literal["pending", "running", "waiting", "completed", "failed", "cancelled"]
+WaitReason: TypeAlias = Literal["sleep", "retry"]
+
+
+@attrs.frozen
+class Receipt(Generic[R]):
+    run_id: str
+    definition: str
+    accepted: bool
+    """False if the call joined a run that was already there."""
+    state: RunState
+    created_at: datetime
+
+
+@attrs.frozen
+class InterruptedStep:
+    name: str
+    attempt: int
+
+
+@attrs.frozen(kw_only=True)
+class _Snapshot:
+    run_id: str
+    definition: str
+    created_at: datetime
+    metadata: Any
+
+
+@attrs.frozen(kw_only=True)
+class PendingRun(_Snapshot):
+    state: Literal["pending"] = "pending"
+
+
+@attrs.frozen(kw_only=True)
+class RunningRun(_Snapshot):
+    state: Literal["running"] = "running"
+    attempt: int
+    started_at: datetime
+    status_message: str | None
+
+
+@attrs.frozen(kw_only=True)
+class WaitingRun(_Snapshot):
+    state: Literal["waiting"] = "waiting"
+    reason: WaitReason
+    wake_at: datetime | None
+    status_message: str | None
+
+
+@attrs.frozen(kw_only=True)
+class CompletedRun(_Snapshot, Generic[R]):
+    state: Literal["completed"] = "completed"
+    result: R
+    settled_at: datetime
+
+
+@attrs.frozen(kw_only=True)
+class FailedRun(_Snapshot):
+    state: Literal["failed"] = "failed"
+    error: ErrorInfo
+    settled_at: datetime
+
+
+@attrs.frozen(kw_only=True)
+class CancelledRun(_Snapshot):
+    state: Literal["cancelled"] = "cancelled"
+    reason: str | None
+    settled_at: datetime
+
+
+SettledRun: TypeAlias = CompletedRun[R] | FailedRun | CancelledRun
+RunSnapshot: TypeAlias = PendingRun | RunningRun | WaitingRun | CompletedRun[R] | FailedRun | CancelledRun

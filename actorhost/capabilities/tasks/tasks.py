@@ -1,0 +1,253 @@
+"""The Tasks capability: what users call."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, Generic, TypeAlias, TypedDict, Unpack, get_args, overload
+
+from typing_extensions import TypeVar
+
+from actorhost.capabilities.tasks.engine import Engine
+from actorhost.capabilities.tasks.errors import RunNotFoundError
+from actorhost.capabilities.tasks.failures import FAILURE_JOB, Failures, OnError
+from actorhost.capabilities.tasks.options import TaskOptions
+from actorhost.capabilities.tasks.rules import Cancel
+from actorhost.capabilities.tasks.runs import Run
+from actorhost.capabilities.tasks.schema import MIGRATIONS
+from actorhost.capabilities.tasks.snapshots import Receipt, RunSnapshot, RunState, SettledRun, SettledState
+from actorhost.capabilities.tasks.step import Step
+from actorhost.capabilities.tasks.views import INPUT, METADATA
+from actorhost.core.annotations import input_type
+from actorhost.core.checks import check_choice, check_count, check_name, check_text
+from actorhost.core.errors import FencedError, InvalidInputError, ObjectResetError
+from actorhost.core.times import Instant, instant_us, to_datetime
+from actorhost.lifecycle.capability import Capability
+from actorhost.lifecycle.jobs import Job
+from actorhost.lifecycle.registry import Registry, check_function
+
+I = TypeVar("I", default=Any)  # noqa: E741
+R = TypeVar("R", default=Any)
+
+Handler: TypeAlias = Callable[[I, Step], Awaitable[R]]
+
+
+class RunOptions(TypedDict, total=False):
+    run_id: str | None
+    """An id of your own. A second call with it joins the first run."""
+    idempotency_key: str | None
+    """A second call with it joins the first run."""
+    metadata: object
+    retain: bool
+    """If false, the run is removed as it settles, and its id and key are free again."""
+
+
+class Tasks(Capability):
+    """Durable runs of the handlers in `definitions`, each an `async def handler(input, step)`.
+
+    `on_error(error, run)` is called once for each run that fails, and again only if the object dies before it returns.
+    """
+
+    name = "tasks"
+    migrations = MIGRATIONS
+
+    def __init__(
+        self,
+        definitions: Mapping[str, Handler[Any, Any]],
+        options: TaskOptions | None = None,
+        *,
+        on_error: OnError | None = None,
+    ) -> None:
+        if not isinstance(options, TaskOptions | None):
+            raise InvalidInputError(f"options are written TaskOptions(retries=..., step_timeout=...), not {options!r}")
+        self._definitions = Registry(definitions, "task", ("input", "step"))
+        self._options = options or _DEFAULT_OPTIONS
+        self._on_error = on_error and check_function(on_error, "on_error", ("error", "run"))
+
+    @functools.cached_property
+    def _failures(self) -> Failures:
+        return Failures(self.services, self._on_error)
+
+    @functools.cached_property
+    def _engine(self) -> Engine:
+        return Engine(self.services, self._definitions, self._options, self._failures)
+
+    @overload
+    def run(self, definition: Handler[None, R], **options: Unpack[RunOptions]) -> Receipt[R]: ...
+    @overload
+    def run(self, definition: Handler[I, R], input: I, **options: Unpack[RunOptions]) -> Receipt[R]: ...
+    @overload
+    def run(self, definition: str, input: object = None, **options: Unpack[RunOptions]) -> Receipt[Any]: ...
+    def run(
+        self, definition: str | Handler[Any, Any], input: Any = None, **options: Unpack[RunOptions]
+    ) -> Receipt[Any]:
+        """Accept a run, in the current turn, and return without waiting for it."""
+        return self._accept(self._definitions.name_of(definition), input, **options)
+
+    def _accept(
+        self,
+        name: str,
+        input: object,
+        *,
+        run_id: str | None = None,
+        idempotency_key: str | None = None,
+        metadata: object = None,
+        retain: bool = True,
+    ) -> Receipt[Any]:
+        services = self.services
+        if run_id is not None:
+            check_name(run_id, "a run_id")
+        if idempotency_key is not None:
+            check_name(idempotency_key, "an idempotency_key", longest=2048)
+        texts = METADATA.encode(metadata), INPUT.encode(input, input_type(self._definitions.functions[name]))
+        run = known = self._join(name, run_id, idempotency_key)
+        if run is None:
+            token = services.random.randbytes(12).hex()
+            run = Run(0, run_id or f"task_{token}", idempotency_key, token, name, bool(retain), services.now_us())
+            run = self._engine.accept(run, *texts)
+        return Receipt(run.run_id, name, known is None, run.state, to_datetime(run.created_at))
+
+    def _join(self, name: str, run_id: str | None, key: str | None) -> Run | None:
+        runs = self._engine.runs
+        run = None if run_id is None else runs.by_id(run_id)
+        if run is not None and key not in (None, run.key):
+            raise InvalidInputError(f"run {run_id!r} exists, and its idempotency key is {run.key!r}, not {key!r}")
+        if run is None and key is not None:
+            run = runs.by_key(key)
+        if run is not None and run.definition != name:
+            raise InvalidInputError(
+                f"that id or key belongs to {run.run_id!r}, a run of {run.definition!r}, not {name!r}"
+            )
+        return run
+
+    @overload
+    def get(self, run_id: Receipt[R]) -> RunSnapshot[R] | None: ...
+    @overload
+    def get(self, run_id: str) -> RunSnapshot[Any] | None: ...
+    def get(self, run_id: str | Receipt[Any]) -> RunSnapshot[Any] | None:
+        run = self._find(run_id)
+        return self._engine.view(run) if run else None
+
+    def get_by_idempotency_key(self, key: str) -> RunSnapshot[Any] | None:
+        run = self._engine.runs.by_key(check_text(key, "an idempotency key"))
+        return self._engine.view(run) if run else None
+
+    def list(
+        self,
+        *,
+        definition: str | Handler[Any, Any] | None = None,
+        status: RunState | Iterable[RunState] | None = None,
+        limit: int = 100,
+    ) -> builtins.list[RunSnapshot[Any]]:
+        """The newest runs first."""
+        if definition is not None and not isinstance(definition, str):
+            definition = self._definitions.name_of(definition)
+        runs = self._engine.runs.newest(definition, _states(status, get_args(RunState)), check_count(limit, "limit"))
+        return [self._engine.view(run) for run in runs]
+
+    @overload
+    async def wait(self, run_id: Receipt[R]) -> SettledRun[R]: ...
+    @overload
+    async def wait(self, run_id: str) -> SettledRun[Any]: ...
+    async def wait(self, run_id: str | Receipt[Any]) -> SettledRun[Any]:
+        """Wait until a run has settled, and give its snapshot. The object stays in memory meanwhile."""
+        return await self._engine.wait(self._require(run_id))
+
+    def cancel(self, run_id: str | Receipt[Any], reason: str | None = None) -> bool:
+        """Settle a run as cancelled, and stop its attempt. False if it is unknown or has settled already."""
+        if reason is not None:
+            check_text(reason, "a reason")
+        run = self._find(run_id)
+        if run is None or run.settled_at is not None:
+            return False
+        self._engine.settle(run, Cancel(reason))
+        return True
+
+    def delete(
+        self,
+        *,
+        status: SettledState | Iterable[SettledState] | None = None,
+        settled_before: Instant | None = None,
+        limit: int | None = None,
+    ) -> int:
+        """Remove the settled runs that match, with their journals, and say how many. The oldest go first."""
+        engine, states = self._engine, _states(status, get_args(SettledState))
+        before = (
+            2**62 if settled_before is None else instant_us(settled_before, self.services.now_us(), "settled_before")
+        )
+        runs = engine.runs.settled(states, before, -1 if limit is None else check_count(limit, "limit"))
+        for run in runs:
+            engine.remove(run)
+            engine.emit("task:deleted", run)
+        return len(runs)
+
+    @overload
+    def handle(self, definition: Handler[I, R]) -> TaskHandle[I, R]: ...
+    @overload
+    def handle(self, definition: str) -> TaskHandle[Any, Any]: ...
+    def handle(self, definition: str | Handler[Any, Any]) -> TaskHandle[Any, Any]:
+        """A view that sees the runs of one definition only."""
+        return TaskHandle(self, self._definitions.name_of(definition))
+
+    def _find(self, run_id: str | Receipt[Any]) -> Run | None:
+        return self._engine.runs.by_id(run_id.run_id if isinstance(run_id, Receipt) else check_text(run_id, "a run id"))
+
+    def _require(self, run_id: str | Receipt[Any]) -> Run:
+        run = self._find(run_id)
+        if run is None:
+            shown = run_id.run_id if isinstance(run_id, Receipt) else run_id
+            raise RunNotFoundError(
+                f"this object has no run {shown[:300]!r}. It may have been deleted, or not retained."
+            )
+        return run
+
+    # As a capability
+
+    def on_install(self) -> None:
+        for handler in self._definitions.functions.values():
+            self.services.reserve(handler, "it is a task's handler. Start it with tasks.run().")
+
+    async def on_job(self, job: Job) -> None:
+        await (self._failures.tell(job) if job.name == FAILURE_JOB else self._engine.wake(int(job.id)))
+
+    def on_wipe(self) -> None:
+        self._engine.stop(FencedError("the run was removed by delete_all()"))
+
+    def on_stop(self, *, clean: bool) -> None:
+        self._engine.stop(ObjectResetError("the object has left memory, and the run will be replayed"))
+
+
+class TaskHandle(Generic[I, R]):
+    def __init__(self, tasks: Tasks, definition: str) -> None:
+        self._tasks = tasks
+        self.definition = definition
+
+    @overload
+    def run(self: TaskHandle[None, R], **options: Unpack[RunOptions]) -> Receipt[R]: ...
+    @overload
+    def run(self, input: I, **options: Unpack[RunOptions]) -> Receipt[R]: ...
+    def run(self, input: Any = None, **options: Unpack[RunOptions]) -> Receipt[R]:
+        return self._tasks.run(self.definition, input, **options)
+
+    def get(self, run_id: str | Receipt[R]) -> RunSnapshot[R] | None:
+        return self._own(self._tasks.get(run_id))
+
+    def get_by_idempotency_key(self, key: str) -> RunSnapshot[R] | None:
+        return self._own(self._tasks.get_by_idempotency_key(key))
+
+    def cancel(self, run_id: str | Receipt[R], reason: str | None = None) -> bool:
+        return self.get(run_id) is not None and self._tasks.cancel(run_id, reason)
+
+    def _own(self, run: RunSnapshot[R] | None) -> RunSnapshot[R] | None:
+        return run if run is not None and run.definition == self.definition else None
+
+
+_DEFAULT_OPTIONS = TaskOptions()
+
+
+def _states(given: str | Iterable[str] | None, allowed: tuple[str, ...]) -> builtins.list[str]:
+    if given is None:
+        return [*allowed]
+    several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return [check_choice(state, allowed, "status") for state in several]

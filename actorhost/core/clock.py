@@ -1,0 +1,73 @@
+"""Wall-clock time, and timers that follow it."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+import trio
+from sortedcontainers import SortedDict
+
+from actorhost.core.times import SECOND
+
+POLL_SECONDS = 0.5
+
+
+class Clock(Protocol):
+    """Wall-clock time, in microseconds since the Unix epoch."""
+
+    def now(self) -> int: ...
+
+    async def sleep_until(self, when: int) -> None:
+        """Return no later than `when`, and perhaps earlier."""
+
+
+class SystemClock:
+    def now(self) -> int:
+        return int(time.time() * SECOND)
+
+    async def sleep_until(self, when: int) -> None:
+        # trio's clock sees neither a suspend nor a change of the date, so no sleep may be long.
+        await trio.sleep(max(0, min((when - self.now()) / SECOND, POLL_SECONDS)))
+
+
+class Timers:
+    """Calls plain functions at wall-clock times, never early, from one task. Each function has at most one time."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._queue: SortedDict[tuple[int, int], Callable[[], None]] = SortedDict()
+        self._places: dict[Callable[[], None], tuple[int, int]] = {}
+        self._tiebreak = itertools.count()
+        self._nap = trio.CancelScope()
+        self._nap_ends = math.inf
+
+    def set(self, callback: Callable[[], None], when: int | None) -> None:
+        """Call `callback` at `when` instead of at any time set before; or, given None, not at all."""
+        if (place := self._places.get(callback)) is not None:
+            if place[0] == when:
+                return
+            del self._queue[place], self._places[callback]
+        if when is not None:
+            self._places[callback] = place = (when, next(self._tiebreak))
+            self._queue[place] = callback
+            if when < self._nap_ends:
+                self._nap.cancel()
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(self) -> None:
+        while True:
+            for place in list(self._queue.irange(maximum=(self._clock.now() + 1, -1))):
+                if (callback := self._queue.pop(place, None)) is not None:
+                    del self._places[callback]
+                    callback()
+            with trio.CancelScope() as self._nap:
+                if self._queue:
+                    self._nap_ends = earliest = self._queue.peekitem(0)[0][0]
+                    await self._clock.sleep_until(earliest)
+                else:
+                    self._nap_ends = math.inf
+                    await trio.sleep_forever()

@@ -1,0 +1,152 @@
+"""The errors that more than one layer raises, and the stored form of any error."""
+
+from __future__ import annotations
+
+import json
+import math
+import traceback
+from pathlib import Path
+
+import attrs
+import trio
+
+MAX_RECORDED_CHARACTERS = 16_384
+
+
+class ActorHostError(Exception):
+    """The base of every error that actorhost raises."""
+
+    retryable: bool = False
+    """Whether the same call may succeed if it is simply made again."""
+
+
+class InvalidInputError(ActorHostError, ValueError):
+    """An argument is of the wrong kind, badly spelled or past a limit. Nothing was stored."""
+
+
+class UsageError(ActorHostError, RuntimeError):
+    """A call was made at a time or place where it cannot work."""
+
+
+class SerializationError(InvalidInputError):
+    """A value cannot be stored, copied, or rebuilt as the type asked for."""
+
+
+class UnknownMethodError(ActorHostError, AttributeError):
+    """A stub was asked for something that is not a public `async def` method."""
+
+
+class TransactionError(UsageError):
+    """A `storage.transaction()` block was misused, and has been rolled back."""
+
+
+class SqlError(InvalidInputError):
+    """A statement was refused, or did not give the rows that were asked of it."""
+
+
+class HostLockedError(ActorHostError):
+    """Another host has the data directory open."""
+
+
+class HostClosedError(UsageError):
+    """The host has shut down."""
+
+
+class ObjectResetError(ActorHostError):
+    """The object died before it answered. The call may or may not have taken effect."""
+
+    retryable = True
+
+
+class StorageFaultError(ObjectResetError):
+    """The disk failed a read, a write or a sync, so the object was reset."""
+
+
+class FencedError(ActorHostError):
+    """Code that belongs to an attempt or a step that is over tried to write or to make a call."""
+
+
+class OverloadedError(ActorHostError):
+    """Too much is waiting already. The call was not started."""
+
+
+class ObjectFailedError(ActorHostError):
+    """Stands in for something an object raised that is not an `Exception`, such as `SystemExit`."""
+
+
+class CorruptFileError(ActorHostError):
+    """A file is not the database that it should be. It is left as it was found."""
+
+    def __init__(self, path: Path, detail: str) -> None:
+        super().__init__(path, detail)
+        self.path = path
+
+    def __str__(self) -> str:
+        return f"{self.path} is damaged ({self.args[1]}). Restore it from a backup, or remove it with host.delete()."
+
+
+class NewerFormatError(ActorHostError):
+    """A file was written by a later version of the code. It is left as it was found."""
+
+    def __init__(self, path: Path, part: str, found: int, known: int) -> None:
+        super().__init__(path, part, found, known)
+        self.path = path
+
+    def __str__(self) -> str:
+        _, part, found, known = self.args
+        return (
+            f"{self.path} is from a newer version: its {part} format is {found}, and this code knows {known}. Upgrade."
+        )
+
+
+@attrs.frozen
+class ErrorInfo:
+    """What is kept of an exception."""
+
+    name: str
+    message: str
+    traceback: str = attrs.field(default="", eq=False, repr=False)
+
+    @classmethod
+    def of(cls, error: BaseException) -> ErrorInfo:
+        # TracebackException copes with a __str__ that itself raises.
+        summary = traceback.TracebackException.from_exception(error)
+        text = "".join(summary.format())
+        return cls(type(error).__name__, str(summary)[:MAX_RECORDED_CHARACTERS], text[-MAX_RECORDED_CHARACTERS:])
+
+    @classmethod
+    def from_json(cls, text: str) -> ErrorInfo:
+        return cls(**json.loads(text))
+
+    def to_json(self) -> str:
+        return json.dumps(attrs.asdict(self))
+
+
+def holds(error: BaseException, kind: type[BaseException]) -> bool:
+    """Whether `error` is a `kind`, or is a group with one inside."""
+    return isinstance(error, kind) or (isinstance(error, BaseExceptionGroup) and error.subgroup(kind) is not None)
+
+
+def contain(error: BaseException) -> Exception:
+    """Turn whatever an object's code raised into an ordinary failure of that code.
+
+    Cancellation and Ctrl-C are no failures, and are raised again.
+    """
+    if isinstance(error, Exception):
+        return error
+    cancelled = holds(error, trio.Cancelled) and trio.current_effective_deadline() == -math.inf
+    if cancelled or holds(error, KeyboardInterrupt):
+        raise error
+    wrapper = ObjectFailedError(f"the object's code raised {error!r}")
+    wrapper.__cause__ = error
+    return wrapper
+
+
+def only_leaf(error: BaseException) -> BaseException:
+    """The one exception inside nested groups, or else `error` itself."""
+    leaf = error
+    while isinstance(leaf, BaseExceptionGroup):
+        if len(leaf.exceptions) > 1:
+            return error
+        leaf = leaf.exceptions[0]
+    return leaf

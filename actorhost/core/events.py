@@ -1,0 +1,72 @@
+"""What the runtime tells its operator."""
+
+from __future__ import annotations
+
+import contextvars
+import inspect
+import logging
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any
+
+import attrs
+
+from actorhost.core.errors import InvalidInputError
+
+logger = logging.getLogger("actorhost")
+
+
+@attrs.frozen
+class Event:
+    """Something that happened to an object.
+
+    `type` reads like "task:completed", and `source` is "host", "lifecycle" or a capability's name. `id` and `name` are
+    the object's. `error` is set where the event reports a failure.
+    """
+
+    type: str
+    source: str
+    namespace: str
+    id: str | None
+    name: str | None
+    payload: Mapping[str, Any]
+    timestamp: datetime
+    error: BaseException | None = None
+
+
+def check_sink(sink: Callable[[Event], object] | None) -> Callable[[Event], object] | None:
+    if sink is not None and (not callable(sink) or inspect.iscoroutinefunction(sink)):
+        raise InvalidInputError("on_event must be a plain function that takes an Event; it is not awaited")
+    return sink
+
+
+class Reporter:
+    """Hands each event to `logging` and to the host's `on_event`, which cannot fail the emitter."""
+
+    def __init__(self, sink: Callable[[Event], object] | None) -> None:
+        self._sink = sink
+        self._context = contextvars.copy_context()
+        self.delivering = False
+
+    @property
+    def listening(self) -> bool:
+        """Whether an event that reports no failure would go anywhere."""
+        return self._sink is not None or logger.isEnabledFor(logging.DEBUG)
+
+    def log(self, event: Event) -> None:
+        level = logging.DEBUG if event.error is None else logging.ERROR
+        who = event.id if event.name is None else event.name
+        logger.log(level, "%s %s(%.80r) %r", event.type, event.namespace, who, event.payload, exc_info=event.error)
+
+    def deliver(self, event: Event) -> None:
+        self.log(event)
+        if self._sink is None:
+            return
+        was_delivering, self.delivering = self.delivering, True
+        try:
+            # The sink is the host's code, wherever the event came from.
+            self._context.copy().run(self._sink, event)
+        except Exception:
+            logger.exception("on_event raised on %s", event.type)
+        finally:
+            self.delivering = was_delivering

@@ -1,0 +1,83 @@
+"""One retry policy for steps, schedules and interruptions."""
+
+from __future__ import annotations
+
+import json
+from datetime import timedelta
+from typing import Literal, TypeAlias, cast, get_args
+
+import attrs
+
+from actorhost.core.checks import check_choice, check_count
+from actorhost.core.errors import InvalidInputError
+from actorhost.core.times import Duration, duration_us
+
+Backoff: TypeAlias = Literal["constant", "linear", "exponential"]
+
+
+def _limit(value: int | None) -> int | None:
+    return None if value is None else check_count(value, "Retry's limit")
+
+
+def _delay(value: Duration | None) -> timedelta | None:
+    return None if value is None else timedelta(microseconds=duration_us(value, "Retry's delay"))
+
+
+def _backoff(value: Backoff | None) -> Backoff | None:
+    return None if value is None else cast(Backoff, check_choice(value, get_args(Backoff), "Retry's backoff"))
+
+
+@attrs.frozen
+class Retry:
+    """How often to try, and how long to wait in between. Unset fields take the owner's defaults.
+
+    `limit` counts all attempts, the first too. After failure n the wait is `delay` ("constant"), `delay * n`
+    ("linear") or `delay * 2 ** (n - 1)` ("exponential"), and at most `max_delay`.
+    """
+
+    limit: int | None = attrs.field(default=None, converter=_limit)
+    delay: timedelta | None = attrs.field(default=None, converter=_delay)
+    backoff: Backoff | None = attrs.field(default=None, converter=_backoff)
+    max_delay: timedelta | None = attrs.field(default=None, converter=_delay)
+
+    def __attrs_post_init__(self) -> None:
+        if self.delay is not None and self.max_delay is not None and self.max_delay < self.delay:
+            raise InvalidInputError(f"Retry's max_delay ({self.max_delay}) is shorter than its delay ({self.delay})")
+
+
+@attrs.frozen
+class Policy:
+    """A `Retry` with every field decided, and its times in microseconds."""
+
+    limit: int
+    delay: int
+    backoff: Backoff
+    max_delay: int
+
+    def overridden_by(self, retry: Retry | None) -> Policy:
+        if retry is None:
+            return self
+        if not isinstance(retry, Retry):
+            raise InvalidInputError(f"a retry policy is written Retry(limit=3, delay='1 second'), not {retry!r}")
+        delay = self.delay if retry.delay is None else duration_us(retry.delay)
+        if retry.max_delay is not None:
+            max_delay = duration_us(retry.max_delay)
+        else:
+            # An inherited cap never shortens a delay that was asked for.
+            max_delay = self.max_delay if retry.delay is None else max(self.max_delay, delay)
+        return Policy(retry.limit or self.limit, delay, retry.backoff or self.backoff, max_delay)
+
+    def wait_after(self, failures: int) -> int:
+        factor = {"constant": 1, "linear": failures, "exponential": 1 << min(failures - 1, 64)}[self.backoff]
+        return min(self.delay * factor, self.max_delay)
+
+    def as_retry(self) -> Retry:
+        delay, max_delay = (timedelta(microseconds=us) for us in (min(self.delay, self.max_delay), self.max_delay))
+        return Retry(self.limit, delay, self.backoff, max_delay)
+
+    def to_json(self) -> str:
+        return json.dumps([self.limit, self.delay, self.backoff, self.max_delay])
+
+    @classmethod
+    def from_json(cls, text: str) -> Policy:
+        return cls(*json.loads(text))

@@ -1,0 +1,43 @@
+"""Looking into trio's tasks and scheduler. Every private name of trio's that we use is here."""
+
+import contextlib
+from collections.abc import Iterator
+
+import trio
+from trio._core import _run
+
+
+def descendants(task: trio.lowlevel.Task) -> Iterator[trio.lowlevel.Task]:
+    """`task` and all the tasks below it."""
+    yield task
+    for nursery in task.child_nurseries:
+        for child in nursery.child_tasks:
+            yield from descendants(child)
+
+
+def waits_for_children(task: trio.lowlevel.Task) -> bool:
+    """Whether `task` is blocked at the end of a nursery block."""
+    return any(nursery._parent_waiting_in_aexit for nursery in task.child_nurseries)
+
+
+def deadline_of(task: trio.lowlevel.Task) -> float:
+    """What `trio.current_effective_deadline` would say in another task."""
+    return task._cancel_status.effective_deadline()
+
+
+def anyone_waits_for_idle() -> bool:
+    """Whether a task is inside `wait_all_tasks_blocked`."""
+    return bool(_run.GLOBAL_RUN_CONTEXT.runner.waiting_for_idle)
+
+
+@contextlib.contextmanager
+def seeded_scheduling(seed: int) -> Iterator[None]:
+    """Make the order in which trio runs ready tasks depend on `seed` alone."""
+    before = _run._ALLOW_DETERMINISTIC_SCHEDULING, _run._r.getstate()
+    _run._ALLOW_DETERMINISTIC_SCHEDULING = True  # type: ignore[misc]
+    _run._r.seed(seed)
+    try:
+        yield
+    finally:
+        _run._ALLOW_DETERMINISTIC_SCHEDULING = before[0]  # type: ignore[misc]
+        _run._r.setstate(before[1])

@@ -1,0 +1,102 @@
+"""Writes a value only if it will come back the same, and reads it back."""
+
+from __future__ import annotations
+
+import json
+import reprlib
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from actorhost.core.errors import SerializationError
+from actorhost.core.values.tagged import Flattener, TooLarge, dumps, has_instances, plain_decoder, typed_decoder
+from actorhost.core.values.typed import rebuild, type_name
+
+MIB = 1 << 20
+
+
+@attrs.frozen
+class Codec:
+    """Writes and reads one kind of stored value.
+
+    `what` names it in messages, and `type_hint` tells a user where its type is declared.
+    """
+
+    what: str
+    type_hint: str
+    max_bytes: int = MIB
+    error: type[SerializationError] = SerializationError
+
+    def encode(self, value: object, hint: Any = Any) -> str:
+        """The text for `value`, which must come back the same when it is read as `hint`."""
+        text = self._text(value)
+        if hint is not Any or has_instances(text):
+            self._verify(text, hint)
+        return text
+
+    def encode_for(self, value: object, hint: Callable[[], Any]) -> str:
+        """Like `encode`, for a type that is only looked up if there are instances to rebuild."""
+        text = self._text(value)
+        if has_instances(text):
+            self._verify(text, hint())
+        return text
+
+    def encode_untyped(self, value: object) -> str:
+        """The text for a value whose reader will name its type. Each instance must come back as its own class."""
+        instances: list[object] = []
+        text = self._text(value, instances)
+        for instance in instances:
+            self._verify(self._text(instance), type(instance))
+        return text
+
+    def decode(self, text: str, hint: Any = Any) -> Any:
+        """Rebuild a value. With no type to go by, an instance comes back as its fields and an enum as its value."""
+        if hint is Any:
+            return int(text) if text.isdigit() else plain_decoder.raw_decode(text)[0]
+        try:
+            return rebuild(typed_decoder.raw_decode(text)[0], hint)
+        except TypeError as error:
+            raise self.error(f"{self.what} does not fit {type_name(hint)}: {error}") from error
+
+    def decode_for(self, text: str, hint: Callable[[], Any]) -> Any:
+        """Read what `encode_for` wrote."""
+        return self.decode(text, hint() if has_instances(text) else Any)
+
+    def _text(self, value: object, instances: list[object] | None = None) -> str:
+        if type(value) is int and value.bit_length() < 64:
+            return str(value)
+        try:
+            text = dumps(Flattener(self.max_bytes, instances).flatten(value, 0))
+        except TooLarge:
+            raise self._too_large() from None
+        except (ValueError, AttributeError) as error:
+            raise self.error(f"{self.what} cannot be stored: {error}") from None
+        # A lone surrogate becomes the JSON escape for itself.
+        data = text.encode(errors="backslashreplace")
+        if len(data) > self.max_bytes:
+            raise self._too_large()
+        return text if len(data) == len(text) else data.decode()
+
+    def _too_large(self) -> SerializationError:
+        return self.error(
+            f"{self.what} is too large: the limit is {self.max_bytes:,} bytes of JSON. "
+            "Keep the data in a table or a file, and store a reference to it."
+        )
+
+    def _verify(self, text: str, hint: Any) -> None:
+        back = self.decode(text, hint)
+        try:
+            same = self._text(back) == text
+        except SerializationError:
+            same = False
+        if not same:
+            raise self.error(
+                f"{self.what} would not come back as it is: read as {type_name(hint)}, it gives {reprlib.repr(back)}. "
+                f"Declare the exact class of every instance in it, in {self.type_hint} and in each field's annotation."
+            )
+
+
+def canonical(text: str) -> str:
+    """The same text for any two values that differ only in the order of their keys."""
+    return json.dumps(json.loads(text), sort_keys=True)

@@ -1,0 +1,179 @@
+"""The JSON form of a stored value.
+
+What JSON lacks is written `{"$": tag, "v": ...}`. An instance of a user's class also carries its class's name. That
+name only picks among the members of a union: the type that is rebuilt always comes from the reader.
+"""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import enum
+import json
+import math
+import reprlib
+from collections.abc import Callable, Iterable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import attrs
+import cattrs
+import cattrs.cols
+import cattrs.gen
+
+MAX_DEPTH = 100
+
+_TAG = "$"
+_INSTANCE_MARK = '{"$":"instance",'
+dumps = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+
+
+def has_instances(text: str) -> bool:
+    return _INSTANCE_MARK in text
+
+
+# Values to JSON
+
+
+class TooLarge(Exception):
+    pass
+
+
+def _write_datetime(value: datetime) -> list[object]:
+    return [value.isoformat(), value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None, value.fold]
+
+
+def _read_datetime(parts: list[Any]) -> datetime:
+    value = datetime.fromisoformat(parts[0]).replace(fold=parts[2])
+    return value if parts[1] is None else value.replace(tzinfo=ZoneInfo(parts[1]))
+
+
+LEAVES: dict[type, tuple[Callable[[Any], object], Callable[[Any], object]]] = {
+    bytes: (lambda value: base64.b64encode(value).decode(), base64.b64decode),
+    float: (repr, float),
+    datetime: (_write_datetime, _read_datetime),
+    date: (date.isoformat, date.fromisoformat),
+    time: (time.isoformat, time.fromisoformat),
+    timedelta: (lambda value: [value.days, value.seconds, value.microseconds], lambda parts: timedelta(*parts)),
+    Decimal: (str, Decimal),
+    UUID: (str, UUID),
+}
+
+
+class Flattener:
+    """Turns a value into what `json` can write, and gives up as soon as it is sure to be too large."""
+
+    __slots__ = ("_budget", "_instances")
+
+    def __init__(self, budget: int, instances: list[object] | None) -> None:
+        self._budget = budget
+        self._instances = instances
+
+    def flatten(self, value: Any, depth: int) -> object:
+        kind = type(value)
+        self._budget -= len(value) + 1 if kind is str or kind is bytes else 1
+        if self._budget < 0:
+            raise TooLarge
+        if kind is str or kind is int or kind is bool or value is None or (kind is float and math.isfinite(value)):
+            return value
+        if kind in LEAVES:
+            return {_TAG: kind.__name__, "v": LEAVES[kind][0](value)}
+        depth += 1
+        if depth > MAX_DEPTH:
+            raise ValueError(f"it contains itself, or is nested more than {MAX_DEPTH} deep")
+        flatten = self.flatten
+        if kind is list:
+            return [flatten(item, depth) for item in value]
+        if kind is dict:
+            if _TAG not in value and all(type(key) is str for key in value):
+                self._budget -= sum(map(len, value))
+                return {key: flatten(item, depth) for key, item in value.items()}
+            return {_TAG: "dict", "v": [[flatten(key, depth), flatten(item, depth)] for key, item in value.items()]}
+        if kind is tuple:
+            return {_TAG: "tuple", "v": [flatten(item, depth) for item in value]}
+        if kind is set or kind is frozenset:
+            return {_TAG: kind.__name__, "v": sorted((flatten(item, depth) for item in value), key=dumps)}
+
+        # Only the outermost instances are collected: checking one checks those inside it.
+        outer, self._instances = self._instances, None
+        state = flatten(_state(value), depth - 1)
+        self._instances = outer
+        if outer is not None:
+            outer.append(value)
+        return {_TAG: "instance", "class": kind.__qualname__, "v": state}
+
+
+def is_model(kind: object) -> bool:
+    return isinstance(kind, type) and hasattr(kind, "__pydantic_validator__") and hasattr(kind, "model_fields")
+
+
+def _state(value: Any) -> object:
+    kind = type(value)
+    names: Iterable[str]
+    if isinstance(value, enum.Enum):
+        return value.value
+    if is_model(kind):
+        return dict(value)
+    if attrs.has(kind):
+        names = (field.name for field in attrs.fields(kind))
+    elif dataclasses.is_dataclass(kind):
+        names = (field.name for field in dataclasses.fields(kind))
+    elif cattrs.cols.is_namedtuple(kind):
+        names = value._fields
+    else:
+        base = next((known for known in (dict, list, set, str, int, *LEAVES) if isinstance(value, known)), None)
+        fix = f"a plain {base.__name__}" if base else "plain JSON values, an attrs class or a dataclass"
+        raise ValueError(f"{reprlib.repr(value)} is of type {kind.__qualname__}. Convert it to {fix}.")
+    return {name: getattr(value, name) for name in names}
+
+
+# JSON to values
+
+
+@attrs.frozen(eq=False, repr=False)
+class Instance:
+    """An instance that has been read, and waits for its type."""
+
+    class_name: str
+    state: Any
+
+    def __repr__(self) -> str:
+        return f"<{self.class_name}>"
+
+
+class _Fields(dict[str, Any]):
+    """The fields of an instance read with no type, where it stands in a set or as a key."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(self))
+
+
+def hashable(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(map(hashable, value))
+    return _Fields(value) if type(value) is dict else value
+
+
+_READERS: dict[str, Callable[[Any], object]] = {
+    **{kind.__name__: read for kind, (_, read) in LEAVES.items()},
+    "tuple": tuple,
+    "set": lambda items: set(map(hashable, items)),
+    "frozenset": lambda items: frozenset(map(hashable, items)),
+    "dict": lambda pairs: {hashable(key): item for key, item in pairs},
+    "instance": lambda state: state,
+}
+
+
+def _untag(node: dict[str, Any]) -> object:
+    return _READERS[node[_TAG]](node["v"]) if _TAG in node else node
+
+
+def _untag_keeping_instances(node: dict[str, Any]) -> object:
+    return Instance(node["class"], node["v"]) if node.get(_TAG) == "instance" else _untag(node)
+
+
+plain_decoder = json.JSONDecoder(object_hook=_untag)
+typed_decoder = json.JSONDecoder(object_hook=_untag_keeping_instances)

@@ -1,0 +1,1 @@
+"""Wakes objects, runs their events, and makes their writes durable."""

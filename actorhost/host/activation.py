@@ -1,0 +1,375 @@
+"""One stay of an object in memory: it opens the file, runs events in order, and ends."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import attrs
+import trio
+
+from actorhost.core.errors import ActorHostError, ObjectResetError, OverloadedError, contain, holds
+from actorhost.core.fence import Fence, current_fence
+from actorhost.host.alarm import Alarm
+from actorhost.host.calls import Call
+from actorhost.host.context import Context, current_activation
+from actorhost.host.ending import Ending
+from actorhost.host.ids import ObjectId, name_from_column, name_to_column
+from actorhost.host.object import DurableObject
+from actorhost.host.port import Port
+from actorhost.host.waker import Waker
+from actorhost.storage.object_file import ObjectFile
+from actorhost.storage.storage import Storage
+from actorhost.storage.transactions import Transactions
+
+if TYPE_CHECKING:
+    from actorhost.host.runtime import Runtime
+
+MAX_WAITING_CALLS = 20_000
+START_SECONDS = 30
+DRAIN_SECONDS = 5
+
+Work: TypeAlias = Callable[[], Awaitable[object]]
+
+
+class Activation:
+    # These exist once the file is open, and so before any of the object's code runs.
+    file: ObjectFile
+    transactions: Transactions
+    storage: Storage
+    alarm: Alarm
+
+    def __init__(self, runtime: Runtime, id: ObjectId, predecessor: Activation | None) -> None:
+        self.runtime = runtime
+        self.id = id
+        self.instance: DurableObject[Any] | None = None
+        self.waker = Waker(self)
+        self.calls: dict[Call, None] = {}
+        """Those that are waiting or running, in the order made."""
+        self.reserved: dict[object, str] = {}
+        """Methods that stubs may not reach, and why."""
+        self.depth = 0
+        self.probing = runtime.world.probe is not None
+        self.started = False
+        self.ended: Ending | None = None
+        self.closed = trio.Event()
+        self.delete_error: Exception | None = None
+
+        self._opened = False
+        self._deleting = False
+        self._queue: deque[Call | Work] = deque()
+        self._takers = 0
+        self._holds = 1  # Until the start is over.
+        self._busy = 1
+        self._leaving = trio.Event()
+        self._drained = trio.Event()
+        self._postponed: list[Call] = []
+        self._fence = Fence(None)
+        self._context = runtime.context.copy()
+        self._context.run(current_activation.set, self)
+        self._context.run(current_fence.set, self._fence)
+        self._nursery: trio.Nursery | None = None
+        # A system task, so that code which shields itself holds up neither the host nor a successor.
+        self.task = trio.lowlevel.spawn_system_task(self._live, predecessor, name=f"actorhost {id!r}")
+
+    # Events
+
+    def submit(self, call: Call, *, inline: bool) -> None:
+        if len(self._queue) + len(self._postponed) >= MAX_WAITING_CALLS:
+            call.release(OverloadedError(f"{self.id!r} has {MAX_WAITING_CALLS:,} calls waiting. Make fewer at once."))
+        elif self._leaving.is_set() and not call.depth:
+            # Calls from objects still get in, because the calls that we wait for may depend on them.
+            self._postponed.append(call)
+        elif inline and not (self._holds or self._queue or self.file.lent):
+            self.calls[call] = None
+            self._run_inline(call)
+        else:
+            self.calls[call] = None
+            if call.depth > self.depth and not self.started:
+                self.depth = call.depth
+                self.runtime.residency.promote(self)
+            self.keep_awake()
+            self._enqueue(call)
+
+    def post(self, work: Work) -> None:
+        """Run `work` as an event, once all writes so far are durable."""
+        self.keep_awake()
+        self.file.gate.hold(lambda reason: self.let_sleep() if reason else self._enqueue(work))
+
+    def answered(self, call: Call) -> bool:
+        """Note that a call is over, and say whether its answer still counts."""
+        if self.ended:
+            return False
+        del self.calls[call]
+        if not self.calls and self._drained.statistics().tasks_waiting:
+            self._drained.set()
+        return True
+
+    @contextlib.contextmanager
+    def holding_events(self) -> Iterator[None]:
+        self._holds += 1
+        try:
+            yield
+        finally:
+            self._holds -= 1
+            self._admit()
+
+    def _run_inline(self, call: Call) -> None:
+        """A method that cannot suspend needs no task."""
+        try:
+            self._context.copy().run(call.run(self).send, None)
+        except StopIteration:
+            if not self._busy:
+                self.runtime.residency.became_idle(self)
+        except BaseException:
+            self.end(Ending.KILLED, ObjectResetError(f"{self.id!r} was interrupted"))
+            raise
+
+    def _enqueue(self, event: Call | Work) -> None:
+        if not self.ended:
+            self._queue.append(event)
+            self._admit()
+
+    def _admit(self, _: object = None) -> None:
+        if self._holds or self.ended:
+            return
+        if self.file.lent:
+            self._holds += 1
+            self.file.gate.hold(self._lift_hold)
+            return
+        while self._takers < len(self._queue):
+            self._takers += 1
+            self.spawn(self._take_event)
+
+    def _lift_hold(self, _: object = None) -> None:
+        self._holds -= 1
+        self._admit()
+
+    async def _take_event(self) -> None:
+        # trio starts tasks in any order, so a task learns which event is its own only once it runs.
+        self._takers -= 1
+        if self._holds or self.ended:
+            return
+        event = self._queue.popleft()
+        self._busy -= 1  # The task now counts in the event's place.
+        await (event.run(self) if isinstance(event, Call) else event())
+
+    # Tasks
+
+    def spawn(self, fn: Callable[..., Awaitable[object]], *args: object) -> None:
+        """Run some of the object's code. It keeps the object awake, and whatever it raises goes no further."""
+        if self._nursery is not None and not self.ended:
+            self.keep_awake()
+            start_soon: Callable[..., None] = self._nursery.start_soon
+            self._context.run(start_soon, self._guard, fn, args, name="actorhost object")
+
+    @trio.lowlevel.disable_ki_protection
+    async def _guard(self, fn: Callable[..., Awaitable[object]], args: tuple[object, ...]) -> None:
+        try:
+            if not self.ended:
+                await fn(*args)
+        except BaseException as error:
+            if holds(error, KeyboardInterrupt):
+                self.end(Ending.KILLED, ObjectResetError(f"{self.id!r} was interrupted"))
+                self.runtime.interrupt()
+            else:
+                self.emit("background:failed", {}, error)
+        finally:
+            self.let_sleep()
+
+    def keep_awake(self) -> None:
+        self._busy += 1
+        if self._busy == 1:
+            self.runtime.residency.became_busy(self)
+
+    def let_sleep(self) -> None:
+        self._busy -= 1
+        if not self._busy and not self.ended:
+            self.waker.became_idle()
+            self.runtime.residency.became_idle(self)
+
+    @contextlib.contextmanager
+    def time_limit(self, seconds: float, what: str) -> Iterator[None]:
+        """Reset the object if a block takes too long, even one that shields itself."""
+        deadline = trio.current_time() + seconds
+        scope = trio.CancelScope()
+
+        async def watch() -> None:
+            with scope:
+                await trio.sleep_until(deadline)
+                if not scope.cancel_called:
+                    self.end(Ending.ABORTED, ObjectResetError(f"{self.id!r} was reset: {what} took over {seconds} s"))
+
+        self.spawn(watch)
+        try:
+            yield
+        finally:
+            scope.cancel()
+
+    def emit(
+        self, type: str, payload: Mapping[str, object], error: BaseException | None = None, source: str = "host"
+    ) -> None:
+        """Report something once the writes that made it true are durable. A failure is logged in any case."""
+        reporter = self.runtime.reporter
+        if self.ended or (error is None and not reporter.listening):
+            return
+        event = self.runtime.event(type, self.id, payload, error, source)
+
+        def release(dropped: Exception | None) -> None:
+            if dropped is None:
+                reporter.deliver(event)
+            elif error is not None:
+                reporter.log(event)
+
+        self.file.gate.hold(release)
+
+    # As the file's owner
+
+    def may_commit(self) -> bool:
+        return self.waker.may_commit()
+
+    def file_failed(self, error: Exception) -> None:
+        self.end(Ending.FILE_FAILED, error)
+
+    def probe(self, point: str) -> None:
+        if self.runtime.world.probe is not None and not self.ended:
+            self.runtime.world.probe(point, self.id)
+
+    # Beginning
+
+    async def _live(self, predecessor: Activation | None) -> None:
+        async with trio.open_nursery() as self._nursery:
+            with trio.CancelScope(shield=True):
+                if predecessor is not None:
+                    await predecessor.closed.wait()
+                    del predecessor
+                try:
+                    await self._begin()
+                except ActorHostError as error:
+                    self.end(Ending.FILE_FAILED, error)
+                await self._leaving.wait()
+                with trio.move_on_after(DRAIN_SECONDS):
+                    await self.drain()
+                self.end(Ending.EVICTED, ObjectResetError(f"{self.id!r} was evicted before the call had finished"))
+                await self._close()
+
+    async def _begin(self) -> None:
+        runtime = self.runtime
+        await runtime.residency.admit(self)
+        while not self._opened:
+            if self.ended:
+                return
+            wanted = bool(self.calls)
+            if file := await runtime.store.open(self.id, self, create=wanted):
+                self.file, self._opened = file, True
+            elif not self.calls:
+                self.waker.found_no_file()
+                self.hibernate()
+        if self.ended:
+            return
+        self.id = attrs.evolve(self.id, name=name_from_column(self.file.facts.get("name", self.id.name)))
+        self.file.set_fact("name", name_to_column(self.id.name))
+        if await self.waker.begin() or self.calls:
+            self.spawn(self._start)
+        else:
+            self.hibernate()
+
+    async def _start(self) -> None:
+        runtime = self.runtime
+        try:
+            self.transactions = Transactions(self.file)
+            self.alarm = Alarm(Port(self, "alarm"), runtime.classes[self.id.namespace], lambda: self.instance)
+            self.storage = Storage(self.file, self.transactions, self.alarm)
+            self.instance = instance = runtime.classes[self.id.namespace](Context(self, self.storage), runtime.env)
+            with self.time_limit(START_SECONDS, "on_start()"):
+                await self.waker.start_clients()
+                await instance.on_start()
+        except BaseException as error:
+            self.end(Ending.ABORTED, contain(error))
+        if self.ended:
+            self.instance = None
+            return
+        self.started = True
+        self.emit("object:started", {})
+        self.waker.started()
+        self._lift_hold()
+        self.let_sleep()
+
+    # Ending
+
+    def hibernate(self) -> None:
+        self.end(Ending.HIBERNATED, ObjectResetError(f"{self.id!r} has left memory; this instance is over"))
+
+    def evict(self) -> None:
+        self._leaving.set()
+
+    async def drain(self) -> None:
+        """Wait until no call is waiting or running."""
+        while self.calls:
+            if self._drained.is_set():
+                self._drained = trio.Event()
+            await self._drained.wait()
+
+    def delete(self) -> None:
+        """End, and remove the object's file before any successor starts."""
+        self._deleting = True
+        self.end(Ending.KILLED, ObjectResetError(f"{self.id!r} was deleted"))
+
+    @trio.lowlevel.enable_ki_protection
+    def end(self, ending: Ending, error: Exception) -> None:
+        """Fence the object's code, fail its callers with `error`, and cancel it."""
+        if self.ended:
+            return
+        self.ended = ending
+        refusal = error if isinstance(error, ActorHostError) else ObjectResetError(f"{self.id!r} failed to start")
+        if self._opened:
+            # The last writes are the host's, whoever's code has led here.
+            self.runtime.context.copy().run(self._seal, ending, refusal)
+        self._fence.revoke(functools.partial(ObjectResetError, f"this instance of {self.id!r} is dead: {refusal}"))
+        self.instance = None
+        self._queue.clear()
+        calls, self.calls = self.calls, {}
+        for call in calls:
+            call.release(error)
+        if self._nursery is not None:
+            self._nursery.cancel_scope.cancel()
+        self._leaving.set()
+        self._drained.set()
+        self.runtime.residency.ended(self)
+        self._report_end(ending, error)
+        for call in self._postponed:
+            self.runtime.submit(call)
+
+    def _seal(self, ending: Ending, refusal: Exception) -> None:
+        if not ending.clean:
+            with contextlib.suppress(ActorHostError):  # The file has failed, and so lost the turn anyway.
+                self.file.roll_back(refusal)
+        self.waker.stop(ending)
+        self.file.revoke(refusal)
+
+    def _report_end(self, ending: Ending, error: Exception) -> None:
+        if self._deleting:
+            self.runtime.report("object:deleted", self.id)
+        elif ending.clean:
+            if self.started:
+                self.runtime.report(f"object:{ending.value}", self.id)
+        else:
+            asked_for = ending is Ending.KILLED
+            self.runtime.report("object:reset", self.id, {"reason": str(error)}, None if asked_for else error)
+
+    async def _close(self) -> None:
+        store = self.runtime.store
+        if self._opened:
+            self.file.revoke(ObjectResetError(f"{self.id!r} has left memory"))
+            await store.close(self.id, self.file)
+        self.waker.closed(self.file if self._opened else None)
+        if self._deleting:
+            try:
+                await store.remove(self.id)
+            except ActorHostError as error:
+                self.delete_error = error
+        self.runtime.closed(self)
+        self.closed.set()

@@ -1,0 +1,238 @@
+"""A call's way from a stub to a method, and back."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import math
+import weakref
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any
+
+import trio
+
+from actorhost.core.errors import UsageError, contain
+from actorhost.core.fence import current_fence
+from actorhost.host.context import current_activation
+from actorhost.host.copying import IMMUTABLE, copy_value
+from actorhost.host.ids import ObjectId
+from actorhost.host.methods import Method, refuse
+
+if TYPE_CHECKING:
+    from actorhost.host.activation import Activation
+    from actorhost.host.host import Host
+
+
+class Reply:
+    """One value or error, on its way to one waiting task."""
+
+    __slots__ = ("_arrived", "done", "error", "value")
+
+    def __init__(self) -> None:
+        self.done = False
+        self.value: object = None
+        self.error: BaseException | None = None
+        self._arrived: trio.Event | None = None
+
+    def release(self, reason: Exception | None) -> None:
+        """Let the caller have it, or have `reason` in its place. This is the reply's `Output` at the gate."""
+        if self.done:
+            return
+        if reason is not None:
+            self.error = for_another_caller(reason)
+        self.done = True
+        if self._arrived is not None:
+            self._arrived.set()
+
+    async def wait(self) -> Any:
+        if self.done:
+            await trio.lowlevel.checkpoint()
+        else:
+            self._arrived = self._arrived or trio.Event()
+            await self._arrived.wait()
+        if self.error is not None:
+            raise self.error
+        return self.value
+
+
+def for_another_caller(error: Exception) -> Exception:
+    """Raising one exception in many tasks would pile all their tracebacks on it."""
+    try:
+        twin = copy.copy(error)
+    except Exception:
+        return error
+    if twin.args != error.args:
+        return error
+    twin.__cause__ = error.__cause__
+    return twin.with_traceback(error.__traceback__)
+
+
+class Call(Reply):
+    """An event that runs a method. It stays in its activation's `calls` until it has an answer."""
+
+    __slots__ = ("_args", "_kwargs", "abandoned", "depth", "id", "method")
+
+    def __init__(self, id: ObjectId, method: Method, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
+        super().__init__()
+        if kwargs or (args and not IMMUTABLE.issuperset(map(type, args))):
+            args, kwargs = copy_value((args, kwargs), f"the arguments of {method.name}()")
+        self.id = id
+        self.method = method
+        self.depth = 0
+        """How many objects wait, one on the next, for this call."""
+        self.abandoned = False
+        self._args = args
+        self._kwargs = kwargs
+
+    @trio.lowlevel.enable_ki_protection
+    def send(self, host: Host) -> None:
+        """Put the call in line. One that an object makes waits for that object's writes first."""
+        caller = current_activation.get()
+        if caller is None:
+            host.runtime.submit(self, inline=self.method.instant)
+            return
+        if (fence := current_fence.get()) is not None:
+            fence.check()
+        self.depth = caller.depth + 1
+        caller.file.gate.hold(lambda reason: self.release(reason) if reason else host.runtime.submit(self))
+
+    @trio.lowlevel.disable_ki_protection
+    async def run(self, activation: Activation) -> None:
+        try:
+            result = await self._invoke(activation)
+            self.value = result if type(result) in IMMUTABLE else self._copy(result)
+        except BaseException as error:
+            self.error = contain(error)
+            if self.abandoned:
+                activation.emit("call:failed", {"method": self.method.name}, self.error)
+        if activation.answered(self):
+            activation.file.gate.hold(self.release)
+
+    def _invoke(self, activation: Activation) -> Any:
+        instance, method = activation.instance, self.method
+        if method.function in activation.reserved:
+            raise refuse(type(instance), method.name, activation.reserved[method.function])
+        if activation.probing:
+            activation.probe(f"call:{method.name}")
+            activation.file.check()
+        return method.function(instance, *self._args, **self._kwargs)
+
+    def _copy(self, result: object) -> object:
+        return copy_value(result, f"what {self.method.name}() gave")
+
+    async def result(self) -> Any:
+        try:
+            return await self.wait()
+        finally:
+            self.abandoned = True
+
+
+def make_call(
+    host: Host, id: ObjectId, method: Method, args: tuple[object, ...], kwargs: dict[str, object]
+) -> Coroutine[Any, Any, Any]:
+    """Make the call now, so that calls start in the order written even if their tasks do not."""
+    call = Call(id, method, args, kwargs)
+    if trio.current_effective_deadline() == -math.inf:
+        return _unless_cancelled(host, call)
+    call.send(host)
+    return call.result()
+
+
+async def _unless_cancelled(host: Host, call: Call) -> Any:
+    await trio.lowlevel.checkpoint_if_cancelled()
+    call.send(host)
+    return await call.result()
+
+
+class StreamCall(Call):
+    """An event that runs an async generator, one item for each that its reader asks for."""
+
+    __slots__ = ("_asked", "_ending", "_item", "_scope")
+
+    def __init__(self, id: ObjectId, method: Method, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
+        super().__init__(id, method, args, kwargs)
+        self._scope = trio.CancelScope()
+        self._asked = trio.Event()
+        self._item = Reply()
+        self._ending: Exception | None = None
+
+    def ask(self) -> Reply:
+        self._item = Reply()
+        if self._ending is not None:
+            self._item.release(self._ending)
+        self._asked.set()
+        return self._item
+
+    def cancel(self) -> None:
+        self._scope.cancel()
+
+    def release(self, reason: Exception | None) -> None:
+        self._ending = self._ending or reason or StopAsyncIteration()
+        self._item.release(self._ending)
+
+    async def run(self, activation: Activation) -> None:
+        ending: Exception = StopAsyncIteration()
+        try:
+            with self._scope:
+                async with contextlib.aclosing(self._invoke(activation)) as items:
+                    async for item in items:
+                        self._asked = trio.Event()
+                        self._item.value = self._copy(item)
+                        activation.file.check()
+                        activation.file.gate.hold(self._item.release)
+                        await self._asked.wait()
+        except BaseException as error:
+            ending = contain(error)
+        if activation.answered(self):
+            activation.file.gate.hold(lambda reason: self.release(reason or ending))
+
+
+class Stream:
+    """The reader's end. Closing it, dropping it or cancelling a read ends the generator inside the object."""
+
+    def __init__(self, host: Host, call: StreamCall) -> None:
+        self._host = host
+        self._call = call
+        self._started = self._reading = self._closed = False
+
+    def __aiter__(self) -> Stream:
+        return self
+
+    async def __anext__(self) -> Any:
+        if self._reading:
+            raise UsageError("two tasks are reading one stream. Call the method once for each.")
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if self._closed:
+            raise StopAsyncIteration
+        self._reading = True
+        try:
+            item = self._call.ask()
+            if not self._started:
+                self._started = True
+                weakref.finalize(self, _cancel_soon, trio.lowlevel.current_trio_token(), self._call)
+                self._call.send(self._host)
+            return await item.wait()
+        except BaseException:
+            self._close()
+            raise
+        finally:
+            self._reading = False
+
+    async def aclose(self) -> None:
+        self._close()
+        await trio.lowlevel.checkpoint()
+
+    def _close(self) -> None:
+        self._closed = True
+        self._call.cancel()
+
+
+def _cancel_soon(token: trio.lowlevel.TrioToken, call: StreamCall) -> None:
+    with contextlib.suppress(trio.RunFinishedError):
+        token.run_sync_soon(call.cancel)
+
+
+def open_stream(
+    host: Host, id: ObjectId, method: Method, args: tuple[object, ...], kwargs: dict[str, object]
+) -> Stream:
+    return Stream(host, StreamCall(id, method, args, kwargs))

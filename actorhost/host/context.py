@@ -1,0 +1,126 @@
+"""`self.ctx`: all that an object can do with its host."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextvars import ContextVar
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, TypeVarTuple
+
+import trio
+
+from actorhost.core.errors import InvalidInputError, ObjectResetError, UsageError, holds
+from actorhost.core.fence import current_fence
+from actorhost.core.times import to_datetime
+from actorhost.host.ending import Ending
+from actorhost.host.ids import ObjectId
+from actorhost.host.object import DurableObject
+from actorhost.storage.storage import Storage
+
+if TYPE_CHECKING:
+    from actorhost.host.activation import Activation
+    from actorhost.host.stub import Namespace
+
+O = TypeVar("O", bound=DurableObject[Any])  # noqa: E741
+Args = TypeVarTuple("Args")
+
+BLOCK_SECONDS = 30
+
+current_activation: ContextVar[Activation | None] = ContextVar("actorhost.activation", default=None)
+_current_block: ContextVar[object] = ContextVar("actorhost.block", default=None)
+
+
+class _Aborted(BaseException):
+    """Unwinds the code that called `abort`, past any `except Exception`."""
+
+
+def current_object() -> Any:
+    """The object whose code is running."""
+    activation = current_activation.get()
+    if activation is None:
+        raise UsageError("current_object() was called outside any object's code")
+    if activation.instance is None:
+        activation.file.check()
+        raise UsageError("current_object() was called before the object's __init__ had returned")
+    return activation.instance
+
+
+class Context:
+    """Belongs to one activation. Once that has ended, it refuses everything."""
+
+    def __init__(self, activation: Activation, storage: Storage) -> None:
+        self.id: ObjectId = activation.id
+        self.storage = storage
+        self._activation = activation
+        self._block_lock = trio.Lock()
+        self._block: object = self
+
+    def now(self) -> datetime:
+        """The time, in UTC. Under the simulator it is virtual."""
+        return to_datetime(self._activation.runtime.world.clock.now())
+
+    def namespace(self, cls: type[O]) -> Namespace[O]:
+        self._activation.file.check()
+        return self._activation.runtime.host.namespace(cls)
+
+    def get(self, cls: type[O], name_or_id: str | ObjectId) -> O:
+        """A stub for another object, or for this one."""
+        return self.namespace(cls).get(name_or_id)
+
+    def id_of(self, stub: DurableObject[Any]) -> ObjectId:
+        return self._activation.runtime.host.id_of(stub)
+
+    def wait_until(self, fn: Callable[[*Args], Awaitable[object]], *args: *Args) -> None:
+        """Run `fn(*args)` in the background. It keeps the object awake, and does not survive its death."""
+        if inspect.iscoroutine(fn):
+            fn.close()
+        if not callable(fn):
+            raise InvalidInputError("wait_until takes a function and its arguments: wait_until(self.work, 1)")
+        self._check()
+        self._activation.spawn(fn, *args)
+
+    @contextlib.asynccontextmanager
+    async def block_concurrency(self) -> AsyncIterator[None]:
+        """Hold back new calls, alarms and jobs for the length of a block. Code that is already running goes on.
+
+        One block runs at a time, and blocks nest. An exception that leaves the block, or 30 seconds in it, resets the
+        object, because its memory may be half set up.
+        """
+        self._check()
+        if _current_block.get() is self._block:
+            yield
+            return
+        activation = self._activation
+        with activation.holding_events():
+            async with self._block_lock:
+                self._block = object()
+                token = _current_block.set(self._block)
+                try:
+                    with activation.time_limit(BLOCK_SECONDS, "block_concurrency()"):
+                        yield
+                except BaseException as error:
+                    if holds(error, Exception):
+                        reset = ObjectResetError(f"{self.id!r} was reset: block_concurrency() raised {error!r}")
+                        reset.__cause__ = error
+                        activation.end(Ending.ABORTED, reset)
+                    raise
+                finally:
+                    self._block = self
+                    _current_block.reset(token)
+
+    def abort(self, reason: object = "aborted", *, retry_alarm: bool = True) -> NoReturn:
+        """Reset the object at once. The turn's writes are dropped, and callers get `ObjectResetError`.
+
+        If `alarm()` is running, that counts as one of its failures; with `retry_alarm=False`, as its last.
+        """
+        self._check()
+        error = ObjectResetError(f"{self.id!r} was reset by abort(): {reason}")
+        self._activation.end(Ending.ABORTED if retry_alarm else Ending.ABORTED_FOR_GOOD, error)
+        raise _Aborted
+
+    def _check(self) -> None:
+        self._activation.file.check()
+        if (fence := current_fence.get()) is not None:
+            fence.check()

@@ -1,0 +1,181 @@
+"""`open_host`, and the handle that it gives."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import inspect
+import math
+import os
+from collections.abc import AsyncIterator, Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import trio
+
+from actorhost.core.checks import check_count
+from actorhost.core.errors import InvalidInputError, ObjectResetError
+from actorhost.core.events import Event, Reporter, check_sink
+from actorhost.core.fence import current_fence
+from actorhost.core.times import SECOND, Duration, duration_us
+from actorhost.host.activation import Activation
+from actorhost.host.ending import Ending
+from actorhost.host.ids import ObjectId
+from actorhost.host.object import DurableObject
+from actorhost.host.runtime import Runtime, Settings
+from actorhost.host.store import locked
+from actorhost.host.stub import Namespace, id_of
+from actorhost.host.world import World
+
+O = TypeVar("O", bound=DurableObject[Any])  # noqa: E741
+Target: TypeAlias = DurableObject[Any] | ObjectId
+Classes: TypeAlias = Iterable[type[DurableObject[Any]]]
+
+HIBERNATE_AFTER = 10
+
+
+class Host:
+    """Addresses and controls the objects of one data directory. Get one from `open_host`."""
+
+    def __init__(self, settings: Settings, world: World) -> None:
+        self.settings = settings
+        self.runtime = Runtime(self, settings, world)
+        self._namespaces: dict[type, Namespace[Any]] = {cls: Namespace(self, cls) for cls in settings.classes.values()}
+
+    def namespace(self, cls: type[O]) -> Namespace[O]:
+        try:
+            return self._namespaces[cls]
+        except (KeyError, TypeError):
+            known = ", ".join(cls.__name__ for cls in self._namespaces) or "none"
+            raise InvalidInputError(
+                f"{getattr(cls, '__name__', repr(cls))} is not a registered class (this host has: {known}). "
+                "Add it to the list given to open_host."
+            ) from None
+
+    def get(self, cls: type[O], name_or_id: str | ObjectId) -> O:
+        """A stub, typed as `cls`. Any text is a safe name. Nothing wakes until a call."""
+        return self.namespace(cls).get(name_or_id)
+
+    def id_of(self, stub: Target) -> ObjectId:
+        return id_of(stub)
+
+    def path(self, stub: Target) -> Path:
+        """The object's SQLite file. Other processes may read it while the host runs."""
+        return self.runtime.store.path(id_of(stub))
+
+    def is_resident(self, stub: Target) -> bool:
+        """Whether an instance of the object is in memory."""
+        activation = self.runtime.activations.get(id_of(stub).hex)
+        return activation is not None and activation.instance is not None
+
+    async def evict(self, stub: Target) -> None:
+        """Give calls in flight up to five seconds, then take the object out of memory. Its jobs resume."""
+        activation = self._latest(stub)
+        if activation is not None:
+            activation.evict()
+        await _closing(activation)
+
+    async def kill(self, stub: Target) -> None:
+        """End the object at once, as a crash would: uncommitted writes are dropped, and callers fail."""
+        activation = self._latest(stub)
+        if activation is not None:
+            activation.end(Ending.KILLED, ObjectResetError(f"{activation.id!r} was killed"))
+        await _closing(activation)
+
+    async def delete(self, stub: Target) -> None:
+        """Kill the object, and remove its file and its wake. A later call finds an empty object."""
+        self._latest(stub)
+        activation = self.runtime.activation(id_of(stub))
+        activation.delete()
+        await activation.closed.wait()
+        if activation.delete_error is not None:
+            raise activation.delete_error
+
+    def _latest(self, stub: Target) -> Activation | None:
+        self.runtime.check_open()
+        if (fence := current_fence.get()) is not None:
+            fence.check()
+        return self.runtime.activations.get(id_of(stub).hex)
+
+
+async def _closing(activation: Activation | None) -> None:
+    await (trio.lowlevel.checkpoint() if activation is None else activation.closed.wait())
+
+
+def open_host(
+    directory: str | os.PathLike[str],
+    classes: Classes,
+    *,
+    env: object = None,
+    hibernate_after: Duration = HIBERNATE_AFTER,
+    max_resident: int | None = None,
+    on_event: Callable[[Event], object] | None = None,
+) -> contextlib.AbstractAsyncContextManager[Host]:
+    """Host the objects of `classes`, with their files in `directory`, for the length of an `async with` block.
+
+    Leaving the block, by cancellation too, is a clean shutdown: calls in flight get five seconds, and alarms, schedules
+    and runs resume under the next host. Each object gets `env` as `self.env`. An object leaves memory when it has been
+    idle for `hibernate_after`, or is the longest idle of more than `max_resident`.
+    """
+    return open_host_in(
+        World(),
+        directory,
+        classes,
+        env=env,
+        hibernate_after=hibernate_after,
+        max_resident=max_resident,
+        on_event=on_event,
+    )
+
+
+@contextlib.asynccontextmanager
+async def open_host_in(
+    world: World,
+    directory: str | os.PathLike[str],
+    classes: Classes,
+    *,
+    env: object = None,
+    hibernate_after: Duration = HIBERNATE_AFTER,
+    max_resident: int | None = None,
+    on_event: Callable[[Event], object] | None = None,
+) -> AsyncIterator[Host]:
+    interrupted = trio.CancelScope()
+    settings = Settings(
+        Path(directory).expanduser().resolve(),
+        _by_namespace(classes),
+        env,
+        math.inf if hibernate_after == math.inf else duration_us(hibernate_after, "hibernate_after") / SECOND,
+        None if max_resident is None else check_count(max_resident, "max_resident"),
+        Reporter(check_sink(on_event)),
+        contextvars.copy_context(),
+        interrupted.cancel,
+    )
+    await trio.lowlevel.checkpoint()
+    with locked(settings.directory, world.disk):
+        host = Host(settings, world)
+        try:
+            await host.runtime.started.wait()
+            with interrupted:
+                yield host
+        finally:
+            await host.runtime.stop()
+    if interrupted.cancel_called:
+        raise KeyboardInterrupt
+
+
+def _by_namespace(classes: Classes) -> dict[str, type[DurableObject[Any]]]:
+    if not isinstance(classes, Iterable) or isinstance(classes, str):
+        raise InvalidInputError(f"open_host takes a list of classes, such as [Counter], not {classes!r}")
+    found: dict[str, type[DurableObject[Any]]] = {}
+    for cls in classes:
+        if not (isinstance(cls, type) and issubclass(cls, DurableObject)):
+            raise InvalidInputError(f"{cls!r} is not a subclass of DurableObject")
+        for hook in ("on_start", "alarm"):
+            if not inspect.iscoroutinefunction(inspect.unwrap(getattr(cls, hook), stop=inspect.iscoroutinefunction)):
+                raise InvalidInputError(f"{cls.__name__}.{hook} must be an `async def`")
+        if found.setdefault(cls.__namespace__, cls) is not cls:
+            raise InvalidInputError(
+                f"{found[cls.__namespace__]!r} and {cls!r} are both in the namespace {cls.__namespace__!r}. "
+                'Give one its own: class C(DurableObject, namespace="...").'
+            )
+    return found

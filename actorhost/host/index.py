@@ -1,0 +1,201 @@
+"""The wake index: a host's list of its objects, and when to look at each. The objects' own files are the truth."""
+
+from __future__ import annotations
+
+import contextlib
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import attrs
+import trio
+
+from actorhost.core.errors import ActorHostError, CorruptFileError, StorageFaultError
+from actorhost.host.entry import Entry
+from actorhost.host.ids import ObjectId, name_from_column, name_to_column
+from actorhost.host.world import World
+from actorhost.storage.file import File
+from actorhost.storage.format import Format, blaming
+from actorhost.storage.gate import Output
+
+INDEX_FORMAT = Format(
+    "index",
+    application_id=int.from_bytes(b"AHix"),
+    migrations=[
+        [
+            """CREATE TABLE objects (
+                namespace TEXT NOT NULL, id TEXT NOT NULL, name,
+                wake INTEGER, awake INTEGER NOT NULL, held INTEGER NOT NULL,
+                deaths INTEGER NOT NULL, resume INTEGER NOT NULL,
+                PRIMARY KEY (namespace, id)
+            ) WITHOUT ROWID""",
+            "CREATE INDEX by_wake ON objects (namespace, wake) WHERE wake IS NOT NULL",
+            "CREATE INDEX unfinished ON objects (namespace) WHERE awake OR held",
+        ]
+    ],
+)
+
+Listing: TypeAlias = tuple[ObjectId, Entry]
+
+_SELECT = "SELECT namespace, id, name, wake, awake, held, deaths, resume FROM objects"
+_PUT = """INSERT INTO objects VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+    name = coalesce(excluded.name, name), wake = excluded.wake, awake = excluded.awake, held = excluded.held,
+    deaths = excluded.deaths, resume = excluded.resume"""
+
+
+def _row(id: ObjectId, entry: Entry) -> tuple[object, ...]:
+    return id.namespace, id.hex, name_to_column(id.name), *attrs.astuple(entry, recurse=False)
+
+
+def _listing(row: tuple[Any, ...]) -> Listing:
+    namespace, digits, name, wake, awake, held, deaths, resume = row
+    return ObjectId(namespace, digits, name_from_column(name)), Entry(wake, bool(awake), bool(held), deaths, resume)
+
+
+class WakeIndex:
+    """A change is remembered until it is durable, so that it outlives a failure of the index's own file."""
+
+    def __init__(
+        self, world: World, path: Path, on_dirty: Callable[[File], None], survey: Callable[[], Iterable[Listing]]
+    ) -> None:
+        self.on_wake: Callable[[int], None] = lambda when: None
+        self.on_corrupt: Callable[[Exception], None] = lambda error: None
+        self._world = world
+        self._path = path
+        self._on_dirty = on_dirty
+        self._survey = survey
+        self._file: File | None = None
+        self._opening = trio.Lock()
+        self._unsaved: dict[ObjectId, Entry | None] = {}
+
+    async def ready(self) -> None:
+        """Have the file open: anew if it has failed, and rebuilt if it is missing or damaged."""
+        while self._file is not None and self._file.lent:
+            await self.sync()
+        if self._file is None or self._file.failure is not None:
+            async with self._opening:
+                if self._file is None or self._file.failure is not None:
+                    with trio.CancelScope(shield=True):
+                        await self._open()
+
+    async def _open(self) -> None:
+        failure = self._file.failure if self._file else None
+        if self._file is not None:
+            await self._file.close()
+        with blaming(self._path):
+            connection = await self._world.disk.run(lambda: self._connect(failure))
+        self._file = File(self._world.disk, self._path, connection, self, self._on_dirty)
+        for id, entry in list(self._unsaved.items()):
+            self.put(id, entry)
+
+    def _connect(self, failure: Exception | None) -> sqlite3.Connection:
+        disk = self._world.disk
+        if self._path.exists() and not isinstance(failure, CorruptFileError):
+            with contextlib.suppress(CorruptFileError), blaming(self._path):
+                return INDEX_FORMAT.open(disk, self._path, after_failed_sync=failure is not None)
+        disk.remove(self._path)
+        rows = (_row(*listing) for listing in self._survey())
+        disk.create(self._path, INDEX_FORMAT.image(lambda connection: connection.executemany(_PUT, rows)))
+        return INDEX_FORMAT.open(disk, self._path, after_failed_sync=False)
+
+    async def close(self) -> None:
+        async with self._opening:
+            if self._file is not None:
+                self._file.revoke(StorageFaultError("the host has shut down"))
+                await self._file.close()
+
+    def abandon(self, reason: Exception) -> None:
+        if self._file is not None:
+            self._file.fail(reason)
+
+    # Reading
+
+    def get(self, id: ObjectId) -> Entry | None:
+        if id in self._unsaved:
+            return self._unsaved[id]
+        return next((entry for _, entry in self._select("WHERE namespace = ? AND id = ?", id.namespace, id.hex)), None)
+
+    def peek(self, id: ObjectId) -> Entry | None:
+        """Like `get`, but None if the index is down."""
+        try:
+            return self.get(id)
+        except ActorHostError:
+            return None
+
+    async def durable_entry(self, id: ObjectId) -> Entry | None:
+        await self.ready()
+        if id in self._unsaved:
+            await self.sync()
+        return self.get(id)
+
+    def soonest(self, namespace: str, limit: int) -> Iterator[Listing]:
+        return self._select("WHERE namespace = ? AND wake IS NOT NULL ORDER BY wake LIMIT ?", namespace, limit)
+
+    def page(self, namespace: str, after: str, limit: int) -> list[ObjectId]:
+        return [
+            id for id, _ in self._select("WHERE namespace = ? AND id > ? ORDER BY id LIMIT ?", namespace, after, limit)
+        ]
+
+    def unfinished(self) -> Iterator[Listing]:
+        return self._select("WHERE awake OR held")
+
+    def namespaces_with_wakes(self) -> Iterator[str]:
+        query, name = "SELECT min(namespace) FROM objects WHERE namespace > ? AND wake IS NOT NULL", ""
+        while (name := self._open_file().read(query, (name,))[0][0]) is not None:
+            yield name
+
+    def _select(self, clauses: str, *parameters: object) -> Iterator[Listing]:
+        return map(_listing, self._open_file().read(f"{_SELECT} {clauses}", parameters))
+
+    def _open_file(self) -> File:
+        if self._file is None:
+            raise StorageFaultError(f"{self._path} is not open")
+        return self._file
+
+    # Writing
+
+    def put(self, id: ObjectId, entry: Entry | None) -> None:
+        """Change or remove an entry. If the file is down, that happens when it is back."""
+
+        def saved(failure: Exception | None) -> None:
+            if failure is None and self._unsaved.get(id, ...) is entry:
+                del self._unsaved[id]
+
+        self._unsaved[id] = entry
+        with contextlib.suppress(ActorHostError):
+            file = self._open_file()
+            if entry is None:
+                file.write("DELETE FROM objects WHERE namespace = ? AND id = ?", (id.namespace, id.hex))
+            else:
+                file.write(_PUT, _row(id, entry))
+            file.gate.hold(saved)
+        if entry is not None and entry.wake is not None:
+            self.on_wake(entry.wake)
+
+    def when_durable(self, output: Output) -> None:
+        def tell(failure: Exception | None) -> None:
+            output(failure and StorageFaultError(f"the wake index could not be written: {failure}"))
+
+        file = self._open_file()
+        if file.failure is None:
+            file.gate.hold(tell)
+        else:
+            tell(file.failure)
+
+    async def sync(self) -> None:
+        await self._open_file().sync()
+
+    # As the file's owner
+
+    def may_commit(self) -> bool:
+        return True
+
+    def file_failed(self, error: Exception) -> None:
+        if isinstance(error, CorruptFileError):
+            self.on_corrupt(error)
+        self.on_wake(0)
+
+    def probe(self, point: str) -> None:
+        if self._world.probe is not None:
+            self._world.probe(f"index:{point}", None)

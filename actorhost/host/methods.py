@@ -1,0 +1,69 @@
+"""Which attributes of a class a stub can reach."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from actorhost.core.checks import suggest
+from actorhost.core.errors import UnknownMethodError
+
+HOOKS = frozenset({"on_start", "alarm", "fetch"})
+
+
+@attrs.frozen
+class Method:
+    name: str
+    function: Callable[..., Any]
+    streams: bool
+    """It is an async generator."""
+    instant: bool
+    """It has no await, so it can never suspend."""
+
+
+def refuse(cls: type, name: str, reason: str) -> UnknownMethodError:
+    return UnknownMethodError(f"{cls.__name__}.{name} cannot be called through a stub: {reason}")
+
+
+def find_method(cls: type, name: str) -> Method:
+    if (reason := _objection(cls, name)) is not None:
+        raise refuse(cls, name, reason)
+    function = getattr(cls, name)
+    return Method(name, function, inspect.isasyncgenfunction(_first_async(function)), _never_suspends(function))
+
+
+def _objection(cls: type, name: str) -> str | None:
+    if name.startswith("_"):
+        return "it is private."
+    if name in HOOKS:
+        return "it is a hook, which only the host calls."
+    if not hasattr(cls, name):
+        reachable = [other for other in dir(cls) if hasattr(cls, other) and _objection(cls, other) is None]
+        return f"there is no such method, and a stub reaches no attribute. {suggest(name, reachable)}"
+    found = inspect.getattr_static(cls, name)
+    if isinstance(found, staticmethod | classmethod):
+        return "it is a static or class method. Call it on the class."
+    if not inspect.isfunction(found):
+        return "it is an attribute. Return it from an `async def` method."
+    if not _is_async(_first_async(found)):
+        return "it is a plain `def`. Make it `async def`."
+    return None
+
+
+def _is_async(function: Callable[..., object]) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+
+
+def _first_async(function: Callable[..., object]) -> Any:
+    """Look through decorators that are plain functions."""
+    return inspect.unwrap(function, stop=_is_async)
+
+
+def _never_suspends(function: Callable[..., object]) -> bool:
+    code = function.__code__
+    yields = any(instruction.opname == "YIELD_VALUE" for instruction in dis.get_instructions(code))
+    return bool(code.co_flags & inspect.CO_COROUTINE) and not yields

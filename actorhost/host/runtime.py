@@ -1,0 +1,169 @@
+"""All that a host has in memory, and so all that a crash takes away."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import trio
+
+from actorhost.core.clock import Timers
+from actorhost.core.errors import HostClosedError, ObjectResetError
+from actorhost.core.events import Event, Reporter
+from actorhost.core.fence import current_fence
+from actorhost.core.times import to_datetime
+from actorhost.host.activation import DRAIN_SECONDS, Activation
+from actorhost.host.calls import Call, Reply
+from actorhost.host.context import current_activation
+from actorhost.host.ending import Ending
+from actorhost.host.entry import Entry
+from actorhost.host.ids import ObjectId
+from actorhost.host.object import DurableObject
+from actorhost.host.residency import Residency
+from actorhost.host.store import Store
+from actorhost.host.wakes import Wakes
+from actorhost.host.world import World
+
+if TYPE_CHECKING:
+    from actorhost.host.host import Host
+
+
+@attrs.frozen
+class Settings:
+    directory: Path
+    classes: Mapping[str, type[DurableObject[Any]]]
+    env: object
+    hibernate_after: float
+    max_resident: int | None
+    reporter: Reporter
+    context: contextvars.Context
+    interrupt: Callable[[], None]
+    """Passes on a Ctrl-C that landed in an object's code."""
+
+
+class Runtime:
+    def __init__(self, host: Host, settings: Settings, world: World) -> None:
+        self.host = host
+        self.world = world
+        self.classes = settings.classes
+        self.env = settings.env
+        self.reporter = settings.reporter
+        self.interrupt = settings.interrupt
+        self.context = settings.context.copy()
+        self.context.run(current_activation.set, None)
+        self.context.run(current_fence.set, None)
+        self.epoch = world.random.getrandbits(62)
+        """Tells this host's life from earlier ones."""
+        self.timers = Timers(world.clock)
+        self.store = Store(settings.directory, world)
+        self.residency = Residency(settings.hibernate_after, settings.max_resident)
+        self.wakes = Wakes(self)
+        self.store.index.on_corrupt = self._index_corrupt
+        self.activations: dict[str, Activation] = {}
+        """The latest of each object, by the digits of its id. Each waits for the one before it to close."""
+        self.started = Reply()
+        """Released once the index has been taken over from the last host, or with the reason why it has not."""
+        self._early: list[Call] | None = []
+        self.closing = False
+        self._refusal: Exception | None = None
+        self._crashed = False
+        self._services = trio.CancelScope()
+        self._stopped = trio.Event()
+        trio.lowlevel.spawn_system_task(self._serve, name="actorhost", context=self.context.copy())
+
+    async def _serve(self) -> None:
+        with self._services:
+            async with trio.open_nursery() as nursery:
+                for service in (self.timers, self.store.committer, self.residency, self.wakes):
+                    nursery.start_soon(service.run)
+        self._stopped.set()
+
+    def take_calls(self) -> None:
+        early, self._early = self._early or [], None
+        for call in early:
+            self.submit(call)
+
+    # The one way in
+
+    def submit(self, call: Call, *, inline: bool = False) -> None:
+        if self._refusal is not None or (self.closing and not call.depth):
+            call.release(self._refusal or HostClosedError("the host is shutting down"))
+        elif self._early is not None:
+            self._early.append(call)
+        else:
+            self.activation(call.id).submit(call, inline=inline and not self.reporter.delivering)
+
+    def activation(self, id: ObjectId) -> Activation:
+        """The object's live activation, which is begun if there is none."""
+        activation = self.activations.get(id.hex)
+        if activation is None or activation.ended:
+            activation = self.activations[id.hex] = Activation(self, id, predecessor=activation)
+        return activation
+
+    def closed(self, activation: Activation) -> None:
+        if self.activations.get(activation.id.hex) is activation:
+            del self.activations[activation.id.hex]
+        self.residency.closed(activation)
+
+    def check_open(self) -> None:
+        if self.closing:
+            raise HostClosedError("the host has shut down")
+
+    # Reports
+
+    def event(
+        self, type: str, id: ObjectId | None, payload: Mapping[str, object], error: BaseException | None, source: str
+    ) -> Event:
+        namespace, digits, name = ("", None, None) if id is None else (id.namespace, id.hex, id.name)
+        return Event(type, source, namespace, digits, name, payload, to_datetime(self.world.clock.now()), error)
+
+    def report(
+        self, type: str, id: ObjectId | None, payload: Mapping[str, object] = {}, error: BaseException | None = None
+    ) -> None:
+        if (error is not None or self.reporter.listening) and not self._crashed:
+            self.reporter.deliver(self.event(type, id, dict(payload), error, "host"))
+
+    def report_backoff(self, id: ObjectId, entry: Entry) -> None:
+        error = ObjectResetError(f"{id!r} has died {entry.deaths} times in a row without progress, and is backed off")
+        self.report("object:backed_off", id, {"deaths": entry.deaths, "until": to_datetime(entry.resume)}, error)
+
+    # Ending
+
+    def end_all(self, ending: Ending, reason: str) -> None:
+        for activation in list(self.activations.values()):
+            activation.end(ending, ObjectResetError(f"{activation.id!r} was stopped: {reason}"))
+
+    def _index_corrupt(self, error: Exception) -> None:
+        # The index is rebuilt from the files, which must not move meanwhile.
+        self.report("index:failed", None, {}, error)
+        self.end_all(Ending.KILLED, "the wake index is being rebuilt")
+
+    async def stop(self) -> None:
+        """Let calls in flight finish, for a bounded time, and close everything. It cannot be cancelled."""
+        self.closing = True
+        self.wakes.stop()
+        with trio.CancelScope(shield=True):
+            with trio.move_on_after(DRAIN_SECONDS):
+                while called := [activation for activation in self.activations.values() if activation.calls]:
+                    for activation in called:
+                        await activation.drain()
+            self._refusal = self._refusal or HostClosedError("the host has shut down")
+            self.take_calls()
+            self.end_all(Ending.EVICTED, "the host shut down")
+            for activation in list(self.activations.values()):
+                await activation.closed.wait()
+            await self.store.index.close()
+            self._services.cancel()
+            await self._stopped.wait()
+
+    def crash(self) -> None:
+        """For the simulator: die as the process would. `stop` then only clears up."""
+        self._crashed = True
+        self._refusal = ObjectResetError("the host crashed")
+        self.wakes.stop()
+        self.take_calls()
+        self.end_all(Ending.KILLED, "the host crashed")
+        self.store.index.abandon(self._refusal)

@@ -1,0 +1,128 @@
+"""The data directory: where files are, and the one place that opens, closes and removes them."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import functools
+import sqlite3
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+from actorhost.core.errors import ActorHostError, HostLockedError, InvalidInputError, StorageFaultError
+from actorhost.host.commit import Committer
+from actorhost.host.entry import Entry
+from actorhost.host.ids import ObjectId, name_from_column, name_to_column
+from actorhost.host.index import Listing, WakeIndex
+from actorhost.host.port import stored_wake
+from actorhost.host.world import World
+from actorhost.storage.disk import Disk
+from actorhost.storage.file import Owner
+from actorhost.storage.format import blaming, has_wal
+from actorhost.storage.object_file import OBJECT_FORMAT, Facts, ObjectFile, new_image, peek, read_facts
+
+PAGE_IDS = 500
+
+
+@contextlib.contextmanager
+def locked(directory: Path, disk: Disk) -> Iterator[None]:
+    """Create a data directory if need be, and keep other hosts out of it. The lock dies with the process."""
+    try:
+        disk.make_directory(directory)
+        lock = (directory / "host.lock").open("a+")
+    except OSError as error:
+        raise InvalidInputError(f"{directory} cannot be a data directory: {error}") from error
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise HostLockedError(
+                f"another host has {directory} open. A directory has one host: stop that one, or use another directory."
+            ) from None
+        try:
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # A forked child may still share the descriptor.
+
+
+class Store:
+    def __init__(self, directory: Path, world: World) -> None:
+        self._objects = directory / "objects"
+        self._disk = world.disk
+        self._faulted: set[ObjectId] = set()
+        self.committer = Committer(world.disk)
+        self.index = WakeIndex(world, directory / "index.sqlite", self.committer.ask, self._survey)
+
+    def path(self, id: ObjectId) -> Path:
+        return self._objects.joinpath(id.namespace, f"{id.hex}.sqlite")
+
+    def has_faulted(self, id: ObjectId) -> bool:
+        """Whether the object's last activation was ended by the disk."""
+        return id in self._faulted
+
+    async def ids(self, namespace: str) -> AsyncIterator[ObjectId]:
+        after = ""
+        while True:
+            await self.index.ready()
+            page = self.index.page(namespace, after, PAGE_IDS)
+            for id in await self._disk.run(functools.partial(self._with_files, page)):
+                yield id
+            if len(page) < PAGE_IDS:
+                return
+            after = page[-1].hex
+
+    def _with_files(self, ids: list[ObjectId]) -> list[ObjectId]:
+        return [id for id in ids if self.path(id).exists()]
+
+    async def open(self, id: ObjectId, owner: Owner, *, create: bool) -> ObjectFile | None:
+        """Open an object's file. None if it has none and is not to get one."""
+        await self.index.ready()
+        if self.index.get(id) is None:
+            # The index may list an object that has no file, but never the reverse.
+            self.index.put(id, Entry())
+            await self.index.sync()
+        path = self.path(id)
+        with blaming(path):
+            opened = await self._disk.run(lambda: self._open(id, path, create))
+        return opened and ObjectFile(self._disk, path, *opened, owner, self.committer.ask)
+
+    def _open(self, id: ObjectId, path: Path, create: bool) -> tuple[sqlite3.Connection, Facts] | None:
+        if not path.exists():
+            if not create:
+                return None
+            self._disk.create(
+                path, new_image({"namespace": id.namespace, "id": id.hex, "name": name_to_column(id.name)})
+            )
+        connection = OBJECT_FORMAT.open(self._disk, path, after_failed_sync=id in self._faulted)
+        try:
+            return connection, read_facts(connection, path)
+        except BaseException:
+            connection.close()
+            raise
+
+    async def close(self, id: ObjectId, file: ObjectFile) -> None:
+        await file.close()
+        if isinstance(file.failure, StorageFaultError):
+            self._faulted.add(id)
+        else:
+            self._faulted.discard(id)
+
+    async def remove(self, id: ObjectId) -> None:
+        """Remove a closed object's file, and then its entry."""
+        path = self.path(id)
+        with blaming(path):
+            await self._disk.run(lambda: self._disk.remove(path))
+        self._faulted.discard(id)
+        self.index.put(id, None)
+
+    def _survey(self) -> Iterator[Listing]:
+        """What the index should say, going by the files. Where that is in doubt, the object is to be looked at."""
+        for path in sorted(self._objects.glob("*/*.sqlite")):
+            try:
+                id, entry = ObjectId.from_string(path.parent.name, path.stem), Entry(wake=0)
+            except InvalidInputError:
+                continue
+            with contextlib.suppress(ActorHostError), peek(path) as (_, facts):
+                id = ObjectId(id.namespace, id.hex, name_from_column(facts.get("name")))
+                entry = entry if has_wal(path) else Entry(wake=stored_wake(facts, epoch=None))
+            yield id, entry

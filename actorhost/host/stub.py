@@ -1,0 +1,100 @@
+"""Stubs and namespaces: how objects are addressed."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+
+from actorhost.core.errors import InvalidInputError
+from actorhost.host.calls import make_call, open_stream
+from actorhost.host.copying import pass_whole
+from actorhost.host.ids import ObjectId
+from actorhost.host.methods import Method, find_method, refuse
+from actorhost.host.object import DurableObject
+
+if TYPE_CHECKING:
+    from actorhost.host.host import Host
+
+O = TypeVar("O", bound=DurableObject[Any])  # noqa: E741
+
+
+class Namespace(Generic[O]):
+    """The objects of one class."""
+
+    def __init__(self, host: Host, cls: type[O]) -> None:
+        self.name = cls.__namespace__
+        self._host = host
+        self._class = cls
+        self._methods: dict[str, Method] = {}
+
+    def id_from_name(self, name: str) -> ObjectId:
+        """The id for a name, which is the same on every host."""
+        return ObjectId.from_name(self.name, name)
+
+    def new_unique_id(self) -> ObjectId:
+        return ObjectId.unique(self.name, self._host.runtime.world.random)
+
+    def id_from_string(self, text: str) -> ObjectId:
+        """The inverse of `str(id)`. An id of another namespace is refused."""
+        return ObjectId.from_string(self.name, text)
+
+    def get(self, name_or_id: str | ObjectId) -> O:
+        """A stub. Nothing wakes until it is called."""
+        if not isinstance(name_or_id, ObjectId):
+            name_or_id = self.id_from_name(name_or_id)
+        elif name_or_id.namespace != self.name:
+            raise InvalidInputError(f"{name_or_id!r} is not an id of the namespace {self.name!r}")
+        return cast(O, Stub(self, name_or_id))
+
+    def list(self) -> AsyncIterator[ObjectId]:
+        """The ids of the objects that have a file, in the order of their digits. Nothing is woken."""
+        return self._host.runtime.store.ids(self.name)
+
+    def _bind(self, id: ObjectId, name: str) -> Callable[..., object]:
+        method = self._methods.get(name) or self._methods.setdefault(name, find_method(self._class, name))
+        host, start = self._host, open_stream if method.streams else make_call
+
+        def call(*args: object, **kwargs: object) -> object:
+            return start(host, id, method, args, kwargs)
+
+        call.__wrapped__ = method.function  # type: ignore[attr-defined]
+        return call
+
+
+class Stub:
+    """Stands for an object, through any number of its activations. It holds nothing but the id."""
+
+    # These names are mangled, so that every ordinary name is left to the object.
+    def __init__(self, namespace: Namespace[Any], id: ObjectId) -> None:
+        self.__dict__.update(_Stub__namespace=namespace, _Stub__id=id)
+
+    __namespace: Namespace[Any]
+    __id: ObjectId
+
+    def __getattr__(self, name: str) -> Callable[..., object]:
+        call = self.__dict__[name] = self.__namespace._bind(self.__id, name)
+        return call
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise refuse(self.__namespace._class, name, "it is an attribute. Set it in an `async def` method.")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stub) and other.__id == self.__id
+
+    def __hash__(self) -> int:
+        return hash(self.__id)
+
+    def __repr__(self) -> str:
+        return f"<stub of {self.__id!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pass_whole(self)
+
+
+def id_of(target: object) -> ObjectId:
+    if isinstance(target, ObjectId):
+        return target
+    if not isinstance(target, Stub):
+        raise InvalidInputError(f"expected a stub or an id, as from host.get(cls, name), not {target!r}")
+    id: ObjectId = target.__dict__["_Stub__id"]
+    return id

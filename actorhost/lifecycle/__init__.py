@@ -1,0 +1,1 @@
+"""A queue of jobs on the one alarm, and the capabilities that share it."""

@@ -1,0 +1,135 @@
+"""A capability is a part of an object that has jobs and tables of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta
+from typing import ClassVar, TypeAlias
+
+import attrs
+
+from actorhost.core.errors import UsageError, contain
+from actorhost.core.times import Instant, to_datetime
+from actorhost.host.port import Port
+from actorhost.lifecycle.jobs import Job, Jobs
+from actorhost.lifecycle.registry import call
+from actorhost.storage.format import Migrations
+from actorhost.storage.storage import Storage
+from actorhost.storage.tables import Tables
+
+
+@attrs.frozen
+class Again:
+    """Run the job afresh at another time."""
+
+    at: Instant
+
+
+@attrs.frozen
+class RetryAt:
+    """Count a failure, and run the job again."""
+
+    at: Instant
+    error: Exception
+
+
+@attrs.frozen
+class Hold:
+    """The job cannot run with this code. Keep it, report it, and look at it again when a host starts."""
+
+    error: Exception
+
+
+@attrs.frozen
+class GiveUp:
+    """Keep the job, with its error, until it is cancelled."""
+
+    error: Exception
+
+
+Outcome: TypeAlias = Again | RetryAt | Hold | GiveUp | None
+"""What becomes of a job. None means that it is done."""
+
+
+class Services:
+    """All that a capability gets of its object and its host."""
+
+    def __init__(self, name: str, port: Port, storage: Storage, jobs: Jobs, tables: Tables) -> None:
+        self._name = name
+        self._port = port
+        self.id = port.id
+        self.storage = storage
+        self.jobs = jobs
+        self.tables = tables
+        self.random = port.random
+        self.now_us = port.now
+        self.timers = port.timers
+        self.spawn = port.spawn
+        self.unless_undone = port.transactions.unless_undone
+        self.progressed = port.progressed
+        self.reserve = port.reserve
+        self.probe = port.probe
+        self.probing = port.probing
+        self.follows_storage_fault = port.follows_storage_fault
+
+    def now(self) -> datetime:
+        return to_datetime(self.now_us())
+
+    @property
+    def listening(self) -> bool:
+        """Whether it is worth putting an event together."""
+        return self._port.reporter.listening
+
+    def emit(self, type: str, payload: Mapping[str, object], error: BaseException | None = None) -> None:
+        """Send an event, once the writes so far are durable. If they are undone, so is the event."""
+        self._port.emit(type, payload, error, self._name)
+
+    async def call_on_error(self, handler: Callable[..., object] | None, error: Exception, subject: object) -> None:
+        """Tell a user's `on_error` of a failure. What it raises in turn is only reported."""
+        if handler is not None:
+            await self.storage.sync()
+            try:
+                await call(handler, error, subject)
+            except BaseException as raised:
+                self.emit("on_error:failed", {}, contain(raised))
+
+
+class Capability:
+    """Subclass it, give it a `name`, and pass an instance to `Lifecycle.use` in the object's `__init__`."""
+
+    name: ClassVar[str]
+    """Its jobs and its schema version are stored under this."""
+    migrations: ClassVar[Migrations] = ()
+    """For each version of its tables, the statements that lead to it. They run at `services.tables`' first write."""
+
+    _services: Services | None = None
+
+    @property
+    def services(self) -> Services:
+        if self._services is None:
+            raise UsageError(
+                f"{type(self).__name__} is not installed. Call Lifecycle.install(self).use(...) in __init__."
+            )
+        return self._services
+
+    def on_install(self) -> None:
+        """Runs within `use`, as soon as `services` is there."""
+
+    async def on_start(self) -> None:
+        """Runs once each time the object wakes, before the object's own `on_start`."""
+
+    async def on_job(self, job: Job) -> Outcome:
+        """Runs a job that is due, at least once."""
+        return Hold(UsageError(f"{type(self).__name__} has no on_job"))
+
+    async def on_job_error(self, job: Job, error: Exception) -> Outcome:
+        """Decides what becomes of a job whose `on_job` raised. By default, the job's retry policy does."""
+        if job.attempt >= job.policy.limit:
+            return GiveUp(error)
+        return RetryAt(timedelta(microseconds=job.policy.wait_after(job.attempt)), error)
+
+    def on_wipe(self) -> None:
+        """Runs when `delete_all` has removed its jobs and tables."""
+
+    def on_stop(self, *, clean: bool) -> None:
+        """Runs as the object leaves memory, unless the process dies. Only a `clean` stop keeps the open turn."""

@@ -1,0 +1,209 @@
+"""The job table. All its SQL is here."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+import attrs
+
+from actorhost.core.checks import check_name, check_text
+from actorhost.core.errors import ErrorInfo
+from actorhost.core.retry import Policy, Retry
+from actorhost.core.times import DAY, SECOND, Instant, instant_us, to_datetime
+from actorhost.core.values import Codec
+from actorhost.host.port import Port
+from actorhost.storage.tables import Tables
+
+DEFAULT_RETRY = Policy(limit=8, delay=2 * SECOND, backoff="exponential", max_delay=DAY)
+PAYLOAD = Codec("the payload", "the annotation of the callback's first parameter")
+
+MIGRATIONS = [
+    [
+        """CREATE TABLE _ah_jobs (
+            owner TEXT NOT NULL, id TEXT NOT NULL, name TEXT NOT NULL, state TEXT NOT NULL,
+            time INTEGER NOT NULL, due INTEGER NOT NULL, standing INTEGER NOT NULL, failures INTEGER NOT NULL,
+            retry TEXT, error TEXT, details TEXT, payload TEXT NOT NULL
+        )""",
+        "CREATE UNIQUE INDEX _ah_jobs_by_id ON _ah_jobs (owner, id)",
+        "CREATE INDEX _ah_jobs_by_due ON _ah_jobs (state, due)",
+    ]
+]
+LATEST_FINITE_JOB = "SELECT max(due) FROM _ah_jobs WHERE state IN ('ready', 'running', 'next') AND NOT standing"
+
+_SELECT = "SELECT owner, id, name, state, time, due, standing, failures, retry, error, details, payload FROM _ah_jobs"
+_ONE = "WHERE owner = ? AND id = ?"
+_DETAILS = Codec("a job's details", "plain JSON")
+
+
+class JobState(enum.StrEnum):
+    READY = "ready"
+    RUNNING = "running"
+    NEXT = "next"
+    """Due, and waiting for the job that it replaced to return."""
+    HELD = "held"
+    """Its code is gone. It is looked at again when a host starts."""
+    FAILED = "failed"
+
+
+@attrs.frozen
+class Job:
+    owner: str
+    id: str
+    name: str
+    state: JobState = attrs.field(converter=JobState)
+    time_us: int
+    due_us: int
+    standing: bool = attrs.field(converter=bool)
+    failures: int
+    _retry: str | None
+    _error: str | None
+    _details: str | None
+    payload_text: str
+
+    @property
+    def time(self) -> datetime:
+        """When the job was meant to run. Retries do not move it."""
+        return to_datetime(self.time_us)
+
+    @property
+    def due(self) -> datetime:
+        return to_datetime(self.due_us)
+
+    @property
+    def attempt(self) -> int:
+        return self.failures + 1
+
+    @property
+    def policy(self) -> Policy:
+        return DEFAULT_RETRY if self._retry is None else Policy.from_json(self._retry)
+
+    @property
+    def error(self) -> ErrorInfo | None:
+        """The last failure, or why the job is held."""
+        return None if self._error is None else ErrorInfo.from_json(self._error)
+
+    @property
+    def details(self) -> Mapping[str, Any]:
+        return {} if self._details is None else _DETAILS.decode(self._details)
+
+    def payload(self, type: Any = Any) -> Any:
+        return PAYLOAD.decode(self.payload_text, type)
+
+
+class JobTable:
+    def __init__(self, port: Port) -> None:
+        self.port = port
+        self._tables = Tables(port.file, port.transactions, "lifecycle", MIGRATIONS)
+
+    def get(self, owner: str, id: str) -> Job | None:
+        rows = self._tables.read(f"{_SELECT} {_ONE}", (owner, id))
+        return Job(*rows[0]) if rows else None
+
+    def state_of(self, owner: str, id: str) -> JobState | None:
+        rows = self._tables.read(f"SELECT state FROM _ah_jobs {_ONE}", (owner, id))
+        return JobState(rows[0][0]) if rows else None
+
+    def of_owner(self, owner: str) -> list[Job]:
+        return [Job(*row) for row in self._tables.read(f"{_SELECT} WHERE owner = ? ORDER BY due, rowid", (owner,))]
+
+    def due(self, now: int, limit: int) -> list[tuple[str, str]]:
+        query = "SELECT owner, id FROM _ah_jobs WHERE state = 'ready' AND due <= ? ORDER BY due, rowid LIMIT ?"
+        return self._tables.read(query, (now, limit))
+
+    def earliest(self, *states: JobState) -> int | None:
+        query = " UNION ALL ".join(["SELECT min(due) FROM _ah_jobs WHERE state = ?"] * len(states))
+        return min((due for (due,) in self._tables.read(query, states) if due is not None), default=None)
+
+    def put(self, job: Job) -> None:
+        self._write(f"INSERT OR REPLACE INTO _ah_jobs VALUES (?{', ?' * 11})", *attrs.astuple(job, recurse=False))
+
+    def delete(self, owner: str, id: str) -> None:
+        self._write(f"DELETE FROM _ah_jobs {_ONE}", owner, id)
+
+    def set_state(self, owner: str, id: str, state: JobState) -> None:
+        self._write(f"UPDATE _ah_jobs SET state = ? {_ONE}", state, owner, id)
+
+    def restart(self, owner: str, id: str, when: int) -> None:
+        query = f"UPDATE _ah_jobs SET state = 'ready', time = ?, due = ?, failures = 0, error = NULL {_ONE}"
+        self._write(query, when, when, owner, id)
+
+    def note_error(self, job: Job, state: JobState, error: BaseException, *, due: int, failures: int) -> None:
+        query = f"UPDATE _ah_jobs SET state = ?, due = ?, failures = ?, error = ? {_ONE}"
+        self._write(query, state, due, failures, ErrorInfo.of(error).to_json(), job.owner, job.id)
+
+    def make_ready(self, state: JobState) -> None:
+        if self.earliest(state) is not None:
+            self._write("UPDATE _ah_jobs SET state = 'ready' WHERE state = ?", state)
+
+    def _write(self, sql: str, *parameters: object) -> None:
+        self._tables.write(sql, parameters)
+        self.port.changed()
+
+
+class Jobs:
+    """One capability's jobs. A change made while a job is running wins over the outcome of that run."""
+
+    def __init__(self, table: JobTable, owner: str) -> None:
+        self._table = table
+        self._owner = owner
+
+    def push(
+        self,
+        name: str,
+        when: Instant,
+        payload: object = None,
+        *,
+        id: str | None = None,
+        type: Any = Any,
+        retry: Retry | None = None,
+        details: Mapping[str, object] | None = None,
+        standing: bool = False,
+    ) -> Job:
+        """Have `on_job` called at `when`, in place of any job with the same id.
+
+        The payload must come back the same when it is read as `type`. `details` is for the capability's own notes. A
+        `standing` job recurs, or guards a wait for someone else, so `Sim.settle` does not wait for it.
+        """
+        port = self._table.port
+        time = instant_us(when, port.now(), "a job's time")
+        job = Job(
+            self._owner,
+            port.random.randbytes(12).hex() if id is None else check_name(id, "an id"),
+            check_name(name, "a job's name"),
+            JobState.READY,
+            time,
+            time,
+            standing,
+            0,
+            None if retry is None else DEFAULT_RETRY.overridden_by(retry).to_json(),
+            None,
+            None if details is None else _DETAILS.encode(dict(details)),
+            PAYLOAD.encode(payload, type),
+        )
+        self._table.put(job)
+        return job
+
+    def get(self, id: str) -> Job | None:
+        return self._table.get(self._owner, check_text(id, "an id"))
+
+    def list(self) -> list[Job]:
+        """In the order in which they are due."""
+        return self._table.of_owner(self._owner)
+
+    def cancel(self, id: str) -> bool:
+        """Remove a job, and say whether it was there. One that is running is not stopped."""
+        if found := self._has(id):
+            self._table.delete(self._owner, id)
+        return found
+
+    def reschedule(self, id: str, when: Instant) -> bool:
+        time = instant_us(when, self._table.port.now(), "a job's time")
+        if found := self._has(id):
+            self._table.restart(self._owner, id, time)
+        return found
+
+    def _has(self, id: str) -> bool:
+        return self._table.state_of(self._owner, check_text(id, "an id")) is not None

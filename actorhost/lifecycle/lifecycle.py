@@ -1,0 +1,167 @@
+"""Lifecycle: any number of jobs, for any number of capabilities, on an object's one alarm."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Self
+
+from actorhost.core.checks import check_name
+from actorhost.core.errors import ActorHostError, InvalidInputError, UsageError, contain
+from actorhost.core.times import instant_us
+from actorhost.host.ending import Ending
+from actorhost.host.object import DurableObject
+from actorhost.host.port import Port
+from actorhost.lifecycle.capability import Again, Capability, GiveUp, Hold, Outcome, RetryAt, Services
+from actorhost.lifecycle.jobs import Job, Jobs, JobState, JobTable
+from actorhost.storage.storage import Storage
+from actorhost.storage.tables import Tables
+
+NAME = "lifecycle"
+JOBS_PER_TURN = 128
+
+
+class Lifecycle:
+    """Owns the object's alarm, and keeps it at the earliest job. `Lifecycle.install(self).use(capability)`."""
+
+    def __init__(self, driver: _Driver, storage: Storage) -> None:
+        self._driver = driver
+        self._storage = storage
+
+    @classmethod
+    def install(cls, owner: DurableObject[Any]) -> Self:
+        """Call it in the object's `__init__`."""
+        port = Port.take_alarm(owner, NAME, lambda: driver.stored_wake())
+        driver = _Driver(port)
+        port.attach(driver)
+        return cls(driver, owner.ctx.storage)
+
+    def use(self, capability: Capability) -> Self:
+        driver, port = self._driver, self._driver.port
+        if not isinstance(capability, Capability):
+            raise InvalidInputError(f"use() takes an instance of a Capability, not {capability!r}")
+        name = check_name(getattr(capability, "name", None), f"{type(capability).__name__}.name")
+        if driver.started:
+            raise UsageError("use() belongs in the object's __init__, so that it happens each time the object wakes")
+        if name in driver.capabilities or name == NAME:
+            raise UsageError(f"this object already has a capability named {name!r}")
+        if capability._services is not None:
+            raise UsageError(f"this {type(capability).__name__} belongs to another instance. Create it in __init__.")
+        tables = Tables(port.file, port.transactions, name, capability.migrations)
+        capability._services = Services(name, port, self._storage, Jobs(driver.table, name), tables)
+        driver.capabilities[name] = capability
+        capability.on_install()
+        return self
+
+
+class _Driver:
+    """Begins due jobs and applies their outcomes.
+
+    A job stays due while it runs, so after a death it begins again at once. Any change to a running job takes it out
+    of the state `running`, which is how the change wins over the outcome.
+    """
+
+    def __init__(self, port: Port) -> None:
+        self.port = port
+        self.table = JobTable(port)
+        self.capabilities: dict[str, Capability] = {}
+        self.started = False
+        self._running: set[tuple[str, str]] = set()
+        self.table.make_ready(JobState.RUNNING)
+        self.table.make_ready(JobState.NEXT)
+        if port.held_by_earlier_host:
+            self.table.make_ready(JobState.HELD)
+            port.store_wake(self.stored_wake())
+            port.changed()
+
+    def stored_wake(self) -> int | None:
+        return self.table.earliest(JobState.READY, JobState.RUNNING, JobState.NEXT)
+
+    # As the host's client
+
+    async def start(self) -> None:
+        self.started = True
+        for capability in self.capabilities.values():
+            await capability.on_start()
+
+    def next_wake(self) -> int | None:
+        return self.table.earliest(JobState.READY)
+
+    def wake(self) -> None:
+        for key in self.table.due(self.port.now(), JOBS_PER_TURN):
+            if key in self._running:
+                self.table.set_state(*key, JobState.NEXT)
+            else:
+                self._running.add(key)
+                self.table.set_state(*key, JobState.RUNNING)
+                self.port.post(functools.partial(self._run, key))
+
+    def save(self) -> None:
+        self.port.store_wake(self.stored_wake(), held=self.table.earliest(JobState.HELD) is not None)
+
+    def wiped(self) -> None:
+        for capability in self.capabilities.values():
+            capability.on_wipe()
+
+    def stop(self, ending: Ending) -> None:
+        for capability in reversed(self.capabilities.values()):
+            try:
+                capability.on_stop(clean=ending.clean)
+            except Exception as error:
+                if not (isinstance(error, ActorHostError) and self.port.file.revoked):
+                    self.port.report("capability:failed", {"capability": capability.name}, error)
+
+    # One job
+
+    async def _run(self, key: tuple[str, str]) -> None:
+        job, outcome = self.table.get(*key), None
+        if job is not None and job.state is JobState.RUNNING:
+            outcome = await self._outcome(job)
+        self._running.remove(key)
+        state = self.table.state_of(*key)
+        if state is JobState.NEXT:
+            self.table.set_state(*key, JobState.READY)
+        elif state is JobState.RUNNING and job is not None:
+            self._apply(job, outcome)
+
+    async def _outcome(self, job: Job) -> Outcome:
+        capability = self.capabilities.get(job.owner)
+        if capability is None:
+            return Hold(UsageError(f"no capability named {job.owner!r} is installed"))
+        try:
+            return self._checked(await capability.on_job(job))
+        except BaseException as raised:
+            error = contain(raised)
+        self.port.file.check()
+        self._emit("job:failed", job, error)
+        try:
+            return self._checked(await capability.on_job_error(job, error))
+        except BaseException as raised:
+            self._emit("job:failed", job, contain(raised))
+            return GiveUp(error)
+
+    def _checked(self, outcome: Outcome) -> Outcome:
+        if isinstance(outcome, Again | RetryAt):
+            instant_us(outcome.at, self.port.now(), "a job's next time")
+        elif not isinstance(outcome, Hold | GiveUp | None):
+            raise InvalidInputError(f"on_job must return None, Again, RetryAt, Hold or GiveUp, not {outcome!r}")
+        return outcome
+
+    def _apply(self, job: Job, outcome: Outcome) -> None:
+        table, now = self.table, self.port.now()
+        match outcome:
+            case None:
+                table.delete(job.owner, job.id)
+                self.port.progressed()
+            case Again(at):
+                table.restart(job.owner, job.id, instant_us(at, now))
+            case RetryAt(at, error):
+                table.note_error(job, JobState.READY, error, due=instant_us(at, now), failures=job.attempt)
+            case GiveUp(error):
+                table.note_error(job, JobState.FAILED, error, due=job.due_us, failures=job.attempt)
+            case Hold(error):
+                table.note_error(job, JobState.HELD, error, due=job.due_us, failures=job.failures)
+                self._emit("job:held", job, error)
+
+    def _emit(self, type: str, job: Job, error: Exception) -> None:
+        payload = {"capability": job.owner, "name": job.name, "id": job.id, "attempt": job.attempt}
+        self.port.emit(type, payload, error, NAME)

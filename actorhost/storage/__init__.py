@@ -1,0 +1,1 @@
+"""One object's file: its turns, keys, SQL and schema."""

@@ -1,0 +1,76 @@
+"""What users' SQL may not do: only that which would break one of our promises."""
+
+import sqlite3
+
+RESERVED_PREFIX = "_ah_"
+
+_RUNTIME_PRAGMAS = frozenset(
+    {
+        "application_id",
+        "auto_vacuum",
+        "busy_timeout",
+        "checkpoint_fullfsync",
+        "count_changes",
+        "fullfsync",
+        "hard_heap_limit",
+        "journal_mode",
+        "journal_size_limit",
+        "locking_mode",
+        "query_only",
+        "schema_version",
+        "synchronous",
+        "temp_store_directory",
+        "user_version",
+        "wal_autocheckpoint",
+        "writable_schema",
+    }
+)
+
+
+def is_reserved(name: str | None) -> bool:
+    return name is not None and name.lower().startswith(RESERVED_PREFIX)
+
+
+def reserved_refusal(name: str | None) -> str:
+    return f"{name!r} is not yours to use: names that start with {RESERVED_PREFIX} are reserved for actorhost"
+
+
+class Authorizer:
+    """SQLite's authorizer callback. It stays installed, because installing one empties the statement cache."""
+
+    __slots__ = ("refusal", "trusting")
+
+    def __init__(self) -> None:
+        self.trusting = True
+        self.refusal: str | None = None
+
+    def __call__(self, action: int, first: str | None, second: str | None, database: str | None, _: str | None) -> int:
+        if self.trusting or (refusal := _refusal(action, first, second)) is None:
+            return sqlite3.SQLITE_OK
+        self.refusal = refusal
+        return sqlite3.SQLITE_DENY
+
+
+def _refusal(action: int, first: str | None, second: str | None) -> str | None:
+    match action:
+        case sqlite3.SQLITE_TRANSACTION | sqlite3.SQLITE_SAVEPOINT:
+            return (
+                "BEGIN, COMMIT, ROLLBACK, SAVEPOINT and RELEASE are not allowed: all writes between two awaits already "
+                "commit together. To undo some of them on an error, use `with storage.transaction():`."
+            )
+        case sqlite3.SQLITE_ATTACH | sqlite3.SQLITE_DETACH:
+            return "ATTACH and DETACH are not allowed: an object's writes are atomic and durable in its own file only"
+        case sqlite3.SQLITE_PRAGMA:
+            name = (first or "").lower()
+            if name == "wal_checkpoint" or (name in _RUNTIME_PRAGMAS and second is not None):
+                return f"PRAGMA {name} is not allowed: actorhost relies on it to keep the object's data safe"
+            return None
+        case sqlite3.SQLITE_FUNCTION:
+            return (
+                "optimize() writes from inside a SELECT; INSERT the command instead" if second == "optimize" else None
+            )
+        case sqlite3.SQLITE_READ | sqlite3.SQLITE_UPDATE:
+            second = None  # A column, which may have any name.
+        case sqlite3.SQLITE_ANALYZE | sqlite3.SQLITE_REINDEX:
+            return None
+    return next((reserved_refusal(name) for name in (first, second) if is_reserved(name)), None)

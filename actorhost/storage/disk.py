@@ -1,0 +1,146 @@
+"""Every operation that durability rests on. The simulator replaces these, and nothing else."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import sqlite3
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import trio
+
+T = TypeVar("T")
+
+THREADS = 16
+QUICK_SYNC_SECONDS = 0.0005
+BUSY_SECONDS = 0.25
+"""An outside reader holds a lock that stops us only for an instant, as it opens or closes the file."""
+KEPT_WAL_BYTES = 2 << 20
+
+if sys.platform == "darwin":
+
+    def _flush(descriptor: int) -> None:
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+else:
+
+    def _flush(descriptor: int) -> None:
+        os.fdatasync(descriptor)
+
+
+class Disk:
+    """Blocking file operations, and the threads to run them in."""
+
+    # NORMAL has SQLite sync around checkpoints but not at a commit: we sync commits ourselves, many files at once.
+    pragmas = f"PRAGMA synchronous=NORMAL; PRAGMA fullfsync=ON; PRAGMA journal_size_limit={KEPT_WAL_BYTES};"
+    threaded = True
+
+    def __init__(self) -> None:
+        self._threads = trio.CapacityLimiter(THREADS)
+        self._sync_seconds = QUICK_SYNC_SECONDS
+
+    async def run(self, work: Callable[[], T]) -> T:
+        """Do blocking work off the event loop."""
+        return await trio.to_thread.run_sync(work, limiter=self._threads)
+
+    async def run_all(self, works: Sequence[Callable[[], None]]) -> None:
+        """Do several pieces of blocking work, which raise nothing, side by side."""
+        queue = deque(works)
+
+        def drain() -> None:
+            with contextlib.suppress(IndexError):
+                while True:
+                    queue.popleft()()
+
+        async with trio.open_nursery() as nursery:
+            for _ in range(min(len(works), THREADS) - 1):
+                nursery.start_soon(self.run, drain)
+            await self.run(drain)
+
+    def may_block(self) -> bool:
+        """Whether one sync is better done on the event loop: it is about as quick as a thread, and nobody waits."""
+        return self._sync_seconds < QUICK_SYNC_SECONDS and not trio.lowlevel.current_statistics().tasks_runnable
+
+    def connect(self, path: Path) -> sqlite3.Connection:
+        """Open a database that exists."""
+        connection = sqlite3.connect(
+            f"{path.as_uri()}?mode=rw", uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        try:
+            connection.executescript(
+                f"{self.pragmas} PRAGMA wal_autocheckpoint=0; PRAGMA foreign_keys=ON; PRAGMA recursive_triggers=ON;"
+            )
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def commit(self, path: Path, connection: sqlite3.Connection) -> None:
+        connection.execute("COMMIT")
+
+    def sync(self, path: Path) -> int:
+        """Make a database's commits durable, and return the size of its WAL."""
+        started = time.perf_counter()
+        # Never the main file: closing any descriptor on that would drop SQLite's locks.
+        descriptor = os.open(f"{path}-wal", os.O_RDONLY)
+        try:
+            self.flush(descriptor)
+            size = os.lseek(descriptor, 0, os.SEEK_END)
+        finally:
+            os.close(descriptor)
+        self._sync_seconds += (time.perf_counter() - started - self._sync_seconds) / 8
+        return size
+
+    def flush(self, descriptor: int) -> None:
+        _flush(descriptor)
+
+    def create(self, path: Path, image: bytes) -> None:
+        """Make a database appear whole or not at all."""
+        self.make_directory(path.parent)
+        self._remove_sidecars(path)
+        draft = path.with_suffix(".new")
+        with draft.open("wb") as file:
+            file.write(image)
+            file.flush()
+            self.flush(file.fileno())
+        draft.replace(path)
+        self._sync_directory(path.parent)
+
+    def remove(self, path: Path) -> None:
+        # The main file goes first, and for good: without its WAL it would be an older state of the object.
+        with contextlib.suppress(FileNotFoundError):
+            path.unlink()
+            self._sync_directory(path.parent)
+        self._remove_sidecars(path)
+
+    def make_directory(self, path: Path) -> None:
+        if not path.is_dir():
+            self.make_directory(path.parent)
+            path.mkdir(exist_ok=True)
+            self._sync_directory(path.parent)
+
+    def _remove_sidecars(self, path: Path) -> None:
+        for suffix in ("-wal", "-shm"):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(f"{path}{suffix}")
+                self._sync_directory(path.parent)
+
+    def _sync_directory(self, path: Path) -> None:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            self.flush(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def read_only(path: Path) -> contextlib.closing[sqlite3.Connection]:
+    """Look into a database that nobody is about to open, or that is open already, and leave no trace."""
+    # A connection that cannot write creates a WAL if there is none, and is unable to remove it.
+    immutable = not os.path.exists(f"{path}-wal")
+    return contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable={immutable:d}", uri=True))

@@ -1,0 +1,129 @@
+"""Creating, recognising, recovering and migrating the databases that we own."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import attrs
+
+from actorhost.core.errors import ActorHostError, CorruptFileError, NewerFormatError, StorageFaultError
+from actorhost.storage.disk import Disk, read_only
+
+Migrations: TypeAlias = Sequence[Sequence[str]]
+"""The statements that lead to each version of a schema, from the first. Released entries never change."""
+
+_CORRUPTION = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_DISK_FAULTS = (
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_PROTOCOL,
+)
+
+
+def as_file_error(error: BaseException, path: Path) -> ActorHostError | None:
+    """What to report if `error` is the fault of the file or the disk, rather than of a statement."""
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    reported: ActorHostError
+    if code in _CORRUPTION:
+        reported = CorruptFileError(path, str(error))
+    elif code in _DISK_FAULTS or isinstance(error, OSError):
+        reported = StorageFaultError(f"storage failed for {path}: {error}")
+    else:
+        return None
+    reported.__cause__ = error
+    return reported
+
+
+@contextlib.contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Turn what goes wrong in opening, creating or removing a database into an error that names it."""
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        raise as_file_error(error, path) or CorruptFileError(path, str(error)) from error
+
+
+@attrs.frozen
+class Format:
+    """One kind of database. Its version is in `PRAGMA user_version`. All methods block."""
+
+    name: str
+    application_id: int
+    migrations: Migrations
+
+    def image(self, fill: Callable[[sqlite3.Connection], object]) -> bytes:
+        """The bytes of a new database, with the rows that `fill` adds."""
+        with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
+            connection.execute(f"PRAGMA application_id={self.application_id}")
+            connection.execute("BEGIN")
+            self._migrate(connection, 0)
+            fill(connection)
+            connection.execute("COMMIT")
+            image = bytearray(connection.serialize())
+        image[18:20] = b"\2\2"  # The header's way to say "WAL mode", which a database in memory cannot be put in.
+        return bytes(image)
+
+    def open(self, disk: Disk, path: Path, *, after_failed_sync: bool) -> sqlite3.Connection:
+        """Open a database such that all that can be read from it is durable, and of the current version."""
+        if not path.stat().st_size:
+            raise CorruptFileError(path, "it is empty")
+        unclean = has_wal(path)
+        if unclean:
+            # Closing a connection that can write would fold the WAL into a file that we may have to refuse.
+            with read_only(path) as reader:
+                self.version(reader, path)
+        connection = disk.connect(path)
+        try:
+            version = self.version(connection, path)
+            # A copy made by another tool may be in another mode, in which there would be no WAL to sync.
+            connection.execute("PRAGMA journal_mode=WAL")
+            if unclean:
+                _recover(disk, path, connection, after_failed_sync)
+            if version < len(self.migrations):
+                connection.execute("BEGIN IMMEDIATE")
+                self._migrate(connection, version)
+                disk.commit(path, connection)
+                disk.sync(path)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def version(self, connection: sqlite3.Connection, path: Path) -> int:
+        """The version of a database, which must be of this kind and no newer than we know."""
+        if connection.execute("PRAGMA application_id").fetchone()[0] != self.application_id:
+            raise CorruptFileError(path, f"it is not an actorhost {self.name} file")
+        version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+        if version > len(self.migrations):
+            raise NewerFormatError(path, self.name, version, len(self.migrations))
+        return version
+
+    def _migrate(self, connection: sqlite3.Connection, version: int) -> None:
+        for statements in self.migrations[version:]:
+            for statement in statements:
+                connection.execute(statement)
+        connection.execute(f"PRAGMA user_version={len(self.migrations)}")
+
+
+def has_wal(path: Path) -> bool:
+    try:
+        return os.stat(f"{path}-wal").st_size > 0
+    except FileNotFoundError:
+        return False
+
+
+def _recover(disk: Disk, path: Path, connection: sqlite3.Connection, after_failed_sync: bool) -> None:
+    """SQLite serves commits that the last owner never synced. Make them durable before anyone sees them."""
+    disk.sync(path)
+    blocked = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+    # Once a sync has failed, a second one proves nothing: the pages have to be written again, by a checkpoint.
+    if blocked and after_failed_sync:
+        raise StorageFaultError(f"{path} cannot recover from a failed sync while another process is reading it")

@@ -1,0 +1,103 @@
+"""`ctx.storage`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from datetime import datetime
+from typing import TYPE_CHECKING, Protocol
+
+from actorhost.core.errors import TransactionError
+from actorhost.core.times import Instant
+from actorhost.storage.kv import KeyValues
+from actorhost.storage.object_file import IDENTITY, ObjectFile
+from actorhost.storage.sql import Sql
+from actorhost.storage.transactions import Transactions
+
+if TYPE_CHECKING:
+    import sqlite_utils
+
+
+class AlarmControl(Protocol):
+    """The host's side of the alarm."""
+
+    def get(self) -> datetime | None: ...
+
+    def set(self, when: Instant) -> None: ...
+
+    def delete(self) -> None: ...
+
+    def wipe(self) -> None:
+        """Tell all that depends on the file's tables that they are gone."""
+
+
+class Storage:
+    """An object's SQLite file.
+
+    All writes between two awaits commit together, and nothing leaves the object until they are on disk.
+    """
+
+    def __init__(self, file: ObjectFile, transactions: Transactions, alarm: AlarmControl) -> None:
+        self._file = file
+        self._transactions = transactions
+        self._alarm = alarm
+        self.kv = KeyValues(file)
+        self.sql = Sql(file)
+
+    @functools.cached_property
+    def db(self) -> sqlite_utils.Database:
+        """The object's own tables, through sqlite-utils."""
+        from actorhost.storage.database import Database  # Slow to import, and many programs never need it.
+
+        return Database(self._file, self._transactions)
+
+    def transaction(self) -> contextlib.AbstractContextManager[None]:
+        """A `with` block whose writes are undone if it raises. Blocks nest. An await inside one is an error."""
+        return self._transactions.block()
+
+    async def sync(self) -> None:
+        """Wait until all writes so far are on disk. Do this before a side effect that is not in a step."""
+        await self._file.sync()
+
+    def get_alarm(self) -> datetime | None:
+        """When the alarm is due. None if there is none, or if its handler is running."""
+        self._file.check()
+        return self._alarm.get()
+
+    def set_alarm(self, when: Instant) -> None:
+        """Have `alarm()` called at `when`, in place of any earlier setting. A time in the past means now."""
+        self._alarm.set(when)
+
+    def delete_alarm(self) -> None:
+        self._alarm.delete()
+
+    @property
+    def database_size(self) -> int:
+        """The bytes in use in the file."""
+        pages, free, size = (
+            self._file.read(f"PRAGMA {n}")[0][0] for n in ("page_count", "freelist_count", "page_size")
+        )
+        return int((pages - free) * size)
+
+    def delete_all(self) -> None:
+        """Remove every key, table, job and the alarm. The object carries on, empty."""
+        if self._transactions.active:
+            raise TransactionError("delete_all() cannot be called inside `with storage.transaction():`")
+        file = self._file
+        with self.transaction():
+            file.buffer_readers()
+            file.write("PRAGMA defer_foreign_keys=ON")
+            # A virtual table takes its own tables with it, and later tables tend to refer to earlier ones.
+            for schema in ("temp", "main"):
+                for kind, name in file.read(
+                    f"SELECT type, name FROM {schema}.sqlite_master WHERE type IN ('table', 'view', 'trigger') "
+                    "AND name NOT IN ('_ah_facts', '_ah_kv') AND name NOT GLOB 'sqlite_*' "
+                    "ORDER BY type = 'table', sql NOT LIKE 'CREATE VIRTUAL%', rowid DESC"
+                ):
+                    quoted = name.replace('"', '""')
+                    file.write(f'DROP {kind} IF EXISTS {schema}."{quoted}"')
+            file.write("PRAGMA defer_foreign_keys=OFF")
+            file.write("DELETE FROM _ah_kv")
+            file.write("DELETE FROM _ah_facts WHERE key NOT IN (?, ?, ?)", IDENTITY)
+        file.forget_cached()
+        self._alarm.wipe()

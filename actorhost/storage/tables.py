@@ -1,0 +1,47 @@
+"""The tables of one part of the runtime, which exist only once that part has written something."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Sequence
+from typing import Any
+
+from actorhost.core.errors import NewerFormatError
+from actorhost.storage.format import Migrations
+from actorhost.storage.object_file import ObjectFile
+from actorhost.storage.transactions import Transactions
+
+
+class Tables:
+    """Trusted SQL, which may use reserved names. Tables from an earlier version are migrated at once, as a whole."""
+
+    def __init__(self, file: ObjectFile, transactions: Transactions, part: str, migrations: Migrations) -> None:
+        self._file = file
+        self._transactions = transactions
+        self._fact = f"schema:{part}"
+        self._migrations = migrations
+        version = file.facts.get(self._fact, 0)
+        if version > len(migrations):
+            raise NewerFormatError(file.path, part, version, len(migrations))
+        if 0 < version < len(migrations):
+            self._migrate(version)
+
+    def read(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+        """The rows of a query, as tuples. There are none while the tables do not exist."""
+        if self._fact in self._file.facts:
+            return self._file.read(sql, parameters)
+        self._file.check()
+        return []
+
+    def write(self, sql: str, parameters: Sequence[object] = ()) -> sqlite3.Cursor:
+        if self._fact not in self._file.facts:
+            self._migrate(0)
+        return self._file.write(sql, parameters)
+
+    def _migrate(self, version: int) -> None:
+        with self._transactions.block():
+            self._file.buffer_readers()
+            for statements in self._migrations[version:]:
+                for statement in statements:
+                    self._file.write(statement)
+            self._file.set_fact(self._fact, len(self._migrations))

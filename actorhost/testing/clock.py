@@ -1,0 +1,76 @@
+"""Virtual time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import trio
+import trio.testing
+
+from actorhost.core.times import SECOND
+from actorhost.core.trio_internals import anyone_waits_for_idle
+
+
+class VirtualTime(trio.abc.Instrument):
+    """Drives trio's clock and the host's wall clock. Time stands still until no task and no thread can go on."""
+
+    def __init__(self, start: int, on_step: Callable[[trio.lowlevel.Task], None]) -> None:
+        self.seconds = 0.0
+        self._start = start
+        self._on_step = on_step
+        self._polled = False
+        self._sleepers: set[trio.CancelScope] = set()
+
+    # The wall clock
+
+    def now(self) -> int:
+        return self._start + round(self.seconds * SECOND)
+
+    async def sleep_until(self, when: int) -> None:
+        deadline = max((when - self._start) / SECOND, math.nextafter(self.seconds, math.inf))
+        with trio.CancelScope(deadline=deadline if when > self.now() else self.seconds) as scope:
+            self._sleepers.add(scope)
+            try:
+                await trio.sleep_forever()
+            finally:
+                self._sleepers.remove(scope)
+
+    def set_wall_clock(self, when: int) -> None:
+        self._start += when - self.now()
+        for scope in self._sleepers:
+            scope.cancel()
+
+    # trio's clock
+
+    def after_task_step(self, task: trio.lowlevel.Task) -> None:
+        self._polled = False
+        self._on_step(task)
+
+    def real_wait_for(self, deadline: float) -> float:
+        """trio asks this when no task is ready."""
+        if deadline <= self.seconds:
+            return 0
+        if deadline == math.inf or anyone_waits_for_idle() or trio.testing.active_thread_count():
+            return math.inf
+        if self._polled:
+            self.seconds = deadline
+        self._polled = not self._polled  # I/O that is ready gets its turn before time moves.
+        return 0
+
+    async def quiet(self) -> None:
+        """Wait until nothing more can happen at this instant."""
+        while True:
+            await trio.testing.wait_all_tasks_blocked()
+            if trio.testing.active_thread_count():
+                await trio.testing.wait_all_threads_completed()
+                continue
+            # Deadlines that differ only by rounding are one instant.
+            gap = trio.lowlevel.current_statistics().seconds_to_next_deadline
+            if gap > 0.5 / SECOND:
+                return
+            await trio.sleep(max(gap, 0))
+
+    async def advance(self, length: int) -> None:
+        await trio.sleep_until(max(self.seconds, (round(self.seconds * SECOND) + length) / SECOND))
+        await self.quiet()

@@ -1,0 +1,118 @@
+"""A disk that knows what has been synced, and can lose the rest."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from random import Random
+from typing import TypeVar
+
+import attrs
+import trio
+
+from actorhost.storage.disk import Disk
+
+T = TypeVar("T")
+
+_WAL_HEADER_BYTES = 32
+
+
+@attrs.define
+class Platter:
+    """What outlives a host: the state of the disk itself."""
+
+    synced: dict[Path, tuple[bytes, int]] = attrs.field(factory=dict)
+    """For each database, the header and the length of its WAL at the last sync."""
+    failing: int = 0
+    """The `errno` with which writes and syncs fail, if they do."""
+
+
+class SimulatedDisk(Disk):
+    """Real SQLite files, and no real syncs. A sync notes the WAL's length, and a power loss cuts the WAL back to it.
+
+    SQLite syncs a checkpoint itself, so the main file is always taken to be durable.
+    """
+
+    pragmas = "PRAGMA synchronous=OFF; PRAGMA journal_size_limit=0;"
+    threaded = False
+
+    def __init__(self, platter: Platter, random: Random) -> None:
+        super().__init__()
+        self._platter = platter
+        self._random = random
+        self._connections: dict[Path, sqlite3.Connection] = {}
+        self._dead = False
+
+    async def run(self, work: Callable[[], T]) -> T:
+        # Other tasks run meanwhile, as they would beside a thread, but in an order that the seed decides.
+        for _ in range(self._random.randint(1, 3)):
+            await trio.lowlevel.checkpoint()
+        return work()
+
+    async def run_all(self, works: Sequence[Callable[[], None]]) -> None:
+        await self.run(lambda: [work() for work in works])
+
+    def may_block(self) -> bool:
+        return False
+
+    def connect(self, path: Path) -> sqlite3.Connection:
+        self._check_alive()
+        self._connections[path] = connection = super().connect(path)
+        return connection
+
+    def commit(self, path: Path, connection: sqlite3.Connection) -> None:
+        self._check_alive()
+        if self._platter.failing == errno.ENOSPC:
+            self._check_writable()
+        self._platter.synced.setdefault(path, (b"", 0))
+        super().commit(path, connection)
+
+    def sync(self, path: Path) -> int:
+        self._check_writable()
+        with open(f"{path}-wal", "rb", buffering=0) as wal:
+            header, size = wal.read(_WAL_HEADER_BYTES), wal.seek(0, os.SEEK_END)
+        self._platter.synced[path] = header, size
+        return size
+
+    def flush(self, descriptor: int) -> None:
+        pass
+
+    def create(self, path: Path, image: bytes) -> None:
+        self._check_writable()
+        super().create(path, image)
+
+    def remove(self, path: Path) -> None:
+        self._check_alive()
+        super().remove(path)
+
+    @contextlib.contextmanager
+    def crashing(self, keeps_unsynced: Callable[[Path], bool]) -> Iterator[None]:
+        """Die, and after the block leave the files as they were before it, less what was lost."""
+        self._dead = True
+        left: dict[Path, bytes] = {}
+        for path in {*self._connections, *self._platter.synced}:
+            wal = Path(f"{path}-wal")
+            if path.exists() and wal.exists():
+                left[path], left[wal] = path.read_bytes(), wal.read_bytes()
+                if not keeps_unsynced(path):
+                    header, size = self._platter.synced.get(path, (b"", 0))
+                    # Another header means that the WAL was begun again, which follows a checkpoint.
+                    left[wal] = left[wal][:size] if left[wal].startswith(header) else b""
+        yield
+        for connection in self._connections.values():
+            connection.close()
+        for path, content in left.items():
+            path.write_bytes(content)
+
+    def _check_alive(self) -> None:
+        if self._dead:
+            raise OSError(errno.EIO, "the host has crashed")
+
+    def _check_writable(self) -> None:
+        self._check_alive()
+        if self._platter.failing:
+            raise OSError(self._platter.failing, os.strerror(self._platter.failing))

@@ -1,0 +1,7 @@
+"""The testing kit's own failures."""
+
+from actorhost.core.errors import ActorHostError
+
+
+class SimulationError(ActorHostError, AssertionError):
+    """A scenario did not go as it said it would: a kill point was never reached, or its work never ends."""

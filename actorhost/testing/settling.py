@@ -1,0 +1,119 @@
+"""Lets time pass until a host has only standing work left."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NoReturn
+
+import trio
+
+from actorhost.core.errors import ActorHostError
+from actorhost.core.events import Event
+from actorhost.core.trio_internals import deadline_of, descendants
+from actorhost.host.ids import ObjectId
+from actorhost.host.port import wake_of
+from actorhost.host.runtime import Runtime
+from actorhost.lifecycle.jobs import LATEST_FINITE_JOB
+from actorhost.storage.object_file import peek
+from actorhost.testing.clock import VirtualTime
+from actorhost.testing.errors import SimulationError
+
+MAX_CHAIN = 2_500
+"""How many times finite work may push its own end further out."""
+MAX_JUMPS = 100_000
+MAX_REPEATS_AT_ONE_INSTANT = 2_500
+MAX_BEGINNINGS_AT_ONE_INSTANT = 250_000
+
+_BEGINNINGS = frozenset({"alarm:started", "schedule:execute", "task:attempt:started"})
+
+
+class Settling:
+    def __init__(self, time: VirtualTime, runtime: Callable[[], Runtime]) -> None:
+        self._time = time
+        self._runtime = runtime
+        self._jumps = 0
+        self._repeats: Counter[tuple[object, ...]] = Counter()
+        self._beginnings = 0
+        self._spinning = trio.CancelScope()
+        self._spinner = ""
+
+    def notice(self, event: Event) -> None:
+        """Work that is always due at once never lets time move, so it can only be seen from its events."""
+        if event.type in _BEGINNINGS:
+            key = (event.id, event.payload.get("id"), event.payload.get("run_id"))
+            self._repeats[key] += 1
+            self._beginnings += 1
+            if self._repeats[key] > MAX_REPEATS_AT_ONE_INSTANT or self._beginnings > MAX_BEGINNINGS_AT_ONE_INSTANT:
+                self._spinner = f"{event.namespace}({event.name or event.id!r})"
+                self._spinning.cancel()
+
+    async def run(self) -> None:
+        with self._spinning:
+            await self._time.quiet()
+            await self._settle()
+            return
+        _never_ends(f"{self._spinner} keeps making work that is due at once")
+
+    async def _settle(self) -> None:
+        chain = furthest = 0
+        while True:
+            while (sleeper := self._code_on_a_timer()) is not None:
+                await self._jump(sleeper)
+            # Follow the object whose work ends last, so that the others need not be read at every jump.
+            end, last = max(self._finite_work(), key=lambda work: work[0], default=(0, None))
+            if last is None:
+                return
+            chain, furthest = chain + (end > furthest), max(end, furthest)
+            if chain > MAX_CHAIN:
+                _never_ends(f"{last!r} has put off the end of its work {MAX_CHAIN:,} times")
+            await self._jump(repr(last))
+            while self._time.now() < end and self._end_of_work(last) == end:
+                await self._jump(repr(last))
+
+    async def _jump(self, who: str) -> None:
+        gap = trio.lowlevel.current_statistics().seconds_to_next_deadline
+        self._jumps += 1
+        if gap == math.inf:
+            _never_ends(f"{who} waits for something that no passing of time will bring")
+        if self._jumps > MAX_JUMPS:
+            _never_ends(f"{who} is not done after {MAX_JUMPS:,} timers have fired")
+        self._repeats.clear()
+        self._beginnings = 0
+        await trio.sleep(gap)
+        await self._time.quiet()
+
+    def _code_on_a_timer(self) -> str | None:
+        runtime = self._runtime()
+        for activation in runtime.activations.values():
+            if not activation.ended and any(deadline_of(task) < math.inf for task in descendants(activation.task)):
+                return repr(activation.id)
+        return "an object that waits for room" if runtime.residency.anyone_waiting else None
+
+    def _finite_work(self) -> Iterator[tuple[int, ObjectId]]:
+        runtime = self._runtime()
+        ids = dict.fromkeys(activation.id for activation in runtime.activations.values())
+        with contextlib.suppress(ActorHostError):
+            for namespace in runtime.classes:
+                ids.update((id, None) for id, _ in runtime.store.index.soonest(namespace, -1))
+        for id in ids:
+            if (end := self._end_of_work(id)) is not None:
+                yield end, id
+
+    def _end_of_work(self, id: ObjectId) -> int | None:
+        """When the last of an object's finite work is due. A file that cannot be read has none."""
+        runtime = self._runtime()
+        with contextlib.suppress(ActorHostError), peek(runtime.store.path(id)) as (connection, facts):
+            ends = [wake_of(facts, "alarm", runtime.epoch)]
+            if wake_of(facts, "lifecycle", runtime.epoch) is not None:
+                ends.append(connection.execute(LATEST_FINITE_JOB).fetchone()[0])
+            if due := [end for end in ends if end is not None]:
+                entry = runtime.store.index.peek(id)
+                return max(*due, entry.resume if entry else 0)
+        return None
+
+
+def _never_ends(reason: str) -> NoReturn:
+    raise SimulationError(f"settle() gave up on work that never ends: {reason}. If that is meant, use advance().")

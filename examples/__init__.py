@@ -1,0 +1,1 @@
+"""Short programs. Run one from a checkout with `python -m examples.<name>`."""

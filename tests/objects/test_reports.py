@@ -1,0 +1,34 @@
+import pytest
+
+from actorhost.testing import simulate
+from objects.reports import Report, ReportBuilder, ReportRequest
+
+
+class FakeNewsroom:
+    def __init__(self):
+        self.researched = []
+        self.published = {}
+
+    async def research(self, topic):
+        self.researched.append(topic)
+        return [f"{topic} is interesting"]
+
+    async def publish(self, location, findings, idempotency_key):
+        self.published.setdefault(idempotency_key, (location, findings))
+
+
+@pytest.mark.parametrize("fault", ["kill", "crash", "power_loss", "torn_power_loss"])
+@pytest.mark.parametrize("point", ["step:publish:before", "step:publish:after", "commit:before", "commit:after"])
+def test_a_report_is_researched_and_published_once_despite_a_fault(point, fault):
+    async def scenario(sim):
+        newsroom = FakeNewsroom()
+        sim.kill_at(point, fault=fault)
+        async with sim.open_host([ReportBuilder], env=newsroom) as host:
+            desk = host.get(ReportBuilder, "desk")
+            run_id = await sim.retry(desk.request, ReportRequest("r1", "tides"))
+            await sim.settle()
+            assert (await desk.progress(run_id)).result == Report("r1", "reports/r1.json")
+        assert newsroom.researched == ["tides"]
+        assert list(newsroom.published.values()) == [("reports/r1.json", ["tides is interesting"])]
+
+    simulate(scenario)
