@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import attrs
 import trio
 
-from actorhost.core.errors import ActorHostError, CorruptFileError, StorageFaultError
+from actorhost.core.errors import ActorHostError, CorruptFileError, HostClosedError, StorageFaultError
 from actorhost.host.entry import Entry
 from actorhost.host.ids import ObjectId, name_from_column, name_to_column
 from actorhost.host.world import World
@@ -67,17 +67,24 @@ class WakeIndex:
         self._survey = survey
         self._file: File | None = None
         self._opening = trio.Lock()
+        self._closed = False
         self._unsaved: dict[ObjectId, Entry | None] = {}
 
     async def ready(self) -> None:
         """Have the file open: anew if it has failed, and rebuilt if it is missing or damaged."""
         while self._file is not None and self._file.lent:
             await self.sync()
-        if self._file is None or self._file.failure is not None:
+        if self._closed or self._file is None or self._file.failure is not None:
             async with self._opening:
+                if self._closed:
+                    raise HostClosedError("the host has shut down")
                 if self._file is None or self._file.failure is not None:
                     with trio.CancelScope(shield=True):
                         await self._open()
+
+    def check(self) -> None:
+        """Raise the reason why the file is down, if it is."""
+        self._open_file().check()
 
     async def _open(self) -> None:
         failure = self._file.failure if self._file else None
@@ -101,8 +108,9 @@ class WakeIndex:
 
     async def close(self) -> None:
         async with self._opening:
+            self._closed = True
             if self._file is not None:
-                self._file.revoke(StorageFaultError("the host has shut down"))
+                self._file.revoke(HostClosedError("the host has shut down"))
                 await self._file.close()
 
     def abandon(self, reason: Exception) -> None:

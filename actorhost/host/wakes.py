@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import attrs
 import trio
 
-from actorhost.core.errors import ActorHostError, UsageError
+from actorhost.core.errors import ActorHostError, CorruptFileError, UsageError
 from actorhost.host.entry import after_death
 from actorhost.host.ids import ObjectId
 
@@ -57,7 +57,7 @@ class Wakes:
 
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
-        runtime, recovered = self._runtime, False
+        runtime, recovered, rebuilding = self._runtime, False, False
         with self._scope:
             while True:
                 self._due = trio.Event()
@@ -70,13 +70,18 @@ class Wakes:
                         runtime.started.release(None)
                         runtime.take_calls()
                     self._summon()
+                    rebuilding = False
+                    await self._due.wait()
+                    # Opening it again at once would spin for as long as the disk fails.
+                    self._index.check()
                 except ActorHostError as error:
+                    if isinstance(error, CorruptFileError) and not rebuilding:
+                        rebuilding = True  # The damage has been reported, and `ready` repairs it.
+                        continue
                     if runtime.started.done:
                         runtime.report("index:failed", None, {}, error)
                     runtime.started.release(error)
                     await trio.sleep(RETRY_SECONDS)
-                else:
-                    await self._due.wait()
 
     def _summon(self) -> None:
         runtime, now = self._runtime, self._runtime.world.clock.now()
