@@ -84,6 +84,9 @@ class Waker:
         """Say whether any work is due. If so, a death is on record before any of the object's code runs."""
         self._entry = self._durable_entry = await self._index.durable_entry(self._activation.id) or Entry()
         self._stored = wake = stored_wake(self._activation.file.facts, self._runtime.epoch)
+        if self._entry.deaths and (wake is None or wake > self._now()):
+            # A new host counts a death against every object that was awake. This one had no work due.
+            self._entry = attrs.evolve(self._entry, deaths=0, resume=0)
         due = wake is not None and max(wake, self._entry.resume) <= self._now()
         if not self._activation.ended and (due or not (self._entry.covers(wake) or self._entry.resume)):
             self._check_out()
@@ -190,6 +193,7 @@ class Waker:
     def _forgive(self) -> None:
         if self._entry.awake and self._entry.deaths > 1 and not self._activation.ended:
             self._put(attrs.evolve(self._entry, deaths=1, resume=0))
+            self.changed()  # The backoff may have been holding a wake back.
 
     def _put(self, entry: Entry) -> None:
         self._entry = entry
