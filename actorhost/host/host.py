@@ -18,7 +18,7 @@ from actorhost.core.errors import InvalidInputError, ObjectResetError
 from actorhost.core.events import Event, Reporter, check_sink
 from actorhost.core.fence import current_fence
 from actorhost.core.times import SECOND, Duration, duration_us
-from actorhost.host.activation import Activation
+from actorhost.host.activation import DRAIN_SECONDS, Activation
 from actorhost.host.ending import Ending
 from actorhost.host.ids import ObjectId
 from actorhost.host.object import DurableObject
@@ -73,6 +73,10 @@ class Host:
         activation = self._latest(stub)
         if activation is not None:
             activation.evict()
+            # An activation times its own leaving, but only once it has been given room.
+            with trio.move_on_after(DRAIN_SECONDS):
+                await activation.closed.wait()
+            activation.end(Ending.EVICTED, ObjectResetError(f"{activation.id!r} was evicted before it had answered"))
         await _closing(activation)
 
     async def kill(self, stub: Target) -> None:
@@ -159,8 +163,9 @@ async def open_host_in(
                 yield host
         finally:
             await host.runtime.stop()
-    if interrupted.cancel_called:
-        raise KeyboardInterrupt
+            # The block may well have ended first, with the error of the call that was interrupted.
+            if interrupted.cancel_called:
+                raise KeyboardInterrupt
 
 
 def _by_namespace(classes: Classes) -> dict[str, type[DurableObject[Any]]]:
@@ -170,12 +175,22 @@ def _by_namespace(classes: Classes) -> dict[str, type[DurableObject[Any]]]:
     for cls in classes:
         if not (isinstance(cls, type) and issubclass(cls, DurableObject)):
             raise InvalidInputError(f"{cls!r} is not a subclass of DurableObject")
-        for hook in ("on_start", "alarm"):
-            if not inspect.iscoroutinefunction(inspect.unwrap(getattr(cls, hook), stop=inspect.iscoroutinefunction)):
-                raise InvalidInputError(f"{cls.__name__}.{hook} must be an `async def`")
+        _check_hook(cls, "on_start", "self")
+        _check_hook(cls, "alarm", "self", "info")
         if found.setdefault(cls.__namespace__, cls) is not cls:
             raise InvalidInputError(
                 f"{found[cls.__namespace__]!r} and {cls!r} are both in the namespace {cls.__namespace__!r}. "
                 'Give one its own: class C(DurableObject, namespace="...").'
             )
     return found
+
+
+def _check_hook(cls: type, name: str, *parameters: str) -> None:
+    """Nobody is there to see an alarm fail, and one that keeps failing is dropped."""
+    hook = getattr(cls, name)
+    if not inspect.iscoroutinefunction(inspect.unwrap(hook, stop=inspect.iscoroutinefunction)):
+        raise InvalidInputError(f"{cls.__name__}.{name} must be an `async def`")
+    try:
+        inspect.signature(hook, follow_wrapped=False).bind(*parameters)
+    except TypeError:
+        raise InvalidInputError(f"{cls.__name__}.{name} must be `async def {name}({', '.join(parameters)})`") from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import inspect
 from collections.abc import Callable
@@ -13,6 +14,9 @@ from actorhost.core.checks import suggest
 from actorhost.core.errors import UnknownMethodError
 
 HOOKS = frozenset({"on_start", "alarm", "fetch"})
+
+_CONTEXT_MANAGER_CODE = contextlib.asynccontextmanager(aiter).__code__
+"""Shared by all functions that this decorator makes, which otherwise pass for async generators."""
 
 
 @attrs.frozen
@@ -49,6 +53,8 @@ def _objection(cls: type, name: str) -> str | None:
         return "it is a static or class method. Call it on the class."
     if not inspect.isfunction(found):
         return "it is an attribute. Return it from an `async def` method."
+    if found.__code__ is _CONTEXT_MANAGER_CODE:
+        return "it is a context manager. Use it inside an `async def` method."
     if not _is_async(_first_async(found)):
         return "it is a plain `def`. Make it `async def`."
     return None

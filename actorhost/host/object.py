@@ -38,7 +38,8 @@ class DurableObject(Generic[EnvT]):
 
     def __init_subclass__(cls, *, namespace: str | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
-        cls.__namespace__ = cls.__name__ if namespace is None else namespace
+        # A decorator that adds slots makes the class again, with its attributes but without its keywords.
+        cls.__namespace__ = vars(cls).get("__namespace__", cls.__name__) if namespace is None else namespace
         if not isinstance(cls.__namespace__, str) or not re.fullmatch(r"\w[\w.@-]{0,59}", cls.__namespace__):
             raise InvalidInputError(
                 f"{cls.__namespace__!r} cannot be a namespace, which names a folder. "
