@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -39,7 +40,6 @@ class Activation:
     # These exist once the file is open, and so before any of the object's code runs.
     file: ObjectFile
     transactions: Transactions
-    storage: Storage
     alarm: Alarm
 
     def __init__(self, runtime: Runtime, id: ObjectId, predecessor: Activation | None) -> None:
@@ -64,6 +64,7 @@ class Activation:
         self._takers = 0
         self._holds = 1  # Until the start is over.
         self._busy = 1
+        self._start_limit = trio.CancelScope()
         self._leaving = trio.Event()
         self._drained = trio.Event()
         self._postponed: list[Call] = []
@@ -242,7 +243,7 @@ class Activation:
 
     async def _live(self, predecessor: Activation | None) -> None:
         async with trio.open_nursery() as self._nursery:
-            with trio.CancelScope(shield=True):
+            with self.runtime.shield():
                 if predecessor is not None:
                     await predecessor.closed.wait()
                     del predecessor
@@ -250,7 +251,11 @@ class Activation:
                     await self._begin()
                 except ActorHostError as error:
                     self.end(Ending.FILE_FAILED, error)
-                await self._leaving.wait()
+                with self._start_limit:
+                    await self._leaving.wait()
+                if self._start_limit.cancelled_caught:
+                    reason = f"{self.id!r} was reset: on_start() took over {START_SECONDS} s"
+                    self.end(Ending.ABORTED, ObjectResetError(reason))
                 with trio.move_on_after(DRAIN_SECONDS):
                     await self.drain()
                 self.end(Ending.EVICTED, ObjectResetError(f"{self.id!r} was evicted before the call had finished"))
@@ -282,15 +287,16 @@ class Activation:
         try:
             self.transactions = Transactions(self.file)
             self.alarm = Alarm(Port(self, "alarm"), runtime.classes[self.id.namespace], lambda: self.instance)
-            self.storage = Storage(self.file, self.transactions, self.alarm)
-            self.instance = instance = runtime.classes[self.id.namespace](Context(self, self.storage), runtime.env)
-            with self.time_limit(START_SECONDS, "on_start()"):
-                await self.waker.start_clients()
-                await instance.on_start()
+            storage = Storage(self.file, self.transactions, self.alarm)
+            self.instance = instance = runtime.classes[self.id.namespace](Context(self, storage), runtime.env)
+            self._start_limit.deadline = trio.current_time() + START_SECONDS
+            await self.waker.start_clients()
+            await instance.on_start()
+            self._start_limit.deadline = math.inf
         except BaseException as error:
             self.end(Ending.ABORTED, contain(error))
         if self.ended:
-            self.instance = None
+            self._forget_instance()
             return
         self.started = True
         self.emit("object:started", {})
@@ -329,7 +335,7 @@ class Activation:
             # The last writes are the host's, whoever's code has led here.
             self.runtime.context.copy().run(self._seal, ending, refusal)
         self._fence.revoke(functools.partial(ObjectResetError, f"this instance of {self.id!r} is dead: {refusal}"))
-        self.instance = None
+        self._forget_instance()
         self._queue.clear()
         calls, self.calls = self.calls, {}
         for call in calls:
@@ -342,6 +348,10 @@ class Activation:
         self._report_end(ending, error)
         for call in self._postponed:
             self.runtime.submit(call)
+
+    def _forget_instance(self) -> None:
+        self.instance = None
+        self.__dict__.pop("alarm", None)  # It knows Lifecycle, and so the instance.
 
     def _seal(self, ending: Ending, refusal: Exception) -> None:
         if not ending.clean:

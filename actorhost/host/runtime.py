@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -72,14 +73,29 @@ class Runtime:
         self._crashed = False
         self._services = trio.CancelScope()
         self._stopped = trio.Event()
+        self._shields: set[trio.CancelScope] = set()
         trio.lowlevel.spawn_system_task(self._serve, name="actorhost", context=self.context.copy())
 
     async def _serve(self) -> None:
-        with self._services:
-            async with trio.open_nursery() as nursery:
-                for service in (self.timers, self.store.committer, self.residency, self.wakes):
-                    nursery.start_soon(service.run)
-        self._stopped.set()
+        try:
+            with self._services:
+                async with trio.open_nursery() as nursery:
+                    for service in (self.timers, self.store.committer, self.residency, self.wakes):
+                        nursery.start_soon(service.run)
+        finally:
+            self._stopped.set()
+            for scope in self._shields:
+                scope.shield = False
+
+    @contextlib.contextmanager
+    def shield(self) -> Iterator[None]:
+        """Ignore cancellation while the services run. If trio ends them, what waits on them must end too."""
+        with trio.CancelScope(shield=not self._stopped.is_set()) as scope:
+            self._shields.add(scope)
+            try:
+                yield
+            finally:
+                self._shields.remove(scope)
 
     def take_calls(self) -> None:
         early, self._early = self._early or [], None
@@ -145,7 +161,7 @@ class Runtime:
         """Let calls in flight finish, for a bounded time, and close everything. It cannot be cancelled."""
         self.closing = True
         self.wakes.stop()
-        with trio.CancelScope(shield=True):
+        with self.shield():
             with trio.move_on_after(DRAIN_SECONDS):
                 while called := [activation for activation in self.activations.values() if activation.calls]:
                     for activation in called:
@@ -156,7 +172,8 @@ class Runtime:
             for activation in list(self.activations.values()):
                 await activation.closed.wait()
             await self.store.index.close()
-            self._services.cancel()
+        self._services.cancel()
+        with trio.CancelScope(shield=True):
             await self._stopped.wait()
 
     def crash(self) -> None:

@@ -77,13 +77,14 @@ class Store:
     async def open(self, id: ObjectId, owner: Owner, *, create: bool) -> ObjectFile | None:
         """Open an object's file. None if it has none and is not to get one."""
         await self.index.ready()
-        if self.index.get(id) is None:
+        if new := self.index.get(id) is None:
             # The index may list an object that has no file, but never the reverse.
             self.index.put(id, Entry())
             await self.index.sync()
         path = self.path(id)
         with blaming(path):
-            opened = await self._disk.run(lambda: self._open(id, path, create))
+            run = self._disk.run if new or has_wal(path) or not path.exists() else self._disk.run_reading
+            opened = await run(lambda: self._open(id, path, create))
         return opened and ObjectFile(self._disk, path, *opened, owner, self.committer.ask)
 
     def _open(self, id: ObjectId, path: Path, create: bool) -> tuple[sqlite3.Connection, Facts] | None:

@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 THREADS = 16
 QUICK_SYNC_SECONDS = 0.0005
+SLOW_READ_SECONDS = 0.002
 BUSY_SECONDS = 0.25
 """An outside reader holds a lock that stops us only for an instant, as it opens or closes the file."""
 KEPT_WAL_BYTES = 2 << 20
@@ -44,10 +45,22 @@ class Disk:
     def __init__(self) -> None:
         self._threads = trio.CapacityLimiter(THREADS)
         self._sync_seconds = QUICK_SYNC_SECONDS
+        self._reads_left_to_threads = 0
 
     async def run(self, work: Callable[[], T]) -> T:
         """Do blocking work off the event loop."""
         return await trio.to_thread.run_sync(work, limiter=self._threads)
+
+    async def run_reading(self, work: Callable[[], T]) -> T:
+        """Do work that syncs nothing. While the disk answers from memory, a thread would only triple its cost."""
+        if self._reads_left_to_threads or not self.threaded:
+            self._reads_left_to_threads = max(self._reads_left_to_threads - 1, 0)
+            return await self.run(work)
+        started = time.perf_counter()
+        result = work()
+        if time.perf_counter() - started > SLOW_READ_SECONDS:
+            self._reads_left_to_threads = THREADS
+        return result
 
     async def run_all(self, works: Sequence[Callable[[], None]]) -> None:
         """Do several pieces of blocking work, which raise nothing, side by side."""
