@@ -16,7 +16,6 @@ from actorhost.capabilities.tasks.errors import (
     RunNotFoundError,
     StepFailedError,
     TaskCancelledError,
-    TaskSerializationError,
 )
 from actorhost.capabilities.tasks.failures import Failures
 from actorhost.capabilities.tasks.journal import Journal, remove_entries
@@ -119,7 +118,7 @@ class Engine:
         if isinstance(settlement, Complete):
             try:
                 outcome = RESULT.encode_for(settlement.result, lambda: result_type(self._handlers[run.definition]))
-            except TaskSerializationError as error:
+            except Exception as error:  # Rebuilding a value runs the user's code, which may raise anything.
                 settlement = Fail(error)
         reason: Exception
         match settlement:

@@ -34,6 +34,8 @@ class Entry:
     finished_at: int | None = None
     error: str | None = None
     result: str | None = None
+    expired: int | None = None
+    """If it was abandoned because one of the handler's own timeouts expired: which, counting from the innermost."""
 
 
 _COLUMNS = [field.name for field in attrs.fields(Entry)]

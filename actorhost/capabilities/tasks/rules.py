@@ -9,7 +9,6 @@ import attrs
 from actorhost.capabilities.tasks.errors import MissingTaskDefinitionError, NonRetryableError, TaskSerializationError
 from actorhost.capabilities.tasks.runs import Run
 from actorhost.capabilities.tasks.snapshots import WaitReason
-from actorhost.core.errors import only_leaf
 from actorhost.core.retry import Policy
 
 
@@ -52,6 +51,10 @@ def on_wake(run: Run, *, defined: bool) -> Claim | Fail:
 
 def retry_wait(error: Exception, failures: int, policy: Policy) -> int | None:
     """How long after its nth failure a step runs again; None if it has failed for good."""
-    cause = only_leaf(error)
-    final = isinstance(cause, NonRetryableError | TaskSerializationError) or type(cause).__name__ == "NonRetryableError"
-    return None if final or failures >= policy.limit else policy.wait_after(failures)
+    return None if _is_final(error) or failures >= policy.limit else policy.wait_after(failures)
+
+
+def _is_final(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(_is_final, error.exceptions))
+    return isinstance(error, NonRetryableError | TaskSerializationError) or type(error).__name__ == "NonRetryableError"

@@ -17,7 +17,7 @@ MIGRATIONS = [
             run INTEGER NOT NULL, name TEXT NOT NULL, kind TEXT NOT NULL, position INTEGER NOT NULL,
             started_at INTEGER NOT NULL, state TEXT NOT NULL, moment INTEGER NOT NULL,
             attempts INTEGER NOT NULL, failures INTEGER NOT NULL, until INTEGER, finished_at INTEGER,
-            error TEXT, result TEXT,
+            error TEXT, result TEXT, expired INTEGER,
             PRIMARY KEY (run, name)
         ) WITHOUT ROWID""",
     ]

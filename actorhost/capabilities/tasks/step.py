@@ -24,9 +24,10 @@ from actorhost.capabilities.tasks.options import timeout_seconds
 from actorhost.capabilities.tasks.rules import Park, retry_wait
 from actorhost.capabilities.tasks.signal import Signal
 from actorhost.capabilities.tasks.snapshots import InterruptedStep, WaitReason
+from actorhost.capabilities.tasks.timeouts import expire_timeout, expired_timeout
 from actorhost.core.annotations import result_type
 from actorhost.core.checks import check_name, check_text
-from actorhost.core.errors import ErrorInfo, FencedError, InvalidInputError, UsageError, contain, only_leaf
+from actorhost.core.errors import ErrorInfo, FencedError, InvalidInputError, UsageError, contain, holds, only_leaf
 from actorhost.core.fence import current_fence
 from actorhost.core.retry import Policy, Retry
 from actorhost.core.times import Duration, Instant, duration_us, instant_us
@@ -152,13 +153,17 @@ class Step:
         policy = self._engine.options.policy.overridden_by(retries)
         seconds = self._engine.step_seconds if timeout is None else timeout_seconds(timeout)
         entry = await self._reach(name, "do")
-        if entry.state == "waiting":
-            await self._wait_until_due(entry, "retry")
         error = None
-        while entry.finished_at is None:
-            error = await self._try(entry, callback, policy, seconds)
-            if entry.state == "waiting":
-                await self._attempt.wait(Park("retry", entry.until))
+        try:
+            if entry.state in ("waiting", "abandoned"):
+                await self._wait_until_due(entry, "retry")
+            while entry.finished_at is None:
+                error = await self._try(entry, callback, policy, seconds)
+                if entry.state == "waiting":
+                    await self._attempt.wait(Park("retry", entry.until))
+        except BaseException as raised:
+            self._abandon(entry, raised)
+            raise
         if entry.result is None:
             raise StepFailedError(name, ErrorInfo.from_json(entry.error or "")) from error
         return callback.decode(entry.result)
@@ -172,12 +177,23 @@ class Step:
 
     async def _sleep(self, name: str, until: int) -> None:
         entry = await self._reach(name, "sleep")
-        if entry.state == "new":
+        if entry.finished_at is not None:
+            return
+        first = entry.until is None
+        if first:
             entry.until = until
+        if entry.state != "waiting":
             self._journal.save(entry, "waiting")
-        if entry.state == "waiting":
+        try:
+            if first and until <= self._services.now_us():
+                await trio.lowlevel.checkpoint()  # Or a loop of such sleeps would hold up the whole host.
+                if self._attempt.over:
+                    await self._attempt.unwind()
             await self._wait_until_due(entry, "sleep")
-            self._finish(entry, "null")
+        except BaseException as raised:
+            self._abandon(entry, raised)
+            raise
+        self._finish(entry, "null")
 
     async def _wait_until_due(self, entry: Entry, reason: WaitReason) -> None:
         if entry.until is not None and entry.until > self._services.now_us():
@@ -190,6 +206,11 @@ class Step:
             await attempt.unwind()
         if (outer := _current_step.get()) is not None:
             raise NonRetryableError(f"step {name!r} is inside the callback of step {outer.name!r}. Steps cannot nest.")
+        if (fence := current_fence.get()) is not attempt.fence and fence is not None:
+            # An open transaction must fail before anything is written: it would take back a park, and so the wake.
+            await trio.lowlevel.cancel_shielded_checkpoint()
+            fence.check()
+            attempt.fence.check()
         now = self._services.now_us()
         entry = journal.meet(_check_step_name(name), kind, now)
         if (entry.state != "new" or journal.unmet or attempt.branches.replaying) and not attempt.branches.alone:
@@ -197,9 +218,22 @@ class Step:
             if attempt.over:
                 await attempt.unwind()
         if entry.finished_at is None:
+            if entry.state == "abandoned" and entry.expired is not None:
+                expire_timeout(entry.expired)
+            try:
+                await trio.lowlevel.checkpoint_if_cancelled()
+            except trio.Cancelled as raised:
+                if entry.state != "abandoned":
+                    self._abandon(entry, raised)
+                raise
             self._on_new_ground = True
-            await trio.lowlevel.checkpoint_if_cancelled()
         return entry
+
+    def _abandon(self, entry: Entry, raised: BaseException) -> None:
+        """Journal that one of the handler's own scopes has cancelled a step, so that a replay ends it the same way."""
+        if holds(raised, trio.Cancelled) and not self._attempt.over:
+            entry.expired = expired_timeout()
+            self._journal.save(entry, "abandoned")
 
     async def _try(self, entry: Entry, callback: _Callback, policy: Policy, seconds: float) -> Exception | None:
         """Make one attempt at a step, journal how it went, and give its error if any."""
@@ -209,16 +243,11 @@ class Step:
         if entry.until is not None:
             self._emit("task:step:retry", entry)
         self._emit("task:step:started", entry)
-        try:
-            await self._services.storage.sync()
-            self._probe(entry, "before")
-            if attempt.over:
-                await attempt.unwind()
-            result, error = await self._call(entry, callback, seconds)
-        except BaseException:
-            if not attempt.over:
-                self._journal.save(entry, "abandoned")  # One of the handler's own scopes was cancelled.
-            raise
+        await self._services.storage.sync()
+        self._probe(entry, "before")
+        if attempt.over:
+            await attempt.unwind()
+        result, error = await self._call(entry, callback, seconds)
         self._probe(entry, "after")
         if attempt.over:
             await attempt.unwind()
@@ -274,7 +303,7 @@ class Step:
 
 def _place_in_line(entry: Entry, now: int) -> tuple[int, int]:
     """Steps replay in the order in which they ended. Then come the waits that have ended since, and then the rest."""
-    if entry.finished_at is not None:
+    if entry.finished_at is not None or entry.state == "abandoned":
         return 0, entry.moment
     if entry.state == "waiting" and entry.until is not None and entry.until <= now:
         return 1, entry.until
