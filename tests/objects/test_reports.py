@@ -32,3 +32,25 @@ def test_a_report_is_researched_and_published_once_despite_a_fault(point, fault)
         assert list(newsroom.published.values()) == [("reports/r1.json", ["tides is interesting"])]
 
     simulate(scenario)
+
+
+async def test_a_report_shows_its_progress_and_can_be_awaited(sim):
+    async with sim.open_host([ReportBuilder], env=FakeNewsroom()) as host:
+        desk = host.get(ReportBuilder, "desk")
+        run_id = await desk.request(ReportRequest("r1", "tides"))
+        await sim.advance("29 seconds")
+        assert (await desk.progress(run_id)).status_message == "With the editors"
+        assert await desk.request(ReportRequest("r1", "tides")) == run_id
+        assert (await desk.finished(run_id)).result == Report("r1", "reports/r1.json")
+
+
+async def test_a_withdrawn_report_is_never_published(sim):
+    newsroom = FakeNewsroom()
+    async with sim.open_host([ReportBuilder], env=newsroom) as host:
+        desk = host.get(ReportBuilder, "desk")
+        run_id = await desk.request(ReportRequest("r1", "tides"))
+        await sim.advance("10 seconds")
+        assert await desk.withdraw(run_id)
+        await sim.settle()
+        assert (await desk.finished(run_id)).reason == "withdrawn"
+    assert newsroom.published == {}
