@@ -1,6 +1,8 @@
 """What users' SQL may not do: only that which would break one of our promises."""
 
+import contextlib
 import sqlite3
+from collections.abc import Callable, Iterator
 
 RESERVED_PREFIX = "_ah_"
 
@@ -20,7 +22,6 @@ _RUNTIME_PRAGMAS = frozenset(
         "schema_version",
         "synchronous",
         "temp_store_directory",
-        "user_version",
         "wal_autocheckpoint",
         "writable_schema",
     }
@@ -38,17 +39,37 @@ def reserved_refusal(name: str | None) -> str:
 class Authorizer:
     """SQLite's authorizer callback. It stays installed, because installing one empties the statement cache."""
 
-    __slots__ = ("refusal", "trusting")
+    __slots__ = ("_blind", "refusal", "trusting")
 
     def __init__(self) -> None:
         self.trusting = True
         self.refusal: str | None = None
+        self._blind = False
 
     def __call__(self, action: int, first: str | None, second: str | None, database: str | None, _: str | None) -> int:
+        if self._blind and action == sqlite3.SQLITE_READ and not (first or "").startswith("sqlite_"):
+            return sqlite3.SQLITE_IGNORE
         if self.trusting or (refusal := _refusal(action, first, second)) is None:
             return sqlite3.SQLITE_OK
         self.refusal = refusal
         return sqlite3.SQLITE_DENY
+
+    def call_out(self, function: Callable[..., object], *args: object) -> object:
+        """Call a Python function from within a user's statement. The storage calls that it makes are not that SQL."""
+        trusting, self.trusting = self.trusting, True
+        try:
+            return function(*args)
+        finally:
+            self.trusting, self.refusal = trusting, None
+
+    @contextlib.contextmanager
+    def blind(self) -> Iterator[None]:
+        """Have every column read as NULL, so that no foreign key matches. They cannot be switched off within a turn."""
+        self._blind = True
+        try:
+            yield
+        finally:
+            self._blind = False
 
 
 def _refusal(action: int, first: str | None, second: str | None) -> str | None:
@@ -62,6 +83,8 @@ def _refusal(action: int, first: str | None, second: str | None) -> str | None:
             return "ATTACH and DETACH are not allowed: an object's writes are atomic and durable in its own file only"
         case sqlite3.SQLITE_PRAGMA:
             name = (first or "").lower()
+            if name == "user_version" and second is not None:
+                return "PRAGMA user_version belongs to actorhost. Keep the version of your own tables in storage.kv."
             if name == "wal_checkpoint" or (name in _RUNTIME_PRAGMAS and second is not None):
                 return f"PRAGMA {name} is not allowed: actorhost relies on it to keep the object's data safe"
             return None

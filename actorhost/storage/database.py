@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Generator, Iterable
+import functools
+from collections.abc import Callable, Generator, Iterable
 from types import TracebackType
 from typing import Any
 
@@ -37,9 +38,11 @@ class _Connection:
     def executescript(self, sql: str) -> Rows:
         return self.execute(sql if split(sql) else "SELECT 1 WHERE 0")
 
-    def create_function(self, *args: Any, **options: Any) -> None:
+    def create_function(self, name: str, narg: int, func: Callable[..., Any] | None, **options: Any) -> None:
+        connection = self._file.connection()
         self._file.buffer_readers()
-        self._file.connection().create_function(*args, **options)
+        function: Any = None if func is None else functools.partial(self._file.authorizer.call_out, func)
+        connection.create_function(name, narg, function, **options)
 
     def commit(self) -> None:
         """Does nothing: the turn commits at the next await."""
@@ -88,6 +91,11 @@ class Database(sqlite_utils.Database):
 
     def table_names(self, *args: Any, **options: Any) -> list[str]:
         return [name for name in super().table_names(*args, **options) if not is_reserved(name)]
+
+    @property
+    def schema(self) -> str:
+        rows = self.execute("SELECT tbl_name, sql FROM sqlite_master WHERE sql IS NOT NULL")
+        return "\n".join(f"{sql};" for table, sql in rows if not is_reserved(table))
 
     def _executescript(self, sql: str) -> Any:
         return self.conn.executescript(sql)

@@ -17,6 +17,7 @@ from actorhost.storage.disk import Disk, read_only
 Migrations: TypeAlias = Sequence[Sequence[str]]
 """The statements that lead to each version of a schema, from the first. Released entries never change."""
 
+_SMALLEST_PAGE_BYTES = 512
 _CORRUPTION = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _DISK_FAULTS = (
     sqlite3.SQLITE_IOERR,
@@ -73,13 +74,15 @@ class Format:
 
     def open(self, disk: Disk, path: Path, *, after_failed_sync: bool) -> sqlite3.Connection:
         """Open a database such that all that can be read from it is durable, and of the current version."""
-        if not path.stat().st_size:
-            raise CorruptFileError(path, "it is empty")
+        # SQLite would take a file of one byte or none for a new database, and delete the WAL beside it.
+        if (size := path.stat().st_size) < _SMALLEST_PAGE_BYTES:
+            raise CorruptFileError(path, "it is cut short" if size else "it is empty")
         unclean = has_wal(path)
         if unclean:
             # Closing a connection that can write would fold the WAL into a file that we may have to refuse.
             with read_only(path) as reader:
                 self.version(reader, path)
+                _sample_tables(reader)
         connection = disk.connect(path)
         try:
             version = self.version(connection, path)
@@ -102,6 +105,8 @@ class Format:
         if connection.execute("PRAGMA application_id").fetchone()[0] != self.application_id:
             raise CorruptFileError(path, f"it is not an actorhost {self.name} file")
         version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+        if version < 1:
+            raise CorruptFileError(path, f"its format version is {version}")
         if version > len(self.migrations):
             raise NewerFormatError(path, self.name, version, len(self.migrations))
         return version
@@ -118,6 +123,16 @@ def has_wal(path: Path) -> bool:
         return os.stat(f"{path}-wal").st_size > 0
     except FileNotFoundError:
         return False
+
+
+def _sample_tables(connection: sqlite3.Connection) -> None:
+    """Raise if the schema or the start of a table is damaged. A full check would take as long as the file is large."""
+    for (query,) in connection.execute(
+        """SELECT printf('SELECT 1 FROM "%w" LIMIT 1', name) FROM sqlite_master WHERE type = 'table' AND rootpage"""
+    ).fetchall():
+        # Not damage: a table may depend on a function that only its object defines.
+        with contextlib.suppress(sqlite3.OperationalError):
+            connection.execute(query).fetchall()
 
 
 def _recover(disk: Disk, path: Path, connection: sqlite3.Connection, after_failed_sync: bool) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, TypeVar, overload
 
 from actorhost.core.checks import check_count, check_text
-from actorhost.core.errors import InvalidInputError
+from actorhost.core.errors import InvalidInputError, SerializationError
 from actorhost.core.values import MIB, Codec
 from actorhost.storage.object_file import ObjectFile
 
@@ -42,7 +42,7 @@ class KeyValues:
             rows = file.read("SELECT value FROM _ah_kv WHERE key = ?", (_check_key(key),))
             text = rows[0][0] if rows else None
             self._remember(key, text)
-        return default if text is None else _VALUE.decode(text, Any if type is None else type)
+        return default if text is None else _decode(key, text, type)
 
     def put(self, key: str, value: object) -> None:
         text = _VALUE.encode_untyped(value)
@@ -75,11 +75,11 @@ class KeyValues:
             raise InvalidInputError("kv.list takes start or start_after, not both")
         if limit is not None:
             check_count(limit, "limit")
-        low = _bytes(start or "") if start_after is None else _bytes(start_after) + b"\0"
+        low = _bytes("" if start is None else start) if start_after is None else _bytes(start_after) + b"\0"
         high = b"\xff" if end is None else _bytes(end)  # No UTF-8 has that byte.
         if prefix is not None:
             low, high = max(low, _bytes(prefix)), min(high, _bytes(prefix) + b"\xff")
-        return self._pages(low, high, reverse, limit, Any if type is None else type)
+        return self._pages(low, high, reverse, limit, type)
 
     def _pages(self, low: bytes, high: bytes, reverse: bool, limit: int | None, hint: Any) -> Iterator[tuple[str, Any]]:
         query = (
@@ -88,7 +88,7 @@ class KeyValues:
         )
         while rows := self._file.read(query, (low, high, PAGE_ROWS if limit is None else min(limit, PAGE_ROWS))):
             for key, text in rows:
-                yield key, _VALUE.decode(text, hint)
+                yield key, _decode(key, text, hint)
             if len(rows) < PAGE_ROWS:
                 return
             last = rows[-1][0].encode()
@@ -103,6 +103,13 @@ class KeyValues:
         if len(cache) >= CACHED_KEYS and key not in cache:
             cache.clear()
         cache[key] = text
+
+
+def _decode(key: str, text: str, hint: Any) -> Any:
+    try:
+        return _VALUE.decode(text, Any if hint is None else hint)
+    except SerializationError as error:
+        raise SerializationError(f"under the key {key[:200]!r}, {error}") from error.__cause__
 
 
 def _check_key(key: str) -> str:

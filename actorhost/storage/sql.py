@@ -27,6 +27,11 @@ class Rows:
         if statement.writes:
             file.begin()
             file.buffer_readers()
+        elif statement.enables_foreign_keys and file.dirty and not file.read("PRAGMA foreign_keys")[0][0]:
+            raise SqlError(
+                "foreign keys would stay off: SQLite cannot switch them on once a turn has written. "
+                "Do `await storage.sync()` first."
+            )
         self._file = file
         self._cursor = file.connection().cursor()
         self._rows: deque[tuple[Any, ...]] = deque()
@@ -45,7 +50,8 @@ class Rows:
         self.description = self._cursor.description
         # A write with RETURNING that is left half-read would make COMMIT fail.
         self._read(everything=statement.writes)
-        self.rowcount = self._cursor.rowcount
+        recount = statement.uncounted and not many
+        self.rowcount: int = file.read("SELECT changes()")[0][0] if recount else self._cursor.rowcount
         self.lastrowid = self._cursor.lastrowid
         if self._unread:
             file.readers = file.readers or weakref.WeakSet()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from actorhost.core.errors import TransactionError
 from actorhost.core.times import Instant
+from actorhost.storage.dropping import drop_everything
 from actorhost.storage.kv import KeyValues
 from actorhost.storage.object_file import IDENTITY, ObjectFile
 from actorhost.storage.sql import Sql
@@ -86,17 +87,7 @@ class Storage:
         file = self._file
         with self.transaction():
             file.buffer_readers()
-            file.write("PRAGMA defer_foreign_keys=ON")
-            # A virtual table takes its own tables with it, and later tables tend to refer to earlier ones.
-            for schema in ("temp", "main"):
-                for kind, name in file.read(
-                    f"SELECT type, name FROM {schema}.sqlite_master WHERE type IN ('table', 'view', 'trigger') "
-                    "AND name NOT IN ('_ah_facts', '_ah_kv') AND name NOT GLOB 'sqlite_*' "
-                    "ORDER BY type = 'table', sql NOT LIKE 'CREATE VIRTUAL%', rowid DESC"
-                ):
-                    quoted = name.replace('"', '""')
-                    file.write(f'DROP {kind} IF EXISTS {schema}."{quoted}"')
-            file.write("PRAGMA defer_foreign_keys=OFF")
+            drop_everything(file)
             file.write("DELETE FROM _ah_kv")
             file.write("DELETE FROM _ah_facts WHERE key NOT IN (?, ?, ?)", IDENTITY)
         file.forget_cached()

@@ -9,6 +9,7 @@ from typing import Any
 from actorhost.core.errors import NewerFormatError
 from actorhost.storage.format import Migrations
 from actorhost.storage.object_file import ObjectFile
+from actorhost.storage.statements import split
 from actorhost.storage.transactions import Transactions
 
 
@@ -29,6 +30,8 @@ class Tables:
     def read(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         """The rows of a query, as tuples. There are none while the tables do not exist."""
         if self._fact in self._file.facts:
+            if not sql.startswith("SELECT") and any(statement.writes for statement in split(sql)):
+                self._file.begin()  # A write with RETURNING would otherwise commit by itself, unseen by the gate.
             return self._file.read(sql, parameters)
         self._file.check()
         return []
@@ -42,6 +45,6 @@ class Tables:
         with self._transactions.block():
             self._file.buffer_readers()
             for statements in self._migrations[version:]:
-                for statement in statements:
+                for statement in [statements] if isinstance(statements, str) else statements:
                     self._file.write(statement)
             self._file.set_fact(self._fact, len(self._migrations))
