@@ -30,12 +30,16 @@ def result_type(function: Callable[..., object], args: Sequence[object] = ()) ->
     if isinstance(function, type):
         return function
     hint = _resolve(function, "return")
-    return typing.get_args(hint)[-1] if typing.get_origin(hint) in (Awaitable, Coroutine) else hint
+    if typing.get_origin(hint) in (Awaitable, Coroutine):
+        hint = (Any, *typing.get_args(hint))[-1]
+    if hint is typing.Self and inspect.ismethod(function):
+        return function.__self__ if isinstance(function.__self__, type) else type(function.__self__)
+    return hint
 
 
 def _parameter(function: Callable[..., object], position: int) -> Any:
-    # Methods are asked about on every wake. Anything else may hold an object, and must not be kept alive by a cache.
-    shared = inspect.isfunction(function) and function.__closure__ is None
+    # Methods are asked about on every wake. A local function may hold an object, and must not be kept alive by a cache.
+    shared = inspect.isfunction(function) and "<locals>" not in function.__code__.co_qualname
     return (_cached_parameter if shared else _find_parameter)(function, position)
 
 
@@ -55,5 +59,5 @@ def _resolve(function: Callable[..., object], name: str) -> Any:
     try:
         one = types.SimpleNamespace(__annotations__={name: target.__annotations__[name]})
         return typing.get_type_hints(one, getattr(target, "__globals__", {}))[name]
-    except (AttributeError, KeyError, NameError, TypeError):
+    except Exception:  # An annotation can be any text at all.
         return Any

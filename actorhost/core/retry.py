@@ -23,6 +23,10 @@ def _delay(value: Duration | None) -> timedelta | None:
     return None if value is None else timedelta(microseconds=duration_us(value, "Retry's delay"))
 
 
+def _max_delay(value: Duration | None) -> timedelta | None:
+    return None if value is None else timedelta(microseconds=duration_us(value, "Retry's max_delay"))
+
+
 def _backoff(value: Backoff | None) -> Backoff | None:
     return None if value is None else cast(Backoff, check_choice(value, get_args(Backoff), "Retry's backoff"))
 
@@ -38,7 +42,7 @@ class Retry:
     limit: int | None = attrs.field(default=None, converter=_limit)
     delay: timedelta | None = attrs.field(default=None, converter=_delay)
     backoff: Backoff | None = attrs.field(default=None, converter=_backoff)
-    max_delay: timedelta | None = attrs.field(default=None, converter=_delay)
+    max_delay: timedelta | None = attrs.field(default=None, converter=_max_delay)
 
     def __attrs_post_init__(self) -> None:
         if self.delay is not None and self.max_delay is not None and self.max_delay < self.delay:

@@ -38,8 +38,8 @@ _UNITS = {
 }
 _NUMBER = r"(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
 _PART = re.compile(rf"({_NUMBER}|an?\b|one\b)[\s-]*([^\W\d_]+)\.?(?!(?<=\.)\d)(?:\s|,|and\b)*")
-_STOPWATCH = re.compile(r"(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)$")
-_ISO_8601 = re.compile(r"p((?:[\d.]+[wd])*)(?:t((?:[\d.]+[hms])+))?")
+_STOPWATCH = re.compile(r"(?<![\d.])(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)$")
+_ISO_8601 = re.compile(r"p((?:[\d.]+[ymwd])*)(?:t((?:[\d.]+[hms])+))?")
 _HOW = 'Give a timedelta, a number of seconds, or text such as "30 seconds", "500ms" or "1h 30m".'
 
 
@@ -86,11 +86,15 @@ def to_datetime(when: int) -> datetime:
 
 @functools.lru_cache(maxsize=256)
 def _parse(written: str, what: str) -> int:
+    if re.fullmatch(rf"(?:{_NUMBER})\s*M", written.strip()):
+        raise InvalidInputError(
+            f'{what} cannot be {written!r}: it may mean minutes or months. Write "5m" or "30 days".'
+        )
     text = written.strip().casefold().removeprefix("in ").lstrip()
     if re.fullmatch(_NUMBER, text):
         text += "s"
     elif iso := _ISO_8601.fullmatch(text):
-        text = iso[1] + (iso[2] or "")
+        text = iso[1].replace("m", "mo") + (iso[2] or "")
     text = _STOPWATCH.sub(r"\1h \2m \3s", text)
 
     total, position = Fraction(), 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import reprlib
 from collections.abc import Callable
 from typing import Any
@@ -10,10 +11,21 @@ from typing import Any
 import attrs
 
 from actorhost.core.errors import SerializationError
-from actorhost.core.values.tagged import Flattener, TooLarge, dumps, has_instances, plain_decoder, typed_decoder
-from actorhost.core.values.typed import rebuild, type_name
+from actorhost.core.values.tagged import (
+    Flattener,
+    Met,
+    TooLarge,
+    dumps,
+    has_instances,
+    plain_decoder,
+    sort_pairs,
+    typed_decoder,
+)
+from actorhost.core.values.typed import rebuild, type_arguments_from, type_name
 
 MIB = 1 << 20
+
+_SURROGATE_PAIR = re.compile(r"[\ud800-\udbff][\udc00-\udfff]")
 
 
 @attrs.frozen
@@ -44,10 +56,12 @@ class Codec:
 
     def encode_untyped(self, value: object) -> str:
         """The text for a value whose reader will name its type. Each instance must come back as its own class."""
-        instances: list[object] = []
-        text = self._text(value, instances)
-        for instance in instances:
-            self._verify(self._text(instance), type(instance))
+        met = Met()
+        text = self._text(value, met)
+        if met.outermost:
+            with type_arguments_from(met.classes):
+                for instance in met.outermost:
+                    self._verify(text if instance is value else self._text(instance), type(instance))
         return text
 
     def decode(self, text: str, hint: Any = Any) -> Any:
@@ -63,20 +77,29 @@ class Codec:
         """Read what `encode_for` wrote."""
         return self.decode(text, hint() if has_instances(text) else Any)
 
-    def _text(self, value: object, instances: list[object] | None = None) -> str:
+    def _text(self, value: object, met: Met | None = None) -> str:
         if type(value) is int and value.bit_length() < 64:
             return str(value)
         try:
-            text = dumps(Flattener(self.max_bytes, instances).flatten(value, 0))
+            text = dumps(Flattener(self.max_bytes, met).flatten(value, 0))
         except TooLarge:
             raise self._too_large() from None
         except (ValueError, AttributeError) as error:
             raise self.error(f"{self.what} cannot be stored: {error}") from None
-        # A lone surrogate becomes the JSON escape for itself.
-        data = text.encode(errors="backslashreplace")
-        if len(data) > self.max_bytes:
+        try:
+            size = len(text.encode())
+        except UnicodeEncodeError:
+            # A lone surrogate becomes the JSON escape for itself, but two that form a pair would be read as one.
+            if _SURROGATE_PAIR.search(text):
+                raise self.error(
+                    f"{self.what} cannot be stored: its text holds a character as a surrogate pair. "
+                    'Join such pairs with text.encode("utf-16", "surrogatepass").decode("utf-16").'
+                ) from None
+            data = text.encode(errors="backslashreplace")
+            size, text = len(data), data.decode()
+        if size > self.max_bytes:
             raise self._too_large()
-        return text if len(data) == len(text) else data.decode()
+        return text
 
     def _too_large(self) -> SerializationError:
         return self.error(
@@ -99,4 +122,4 @@ class Codec:
 
 def canonical(text: str) -> str:
     """The same text for any two values that differ only in the order of their keys."""
-    return json.dumps(json.loads(text), sort_keys=True)
+    return json.dumps(json.loads(text, object_hook=sort_pairs))
