@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import ClassVar, TypeAlias
 
 import attrs
 
-from actorhost.core.errors import UsageError, contain
+from actorhost.core.errors import InvalidInputError, UsageError, contain
 from actorhost.core.times import Instant, to_datetime
 from actorhost.host.port import Port
 from actorhost.lifecycle.jobs import Job, Jobs
@@ -133,3 +135,20 @@ class Capability:
 
     def on_stop(self, *, clean: bool) -> None:
         """Runs as the object leaves memory, unless the process dies. Only a `clean` stop keeps the open turn."""
+
+
+@functools.lru_cache(maxsize=256)
+def check_class(cls: type[Capability]) -> None:
+    """Refuse now what would go wrong later, when nobody is there to see it."""
+    for hook in ("on_install", "on_start", "on_job", "on_job_error", "on_wipe", "on_stop"):
+        awaited = inspect.iscoroutinefunction(getattr(Capability, hook))
+        if inspect.iscoroutinefunction(inspect.unwrap(getattr(cls, hook), stop=inspect.iscoroutinefunction)) != awaited:
+            raise InvalidInputError(f"{cls.__name__}.{hook} must be {'an `async def`' if awaited else 'a plain `def`'}")
+    if not _is_list(cls.migrations) or not all(map(_is_list, cls.migrations)):
+        raise InvalidInputError(
+            f'{cls.__name__}.migrations must hold a list of statements for each version: [["CREATE TABLE ..."]]'
+        )
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, Sequence) and not isinstance(value, str)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any, Self
 
 from actorhost.core.checks import check_name
@@ -11,7 +12,7 @@ from actorhost.core.times import instant_us
 from actorhost.host.ending import Ending
 from actorhost.host.object import DurableObject
 from actorhost.host.port import Port
-from actorhost.lifecycle.capability import Again, Capability, GiveUp, Hold, Outcome, RetryAt, Services
+from actorhost.lifecycle.capability import Again, Capability, GiveUp, Hold, Outcome, RetryAt, Services, check_class
 from actorhost.lifecycle.jobs import Job, Jobs, JobState, JobTable
 from actorhost.storage.storage import Storage
 from actorhost.storage.tables import Tables
@@ -40,6 +41,8 @@ class Lifecycle:
         if not isinstance(capability, Capability):
             raise InvalidInputError(f"use() takes an instance of a Capability, not {capability!r}")
         name = check_name(getattr(capability, "name", None), f"{type(capability).__name__}.name")
+        cls: type = type(capability)
+        check_class(cls)
         if driver.started:
             raise UsageError("use() belongs in the object's __init__, so that it happens each time the object wakes")
         if name in driver.capabilities or name == NAME:
@@ -100,15 +103,20 @@ class _Driver:
 
     def wiped(self) -> None:
         for capability in self.capabilities.values():
-            capability.on_wipe()
+            self._notify(capability, capability.on_wipe)
 
     def stop(self, ending: Ending) -> None:
         for capability in reversed(self.capabilities.values()):
-            try:
-                capability.on_stop(clean=ending.clean)
-            except Exception as error:
-                if not (isinstance(error, ActorHostError) and self.port.file.revoked):
-                    self.port.report("capability:failed", {"capability": capability.name}, error)
+            self._notify(capability, functools.partial(capability.on_stop, clean=ending.clean))
+
+    def _notify(self, capability: Capability, hook: Callable[[], None]) -> None:
+        """Each capability has to hear, whatever the others raise."""
+        try:
+            hook()
+        except BaseException as raised:
+            error = contain(raised)
+            if not (isinstance(error, ActorHostError) and self.port.file.revoked):
+                self.port.report("capability:failed", {"capability": capability.name}, error)
 
     # One job
 
@@ -127,6 +135,8 @@ class _Driver:
         capability = self.capabilities.get(job.owner)
         if capability is None:
             return Hold(UsageError(f"no capability named {job.owner!r} is installed"))
+        if self.port.reporter.listening:
+            self._emit("job:started", job)
         try:
             return self._checked(await capability.on_job(job))
         except BaseException as raised:
@@ -144,6 +154,8 @@ class _Driver:
             instant_us(outcome.at, self.port.now(), "a job's next time")
         elif not isinstance(outcome, Hold | GiveUp | None):
             raise InvalidInputError(f"on_job must return None, Again, RetryAt, Hold or GiveUp, not {outcome!r}")
+        if isinstance(outcome, RetryAt | Hold | GiveUp) and not isinstance(outcome.error, Exception):
+            raise InvalidInputError(f"the error in {outcome!r} must be an exception, such as RuntimeError(...)")
         return outcome
 
     def _apply(self, job: Job, outcome: Outcome) -> None:
@@ -162,6 +174,6 @@ class _Driver:
                 table.note_error(job, JobState.HELD, error, due=job.due_us, failures=job.failures)
                 self._emit("job:held", job, error)
 
-    def _emit(self, type: str, job: Job, error: Exception) -> None:
+    def _emit(self, type: str, job: Job, error: Exception | None = None) -> None:
         payload = {"capability": job.owner, "name": job.name, "id": job.id, "attempt": job.attempt}
         self.port.emit(type, payload, error, NAME)

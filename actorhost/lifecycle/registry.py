@@ -44,6 +44,8 @@ def check_function(function: F, what: str, parameters: Sequence[str]) -> F:
     """Refuse now a function that could not be called later, when nobody is there to see the error."""
     if not callable(function):
         raise InvalidInputError(f"{what} must be a function, not {reprlib.repr(function)}")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InvalidInputError(f"{what} has a `yield` in it, so calling it would run none of its code")
     if inspect.ismethod(function):
         fits = _method_takes(function.__func__, len(parameters) + 1)
     else:

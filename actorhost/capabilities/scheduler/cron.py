@@ -29,6 +29,8 @@ _LONG_NAMES = re.compile(
     r"\b(JANUARY|FEBRUARY|MARCH|APRIL|JUNE|JULY|AUGUST|SEPT(?:EMBER)?|OCTOBER|NOVEMBER|DECEMBER"
     r"|(?:SUN|MON|TUES|WEDNES|THURS|FRI|SATUR)DAY|TUES|WEDS|THURS?)\b"
 )
+_SPANS = (7, 12, 31, 24, 60, 60)
+"""How many values each field has, from the last to the first."""
 _HOW = 'Write five fields (minute, hour, day, month, weekday), as in "30 9 * * MON-FRI", or an alias such as "@daily".'
 
 
@@ -54,6 +56,13 @@ class Cron:
             raise InvalidInputError(f"{expression!r} is not a cron line: {str(error).lower()}. {_HOW}") from None
         except StopIteration:
             raise InvalidInputError(f"the cron line {expression!r} names no date that exists") from None
+        # To cron, "*/90" minutes is each hour, which is never what was meant.
+        for field, span in zip(reversed(cron.line.split()), _SPANS, strict=False):
+            if any(int(step) > span for step in re.findall(r"/(\d+)", field)):
+                raise InvalidInputError(
+                    f"in the cron line {expression!r}, the step of {field!r} is more than its field's {span} values. "
+                    "For an interval like that, use every()."
+                )
         return cron
 
     def after(self, instant: datetime) -> Iterator[datetime]:
@@ -67,9 +76,10 @@ class Cron:
 
 
 def _normal_line(expression: str) -> str:
-    line = re.sub(r" ?([,/-]) ?", r"\1", " ".join(expression.upper().split()))
+    line = expression.upper().replace("?", "*").replace("\N{EN DASH}", "-")
+    line = re.sub(r" ?([,/-]) ?", r"\1", " ".join(line.split()))
     line = _ALIASES.get(line) or _ALIASES.get(f"@{line}") or line
-    line = _LONG_NAMES.sub(lambda name: name[0][:3], line.replace("?", "*").replace("\N{EN DASH}", "-"))
+    line = _LONG_NAMES.sub(lambda name: name[0][:3], line)
     # A range of weekdays that ends on Sunday, such as SAT-SUN.
     rest, _, weekdays = line.rpartition(" ")
     return f"{rest} {re.sub(r'(?<!SUN)(?<!0)-(SUN|0)(?![0-9])', '-7', weekdays)}".strip()

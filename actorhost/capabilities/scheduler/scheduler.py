@@ -59,7 +59,8 @@ class Scheduler(Capability):
     ) -> Schedule:
         """Call back once, after a duration or at an instant.
 
-        A schedule with the same `id` is replaced, unless `replace` is false. One that is running is always followed.
+        A schedule with the same `id` is replaced, unless `replace` is false. A one-shot whose callback is running
+        counts as gone, so that the callback can set the next one.
         """
         name = self._callbacks.name_of(callback)
         if not isinstance(when, datetime):
@@ -68,7 +69,7 @@ class Scheduler(Capability):
             if id is None:
                 raise InvalidInputError("replace=False needs an id, by which to know the schedule that is to be kept")
             instant_us(when, self.services.now_us(), "a schedule's time")
-            if (known := self.services.jobs.get(id)) and known.state is not JobState.RUNNING:
+            if (known := self.services.jobs.get(id)) and (known.standing or known.state is not JobState.RUNNING):
                 return self._view(known)
         return self._push(
             name, when, payload, id, retry, {"type": "scheduled" if isinstance(when, datetime) else "delayed"}
@@ -99,7 +100,10 @@ class Scheduler(Capability):
         id: str | None = None,
         retry: Retry | None = None,
     ) -> Schedule:
-        """Call back at each multiple of `interval` from now. Saying the same again changes nothing."""
+        """Call back at each multiple of `interval` from now. Saying the same again changes nothing.
+
+        Ticks that pass while the host is down become one late call. Those that pass during the callback are skipped.
+        """
         length = duration_us(interval, "an interval")
         if not SHORTEST_INTERVAL <= length <= LONGEST_INTERVAL:
             raise InvalidInputError(
@@ -121,6 +125,8 @@ class Scheduler(Capability):
             wanted = check_choice(type, get_args(ScheduleType), "a schedule's type")
             jobs = [job for job in jobs if job.details["type"] == wanted]
         if time_range is not None:
+            if not isinstance(time_range, tuple | builtins.list) or len(time_range) != 2:
+                raise InvalidInputError(f"time_range must be a pair of instants, (start, end), not {time_range!r}")
             start, end = (instant_us(bound, self.services.now_us(), "time_range") for bound in time_range)
             jobs = [job for job in jobs if start <= job.time_us <= end]
         return [self._view(job) for job in jobs]
@@ -204,14 +210,16 @@ class Scheduler(Capability):
             schedule = self._schedule(job, job.payload(self._payload_type(job.name)))
         except SerializationError as error:
             return Hold(error)
-        if missed := schedule.ticks_missed_by(self.services.now()):
+        began = self.services.now()
+        if missed := schedule.ticks_missed_by(began):
             schedule = attrs.evolve(schedule, missed=missed)
         if job.failures:
             self._emit("schedule:retry", job, attempt=job.attempt, max_attempts=job.policy.limit)
         else:
             self._emit("schedule:execute", job)
         await call(self._callbacks.functions[job.name], schedule.payload, schedule)
-        tick = schedule.next_time(self.services.now())
+        # If the clock was set back meanwhile, the ticks that this call stood for must not come again.
+        tick = schedule.next_time(max(began, self.services.now()))
         return Again(tick) if tick else None
 
     async def on_job_error(self, job: Job, error: Exception) -> Outcome:
