@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 import trio
 
 from actorhost.core.errors import ActorHostError
-from actorhost.core.events import Event
 from actorhost.core.trio_internals import deadline_of, descendants
 from actorhost.host.ids import ObjectId
 from actorhost.host.port import wake_of
@@ -24,10 +22,6 @@ from actorhost.testing.errors import SimulationError
 MAX_CHAIN = 2_500
 """How many times finite work may push its own end further out."""
 MAX_JUMPS = 100_000
-MAX_REPEATS_AT_ONE_INSTANT = 2_500
-MAX_BEGINNINGS_AT_ONE_INSTANT = 250_000
-
-_BEGINNINGS = frozenset({"alarm:started", "schedule:execute", "task:attempt:started"})
 
 
 class Settling:
@@ -35,35 +29,22 @@ class Settling:
         self._time = time
         self._runtime = runtime
         self._jumps = 0
-        self._repeats: Counter[tuple[object, ...]] = Counter()
-        self._beginnings = 0
-        self._spinning = trio.CancelScope()
-        self._spinner = ""
-
-    def notice(self, event: Event) -> None:
-        """Work that is always due at once never lets time move, so it can only be seen from its events."""
-        if event.type in _BEGINNINGS:
-            key = (event.id, event.payload.get("id"), event.payload.get("run_id"))
-            self._repeats[key] += 1
-            self._beginnings += 1
-            if self._repeats[key] > MAX_REPEATS_AT_ONE_INSTANT or self._beginnings > MAX_BEGINNINGS_AT_ONE_INSTANT:
-                self._spinner = f"{event.namespace}({event.name or event.id!r})"
-                self._spinning.cancel()
 
     async def run(self) -> None:
-        with self._spinning:
-            await self._time.quiet()
-            await self._settle()
-            return
-        _never_ends(f"{self._spinner} keeps making work that is due at once")
-
-    async def _settle(self) -> None:
+        await self._time.quiet()
         chain = furthest = 0
         while True:
             while (sleeper := self._code_on_a_timer()) is not None:
                 await self._jump(sleeper)
-            # Follow the object whose work ends last, so that the others need not be read at every jump.
-            end, last = max(self._finite_work(), key=lambda work: work[0], default=(0, None))
+            try:
+                # Follow the object whose work ends last, so that the others need not be read at every jump.
+                end, last = max(self._finite_work(), key=lambda work: work[0], default=(0, None))
+            except ActorHostError as error:
+                # Nobody knows what is left until the host has its index back.
+                if (chain := chain + 1) > MAX_CHAIN:
+                    _never_ends(f"the wake index stays down ({error})")
+                await self._jump("the wake index")
+                continue
             if last is None:
                 return
             chain, furthest = chain + (end > furthest), max(end, furthest)
@@ -80,8 +61,6 @@ class Settling:
             _never_ends(f"{who} waits for something that no passing of time will bring")
         if self._jumps > MAX_JUMPS:
             _never_ends(f"{who} is not done after {MAX_JUMPS:,} timers have fired")
-        self._repeats.clear()
-        self._beginnings = 0
         await trio.sleep(gap)
         await self._time.quiet()
 
@@ -95,9 +74,8 @@ class Settling:
     def _finite_work(self) -> Iterator[tuple[int, ObjectId]]:
         runtime = self._runtime()
         ids = dict.fromkeys(activation.id for activation in runtime.activations.values())
-        with contextlib.suppress(ActorHostError):
-            for namespace in runtime.classes:
-                ids.update((id, None) for id, _ in runtime.store.index.soonest(namespace, -1))
+        for namespace in runtime.classes:
+            ids.update((id, None) for id, _ in runtime.store.index.soonest(namespace, -1))
         for id in ids:
             if (end := self._end_of_work(id)) is not None:
                 yield end, id

@@ -31,6 +31,7 @@ from actorhost.testing.disk import Platter, SimulatedDisk
 from actorhost.testing.errors import SimulationError
 from actorhost.testing.faults import Fault, Trigger, await_point
 from actorhost.testing.settling import Settling
+from actorhost.testing.spinning import SpinWatch
 from actorhost.testing.timeline import Timeline
 
 P = ParamSpec("P")
@@ -59,7 +60,8 @@ class Sim(trio.abc.Clock):
         self._host: Host | None = None
         self._triggers: list[Trigger] = []
         self._watching_awaits = False
-        self._settling: list[Settling] = []
+        self._postponed: list[tuple[Fault, ObjectId | None, str]] = []
+        self._spin_watch = SpinWatch()
 
     @classmethod
     @contextlib.contextmanager
@@ -81,8 +83,7 @@ class Sim(trio.abc.Clock):
 
         def notice(event: Event) -> None:
             self._timeline.note_event(event)
-            for settling in self._settling:
-                settling.notice(event)
+            self._spin_watch.notice_event(event)
             if sink is not None:
                 sink(event)
 
@@ -91,6 +92,8 @@ class Sim(trio.abc.Clock):
         try:
             async with open_host_in(world, self.directory, classes, on_event=notice, **options) as opened:
                 self._host = opened
+                while self._postponed:
+                    self._strike(*self._postponed.pop(0))
                 yield opened
         finally:
             if opened is not None:
@@ -115,7 +118,8 @@ class Sim(trio.abc.Clock):
 
     async def advance(self, duration: Duration) -> None:
         """Let time pass, with everything that comes due meanwhile happening at its own time."""
-        await self._time.advance(duration_us(duration))
+        with self._spin_watch.watching():
+            await self._time.advance(duration_us(duration))
 
     async def settle(self) -> None:
         """Let time pass until only cron and interval schedules, and waits for events, are left.
@@ -123,15 +127,8 @@ class Sim(trio.abc.Clock):
         Work that never ends raises `SimulationError`.
         """
         host = self._host
-        if host is None:
-            await self._time.quiet()
-            return
-        settling = Settling(self._time, lambda: host.runtime)
-        self._settling.append(settling)
-        try:
-            await settling.run()
-        finally:
-            self._settling.remove(settling)
+        with self._spin_watch.watching():
+            await (self._time.quiet() if host is None else Settling(self._time, lambda: host.runtime).run())
 
     def set_clock(self, when: Instant) -> None:
         """Set the wall clock, forward or back, as an operator or a suspend would. trio's clock does not move."""
@@ -190,6 +187,7 @@ class Sim(trio.abc.Clock):
         return SimulatedDisk(self._platter, self._disk_random)
 
     def _task_stepped(self, task: trio.lowlevel.Task) -> None:
+        self._spin_watch.notice_step(task)
         if self._watching_awaits:
             activation = task.context.get(current_activation)
             if activation is not None and not activation.ended and (point := await_point(task)):
@@ -198,7 +196,10 @@ class Sim(trio.abc.Clock):
     def _probe(self, point: str, id: ObjectId | None) -> None:
         self._timeline.note_point(point, id)
         for trigger in [trigger for trigger in self._triggers if trigger.fires(point, id)]:
-            self._strike(trigger.fault, id, f" at {point}")
+            if self._host is None:  # It is still opening, and is struck as soon as it has.
+                self._postponed.append((trigger.fault, id, f" at {point}"))
+            else:
+                self._strike(trigger.fault, id, f" at {point}")
 
     def _strike(self, fault: Fault, id: ObjectId | None, where: str = "") -> None:
         host = self._host
