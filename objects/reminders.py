@@ -28,7 +28,8 @@ class Reminders(DurableObject[Notifier]):
         return self.scheduler.cancel(id)
 
     async def upcoming(self) -> list[tuple[datetime, str]]:
-        return [(schedule.time, schedule.payload) for schedule in self.scheduler.list()]
+        # One that could not be delivered is kept, with its error, but will not come up again.
+        return [(schedule.time, schedule.payload) for schedule in self.scheduler.list() if schedule.state != "failed"]
 
     async def _remind(self, text: str, schedule: Schedule) -> None:
         # A callback runs at least once. Its id and time are the same in a repeat, and so make a key.

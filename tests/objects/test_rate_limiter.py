@@ -1,0 +1,35 @@
+from datetime import timedelta
+
+import pytest
+
+from objects.rate_limiter import RateLimiter, Verdict
+
+
+async def burst(limiter):
+    return sum([(await limiter.take()).allowed for _ in range(15)])
+
+
+@pytest.mark.parametrize(("pause", "allowed"), [(0, 0), (0.999, 0), (1, 1), (3.5, 3), (10, 10), ("1 day", 10)])
+async def test_an_empty_bucket_refills_with_time_and_not_with_a_power_loss(sim, pause, allowed):
+    async with sim.open_host([RateLimiter]) as host:
+        limiter = host.get(RateLimiter, "client")
+        assert await burst(limiter) == 10
+        sim.power_loss()
+        await sim.advance(pause)
+        assert await burst(limiter) == allowed
+
+
+async def test_a_refusal_costs_nothing_and_says_how_long_to_wait(sim):
+    async with sim.open_host([RateLimiter]) as host:
+        limiter = host.get(RateLimiter, "client")
+        await limiter.take(8)
+        assert await limiter.take(5) == Verdict(allowed=False, retry_after=timedelta(seconds=3))
+        await sim.advance(3)
+        assert (await limiter.take(5)).allowed
+
+
+@pytest.mark.parametrize("tokens", [0, -1, 11])
+async def test_a_request_that_could_never_be_allowed_is_an_error(sim, tokens):
+    async with sim.open_host([RateLimiter]) as host:
+        with pytest.raises(ValueError, match="from 1 to 10"):
+            await host.get(RateLimiter, "client").take(tokens)
