@@ -82,7 +82,10 @@ class CorruptFileError(ActorHostError):
         self.path = path
 
     def __str__(self) -> str:
-        return f"{self.path} is damaged ({self.args[1]}). Restore it from a backup, or remove it with host.delete()."
+        advice = (
+            "Remove it with host.delete(); or stop the host, restore it, and delete index.sqlite, which is rebuilt."
+        )
+        return f"{self.path} is damaged ({self.args[1]}). {advice}"
 
 
 class NewerFormatError(ActorHostError):

@@ -43,8 +43,9 @@ def check_sink(sink: Callable[[Event], object] | None) -> Callable[[Event], obje
 class Reporter:
     """Hands each event to `logging` and to the host's `on_event`, which cannot fail the emitter."""
 
-    def __init__(self, sink: Callable[[Event], object] | None) -> None:
+    def __init__(self, sink: Callable[[Event], object] | None, interrupt: Callable[[], None]) -> None:
         self._sink = sink
+        self._interrupt = interrupt
         self._context = contextvars.copy_context()
         self.delivering = False
 
@@ -66,7 +67,9 @@ class Reporter:
         try:
             # The sink is the host's code, wherever the event came from.
             self._context.copy().run(self._sink, event)
-        except Exception:
+        except KeyboardInterrupt:
+            self._interrupt()
+        except BaseException:
             logger.exception("on_event raised on %s", event.type)
         finally:
             self.delivering = was_delivering

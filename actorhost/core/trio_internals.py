@@ -1,6 +1,7 @@
 """Looking into trio's tasks and scheduler. Every private name of trio's that we use is here."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 
 import trio
@@ -15,6 +16,10 @@ def descendants(task: trio.lowlevel.Task) -> Iterator[trio.lowlevel.Task]:
             yield from descendants(child)
 
 
+def has_exited(task: trio.lowlevel.Task) -> bool:
+    return task not in _run.GLOBAL_RUN_CONTEXT.runner.tasks
+
+
 def waits_for_children(task: trio.lowlevel.Task) -> bool:
     """Whether `task` is blocked at the end of a nursery block."""
     return any(nursery._parent_waiting_in_aexit for nursery in task.child_nurseries)
@@ -23,6 +28,18 @@ def waits_for_children(task: trio.lowlevel.Task) -> bool:
 def deadline_of(task: trio.lowlevel.Task) -> float:
     """What `trio.current_effective_deadline` would say in another task."""
     return task._cancel_status.effective_deadline()
+
+
+def enclosing_timeouts() -> list[trio.CancelScope]:
+    """The scopes whose deadlines apply to the current task, innermost first."""
+    scopes = []
+    status = trio.lowlevel.current_task()._cancel_status
+    while True:
+        if status._scope.deadline < math.inf:
+            scopes.append(status._scope)
+        if status._scope.shield or status.parent is None:
+            return scopes
+        status = status.parent
 
 
 def anyone_waits_for_idle() -> bool:

@@ -264,20 +264,22 @@ class Activation:
     async def _begin(self) -> None:
         runtime = self.runtime
         await runtime.residency.admit(self)
-        while not self._opened:
-            if self.ended:
-                return
-            wanted = bool(self.calls)
-            if file := await runtime.store.open(self.id, self, create=wanted):
+        if self.ended:
+            return
+        entry = await runtime.store.entry(self.id)
+        while not (self._opened or self.ended):
+            if file := await runtime.store.open(self.id, self, create=bool(self.calls)):
                 self.file, self._opened = file, True
             elif not self.calls:
                 self.waker.found_no_file()
                 self.hibernate()
         if self.ended:
             return
-        self.id = attrs.evolve(self.id, name=name_from_column(self.file.facts.get("name", self.id.name)))
-        self.file.set_fact("name", name_to_column(self.id.name))
-        if await self.waker.begin() or self.calls:
+        if "name" not in self.file.facts:
+            self.file.set_fact("name", name_to_column(self.id.name))
+        elif self.id.name is None:
+            self.id = attrs.evolve(self.id, name=name_from_column(self.file.facts["name"]))
+        if await self.waker.begin(entry) or self.calls:
             self.spawn(self._start)
         else:
             self.hibernate()

@@ -59,7 +59,8 @@ class Alarm:
         self._write(time, time, serial=max(self._file.facts.get(_SERIAL, 0), self._running or 0) + 1)
 
     def delete(self) -> None:
-        self._check_is_ours()
+        if _TIME not in self._file.facts:  # One that was set before the class had a Lifecycle can still be removed.
+            self._check_is_ours()
         self._write(None, None)
 
     def wiped(self) -> None:
@@ -108,7 +109,7 @@ class Alarm:
             except BaseException as error:
                 failure = contain(error)
                 self._finish(failed=True)
-                port.emit("alarm:failed", {"retry_count": info.retry_count}, failure)
+                port.emit("alarm:failed", {"retry_count": info.retry_count, "dropped": port.wake is None}, failure)
             else:
                 self._finish(failed=False)
                 port.progressed()

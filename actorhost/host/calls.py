@@ -98,15 +98,22 @@ class Call(Reply):
 
     @trio.lowlevel.disable_ki_protection
     async def run(self, activation: Activation) -> None:
+        value, error = None, None
         try:
-            result = await self._invoke(activation)
-            self.value = result if type(result) in IMMUTABLE else self._copy(result)
-        except BaseException as error:
-            self.error = contain(error)
-            if self.abandoned:
-                activation.emit("call:failed", {"method": self.method.name}, self.error)
+            value = await self._invoke(activation)
+            if type(value) not in IMMUTABLE:
+                value = self._copy(value)
+        except BaseException as raised:
+            error = contain(raised)
         if activation.answered(self):
+            self.value, self.error = value, error
+            if error is not None and self.abandoned:
+                self._report(activation, error)
             activation.file.gate.hold(self.release)
+
+    def _report(self, activation: Activation, error: Exception) -> None:
+        """Nobody is left to raise it in."""
+        activation.emit("call:failed", {"method": self.method.name}, error)
 
     def _invoke(self, activation: Activation) -> Any:
         instance, method = activation.instance, self.method
@@ -183,6 +190,8 @@ class StreamCall(Call):
                         await self._asked.wait()
         except BaseException as error:
             ending = contain(error)
+            if self._scope.cancel_called:
+                self._report(activation, ending)
         if activation.answered(self):
             activation.file.gate.hold(lambda reason: self.release(reason or ending))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextvars import ContextVar
@@ -54,8 +55,11 @@ class Context:
         self.id: ObjectId = activation.id
         self.storage = storage
         self._activation = activation
-        self._block_lock = trio.Lock()
         self._block: object = self
+
+    @functools.cached_property
+    def _block_lock(self) -> trio.Lock:
+        return trio.Lock()
 
     def now(self) -> datetime:
         """The time, in UTC. Under the simulator it is virtual."""

@@ -150,7 +150,7 @@ async def open_host_in(
         env,
         math.inf if hibernate_after == math.inf else duration_us(hibernate_after, "hibernate_after") / SECOND,
         None if max_resident is None else check_count(max_resident, "max_resident"),
-        Reporter(check_sink(on_event)),
+        Reporter(check_sink(on_event), interrupted.cancel),
         contextvars.copy_context(),
         interrupted.cancel,
     )

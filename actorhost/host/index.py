@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -98,13 +99,14 @@ class WakeIndex:
 
     def _connect(self, failure: Exception | None) -> sqlite3.Connection:
         disk = self._world.disk
+        open_index = functools.partial(INDEX_FORMAT.open, disk, self._path, lambda connection, path: None)
         if self._path.exists() and not isinstance(failure, CorruptFileError):
             with contextlib.suppress(CorruptFileError), blaming(self._path):
-                return INDEX_FORMAT.open(disk, self._path, after_failed_sync=failure is not None)
+                return open_index(failure is not None)[0]
         disk.remove(self._path)
         rows = (_row(*listing) for listing in self._survey())
         disk.create(self._path, INDEX_FORMAT.image(lambda connection: connection.executemany(_PUT, rows)))
-        return INDEX_FORMAT.open(disk, self._path, after_failed_sync=False)
+        return open_index(False)[0]
 
     async def close(self) -> None:
         async with self._opening:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
 import heapq
 import itertools
 import math
+import os
 import resource
 from collections import OrderedDict
 from typing import TYPE_CHECKING
@@ -32,6 +35,12 @@ def open_files_allowed() -> int:
     return max(4, min((limit * 3 // 4 - 2 * THREADS - 8) // DESCRIPTORS_PER_OBJECT, MOST_OPEN_FILES))
 
 
+def _grow_descriptor_table(size: int) -> None:
+    """Linux doubles the table as it fills, and once there are threads each doubling stalls us for some 15 ms."""
+    with contextlib.suppress(OSError), open(os.devnull) as any_file:
+        os.close(fcntl.fcntl(any_file, fcntl.F_DUPFD_CLOEXEC, size))
+
+
 class Residency:
     """`max_resident` gives way when every resident is busy. The descriptor limit never does.
 
@@ -42,6 +51,7 @@ class Residency:
     def __init__(self, hibernate_after: float, max_resident: int | None) -> None:
         self._hibernate_after = hibernate_after
         self._ceiling = open_files_allowed()
+        _grow_descriptor_table(self._ceiling * DESCRIPTORS_PER_OBJECT)
         self._room = self._ceiling * 3 // 4
         self._limit = min(max_resident or self._room, self._room)
         self._open: set[Activation] = set()

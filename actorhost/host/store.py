@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import functools
-import sqlite3
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from actorhost.host.world import World
 from actorhost.storage.disk import Disk
 from actorhost.storage.file import Owner
 from actorhost.storage.format import blaming, has_wal
-from actorhost.storage.object_file import OBJECT_FORMAT, Facts, ObjectFile, new_image, peek, read_facts
+from actorhost.storage.object_file import OBJECT_FORMAT, ObjectFile, new_image, peek, read_facts
 
 PAGE_IDS = 500
 
@@ -74,32 +73,33 @@ class Store:
     def _with_files(self, ids: list[ObjectId]) -> list[ObjectId]:
         return [id for id in ids if self.path(id).exists()]
 
-    async def open(self, id: ObjectId, owner: Owner, *, create: bool) -> ObjectFile | None:
-        """Open an object's file. None if it has none and is not to get one."""
-        await self.index.ready()
-        if new := self.index.get(id) is None:
-            # The index may list an object that has no file, but never the reverse.
-            self.index.put(id, Entry())
+    async def entry(self, id: ObjectId) -> Entry:
+        """An object's durable entry, made if need be: the index may list one that has no file, never the reverse."""
+        entry = await self.index.durable_entry(id)
+        if entry is None:
+            self.index.put(id, entry := Entry())
             await self.index.sync()
-        path = self.path(id)
-        with blaming(path):
-            run = self._disk.run if new or has_wal(path) or not path.exists() else self._disk.run_reading
-            opened = await run(lambda: self._open(id, path, create))
-        return opened and ObjectFile(self._disk, path, *opened, owner, self.committer.ask)
+        return entry
 
-    def _open(self, id: ObjectId, path: Path, create: bool) -> tuple[sqlite3.Connection, Facts] | None:
-        if not path.exists():
-            if not create:
-                return None
-            self._disk.create(
-                path, new_image({"namespace": id.namespace, "id": id.hex, "name": name_to_column(id.name)})
+    async def open(self, id: ObjectId, owner: Owner, *, create: bool) -> ObjectFile | None:
+        """Open the file of an object that has an entry. None if it has no file and is not to get one."""
+        disk, path = self._disk, self.path(id)
+        with blaming(path):
+            if new := not path.exists():
+                if not create:
+                    return None
+                image = new_image({"namespace": id.namespace, "id": id.hex, "name": name_to_column(id.name)})
+                await disk.run(lambda: disk.create(path, image))
+            unclean = has_wal(path)
+            frozen = None
+            # An object that is new, or that is woken for due work, is about to write. One that is called may not.
+            if create and not (new or unclean):
+                frozen = await disk.run_reading(lambda: OBJECT_FORMAT.open_frozen(disk, path, read_facts))
+            run = disk.run if unclean else disk.run_reading
+            connection, facts = frozen or await run(
+                lambda: OBJECT_FORMAT.open(disk, path, read_facts, id in self._faulted)
             )
-        connection = OBJECT_FORMAT.open(self._disk, path, after_failed_sync=id in self._faulted)
-        try:
-            return connection, read_facts(connection, path)
-        except BaseException:
-            connection.close()
-            raise
+        return ObjectFile(disk, path, connection, facts, owner, self.committer.ask, frozen=bool(frozen))
 
     async def close(self, id: ObjectId, file: ObjectFile) -> None:
         await file.close()

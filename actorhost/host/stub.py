@@ -87,6 +87,12 @@ class Stub:
     def __repr__(self) -> str:
         return f"<stub of {self.__id!r}>"
 
+    def __copy__(self) -> Stub:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Stub:
+        return self
+
     def __reduce__(self) -> tuple[Any, ...]:
         return pass_whole(self)
 

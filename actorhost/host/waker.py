@@ -80,9 +80,9 @@ class Waker:
     def found_no_file(self) -> None:
         self._no_file = True
 
-    async def begin(self) -> bool:
+    async def begin(self, entry: Entry) -> bool:
         """Say whether any work is due. If so, a death is on record before any of the object's code runs."""
-        self._entry = self._durable_entry = await self._index.durable_entry(self._activation.id) or Entry()
+        self._entry = self._durable_entry = entry
         self._stored = wake = stored_wake(self._activation.file.facts, self._runtime.epoch)
         if self._entry.deaths and (wake is None or wake > self._now()):
             # A new host counts a death against every object that was awake. This one had no work due.

@@ -24,6 +24,10 @@ BUSY_SECONDS = 0.25
 """An outside reader holds a lock that stops us only for an instant, as it opens or closes the file."""
 KEPT_WAL_BYTES = 2 << 20
 
+_PRAGMAS = "PRAGMA wal_autocheckpoint=0; PRAGMA foreign_keys=ON; PRAGMA recursive_triggers=ON;"
+# SQLite gives a new cache twenty pages at once. Beginning it again while it is tiny halves a small object's memory.
+_SMALL_CACHE = "PRAGMA cache_size=2; PRAGMA shrink_memory; PRAGMA user_version; PRAGMA cache_size=-2000;"
+
 if sys.platform == "darwin":
 
     def _flush(descriptor: int) -> None:
@@ -80,15 +84,12 @@ class Disk:
         """Whether one sync is better done on the event loop: it is about as quick as a thread, and nobody waits."""
         return self._sync_seconds < QUICK_SYNC_SECONDS and not trio.lowlevel.current_statistics().tasks_runnable
 
-    def connect(self, path: Path) -> sqlite3.Connection:
-        """Open a database that exists."""
-        connection = sqlite3.connect(
-            f"{path.as_uri()}?mode=rw", uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
-        )
+    def connect(self, path: Path, *, frozen: bool = False) -> sqlite3.Connection:
+        """Open a database that exists. A `frozen` one has no WAL, and is not written by anyone while it is open."""
+        uri = f"{path.as_uri()}?{'immutable=1&mode=ro' if frozen else 'mode=rw'}"
+        connection = sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         try:
-            connection.executescript(
-                f"{self.pragmas} PRAGMA wal_autocheckpoint=0; PRAGMA foreign_keys=ON; PRAGMA recursive_triggers=ON;"
-            )
+            connection.executescript(_SMALL_CACHE if frozen else self.pragmas + _PRAGMAS + _SMALL_CACHE)
         except BaseException:
             connection.close()
             raise

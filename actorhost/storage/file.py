@@ -109,6 +109,10 @@ class File:
             )
 
     def connection(self) -> sqlite3.Connection:
+        """The connection, for any use."""
+        return self._reclaimed()
+
+    def _reclaimed(self) -> sqlite3.Connection:
         self.check()
         if self.lent and self.flush is not None:
             self.flush.commit()
@@ -131,7 +135,7 @@ class File:
         return connection
 
     def read(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
-        connection = self.connection()
+        connection = self._reclaimed()
         try:
             return connection.execute(sql, parameters).fetchall()
         except Exception as error:

@@ -7,12 +7,14 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import attrs
 
 from actorhost.core.errors import ActorHostError, CorruptFileError, NewerFormatError, StorageFaultError
 from actorhost.storage.disk import Disk, read_only
+
+T = TypeVar("T")
 
 Migrations: TypeAlias = Sequence[Sequence[str]]
 """The statements that lead to each version of a schema, from the first. Released entries never change."""
@@ -72,17 +74,21 @@ class Format:
         image[18:20] = b"\2\2"  # The header's way to say "WAL mode", which a database in memory cannot be put in.
         return bytes(image)
 
-    def open(self, disk: Disk, path: Path, *, after_failed_sync: bool) -> sqlite3.Connection:
-        """Open a database such that all that can be read from it is durable, and of the current version."""
-        # SQLite would take a file of one byte or none for a new database, and delete the WAL beside it.
-        if (size := path.stat().st_size) < _SMALLEST_PAGE_BYTES:
-            raise CorruptFileError(path, "it is cut short" if size else "it is empty")
+    def open(
+        self, disk: Disk, path: Path, inspect: Callable[[sqlite3.Connection, Path], T], after_failed_sync: bool
+    ) -> tuple[sqlite3.Connection, T]:
+        """Open a database such that all that can be read from it is durable, and of the current version.
+
+        `inspect` reads what the caller needs first, and may refuse the file.
+        """
+        check_size(path)
         unclean = has_wal(path)
         if unclean:
             # Closing a connection that can write would fold the WAL into a file that we may have to refuse.
             with read_only(path) as reader:
                 self.version(reader, path)
                 _sample_tables(reader)
+                inspect(reader, path)
         connection = disk.connect(path)
         try:
             version = self.version(connection, path)
@@ -95,10 +101,26 @@ class Format:
                 self._migrate(connection, version)
                 disk.commit(path, connection)
                 disk.sync(path)
+            return connection, inspect(connection, path)
         except BaseException:
             connection.close()
             raise
-        return connection
+
+    def open_frozen(
+        self, disk: Disk, path: Path, inspect: Callable[[sqlite3.Connection, Path], T]
+    ) -> tuple[sqlite3.Connection, T] | None:
+        """Open a database that has no WAL for reading, which creates no files and takes a third of the time.
+
+        None if it has to be migrated first.
+        """
+        check_size(path)
+        with contextlib.ExitStack() as undo:
+            connection = undo.enter_context(contextlib.closing(disk.connect(path, frozen=True)))
+            if self.version(connection, path) < len(self.migrations):
+                return None
+            opened = connection, inspect(connection, path)
+            undo.pop_all()
+            return opened
 
     def version(self, connection: sqlite3.Connection, path: Path) -> int:
         """The version of a database, which must be of this kind and no newer than we know."""
@@ -116,6 +138,12 @@ class Format:
             for statement in statements:
                 connection.execute(statement)
         connection.execute(f"PRAGMA user_version={len(self.migrations)}")
+
+
+def check_size(path: Path) -> None:
+    """SQLite would take a file of one byte or none for a new database, and delete the WAL beside it."""
+    if (size := path.stat().st_size) < _SMALLEST_PAGE_BYTES:
+        raise CorruptFileError(path, "it is cut short" if size else "it is empty")
 
 
 def has_wal(path: Path) -> bool:

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
-from actorhost.core.errors import CorruptFileError
+from actorhost.core.errors import ActorHostError, CorruptFileError
 from actorhost.storage.authorizer import Authorizer
 from actorhost.storage.disk import Disk, read_only
 from actorhost.storage.file import File, Flush, Owner
-from actorhost.storage.format import Format, blaming
+from actorhost.storage.format import Format, blaming, check_size
 
 Facts: TypeAlias = dict[str, Any]
 """The rows of `_ah_facts`: who the object is, when it wakes, and the version of each schema in it."""
@@ -49,9 +49,11 @@ def read_facts(connection: sqlite3.Connection, path: Path) -> Facts:
 @contextlib.contextmanager
 def peek(path: Path) -> Iterator[tuple[sqlite3.Connection, Facts]]:
     """Read an object's file without waking the object."""
-    with blaming(path), read_only(path) as connection:
-        OBJECT_FORMAT.version(connection, path)
-        yield connection, read_facts(connection, path)
+    with blaming(path):
+        check_size(path)
+        with read_only(path) as connection:
+            OBJECT_FORMAT.version(connection, path)
+            yield connection, read_facts(connection, path)
 
 
 class Reader(Protocol):
@@ -73,13 +75,32 @@ class ObjectFile(File):
         facts: Facts,
         owner: Owner,
         on_dirty: Callable[[File], None],
+        *,
+        frozen: bool,
     ) -> None:
         super().__init__(disk, path, connection, owner, on_dirty)
         self.facts = facts
         self.cached_values: dict[str, str | None] = {}
         self.readers: weakref.WeakSet[Reader] | None = None
         self.authorizer = Authorizer()
-        connection.set_authorizer(self.authorizer)
+        self._frozen = frozen
+        if not frozen:
+            connection.set_authorizer(self.authorizer)
+
+    def connection(self) -> sqlite3.Connection:
+        """A file that was opened only for our own reads is opened again, in full, when more is asked of it."""
+        if self._frozen:
+            self.check()
+            self._connection.close()
+            try:
+                with blaming(self.path):
+                    self._connection, _ = OBJECT_FORMAT.open(self._disk, self.path, read_facts, False)
+            except ActorHostError as error:
+                self.fail(error)
+            else:
+                self._frozen = False
+                self._connection.set_authorizer(self.authorizer)
+        return self._reclaimed()
 
     def set_fact(self, key: str, value: int | str | bytes | None) -> None:
         """Write a fact if it has changed. None removes it."""

@@ -45,6 +45,6 @@ class Tables:
         with self._transactions.block():
             self._file.buffer_readers()
             for statements in self._migrations[version:]:
-                for statement in [statements] if isinstance(statements, str) else statements:
+                for statement in statements:
                     self._file.write(statement)
             self._file.set_fact(self._fact, len(self._migrations))

@@ -59,9 +59,9 @@ class SimulatedDisk(Disk):
     def may_block(self) -> bool:
         return False
 
-    def connect(self, path: Path) -> sqlite3.Connection:
+    def connect(self, path: Path, *, frozen: bool = False) -> sqlite3.Connection:
         self._check_alive()
-        self._connections[path] = connection = super().connect(path)
+        self._connections[path] = connection = super().connect(path, frozen=frozen)
         return connection
 
     def commit(self, path: Path, connection: sqlite3.Connection) -> None:

@@ -77,7 +77,6 @@ async def test_an_error_that_leaves_a_block_resets_the_object_even_if_it_is_caug
     assert stage.starts == ["a", "a"]
 
 
-@pytest.mark.xfail(strict=True, reason="what dead code raises replaces the reset that its caller was given")
 async def test_an_uncaught_error_in_a_block_reaches_the_caller_as_a_reset(sim, stage, actor):
     async def fail(actor):
         async with actor.ctx.block_concurrency():
@@ -154,15 +153,12 @@ class Quitter(Actor):
         await trio.sleep_forever()
 
 
-REPLACED = pytest.mark.xfail(strict=True, reason="what dead code raises replaces the reset that its caller was given")
-
-
 @pytest.mark.parametrize(
     "method",
     [
-        pytest.param("quit_at_once", marks=REPLACED),
-        pytest.param("quit_later", marks=REPLACED),
-        pytest.param("quit_in_a_transaction", marks=REPLACED),
+        "quit_at_once",
+        "quit_later",
+        "quit_in_a_transaction",
         "quit_and_deny_it",
         "quit_in_the_background",
     ],

@@ -128,7 +128,6 @@ async def test_a_generator_ends_with_its_reader_and_lets_the_object_sleep(sim, s
     assert not host.is_resident(source)
 
 
-@pytest.mark.xfail(strict=True, reason="the error goes to a reader that is gone")
 async def test_an_error_in_cleanup_after_the_reader_has_left_is_reported(sim, stage, source):
     async with contextlib.aclosing(source.failing_cleanup()) as stream:
         await anext(stream)

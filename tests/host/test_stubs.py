@@ -173,6 +173,5 @@ async def test_a_stub_cannot_be_pickled_for_use_elsewhere(sim, actor):
         pickle.dumps(actor)
 
 
-@pytest.mark.xfail(strict=True, reason="deepcopy is refused as pickling is")
 async def test_a_structure_that_holds_a_stub_can_be_deep_copied(sim, actor):
     assert await copy.deepcopy({"to": actor})["to"].add() == 1

@@ -81,7 +81,6 @@ async def test_kill_fails_callers_at_once_and_drops_only_the_open_turn(sim, stag
     assert (await actor.get("key"), trio.current_time()) == ("committed", 0)
 
 
-@pytest.mark.xfail(strict=True, reason="what dead code raises replaces the reset that its caller was given")
 async def test_a_caller_sees_the_reset_whatever_the_dying_code_raises(sim, stage, host, actor):
     async def tidy_up_badly(actor):
         try:

@@ -72,9 +72,7 @@ async def assert_refused_and_untouched(sim, path, error):
 
 @pytest.mark.parametrize("with_wal", [False, True], ids=["alone", "with a WAL"])
 @pytest.mark.parametrize("kind", DAMAGE)
-async def test_a_bad_file_fails_only_its_object_is_named_and_is_left_as_found(sim, request, kind, with_wal):
-    if kind == "another object" and with_wal:
-        request.applymarker(pytest.mark.xfail(strict=True, reason="the id is checked after the WAL is folded in"))
+async def test_a_bad_file_fails_only_its_object_is_named_and_is_left_as_found(sim, kind, with_wal):
     damage, error = DAMAGE[kind]
     path = await stored(sim)
     if with_wal:

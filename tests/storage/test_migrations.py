@@ -61,13 +61,6 @@ async def test_a_capability_has_no_tables_until_it_writes(sim):
         assert await book.read() == [(1, None)]
 
 
-async def test_a_version_of_one_statement_needs_no_list(sim):
-    async with notebook(sim, *FIRST) as book:
-        await book.add(1)
-    async with notebook(sim, *FIRST, *THIRD) as book:
-        assert await book.read() == [(11,)]
-
-
 async def test_a_write_that_returns_rows_is_part_of_the_turn(sim):
     await first_version(sim)
     async with notebook(sim, FIRST) as book:
@@ -110,7 +103,8 @@ def old_file(tmp_path):
 
 
 def opened_with(path, *migrations):
-    with contextlib.closing(Format("notes", 7, migrations).open(Disk(), path, after_failed_sync=False)) as db:
+    db, _ = Format("notes", 7, migrations).open(Disk(), path, lambda *_: None, False)
+    with contextlib.closing(db):
         return db.execute("SELECT * FROM _ah_notes").fetchall()
 
 
@@ -135,7 +129,7 @@ def last():
     yield "CREATE TABLE larger_than_the_cache AS SELECT zeroblob(4000000)"
     os.kill(os.getpid(), signal.SIGKILL)
 
-Format("notes", 7, [{FIRST}, {SECOND}, last()]).open(Disk(), pathlib.Path(sys.argv[1]), after_failed_sync=False)
+Format("notes", 7, [{FIRST}, {SECOND}, last()]).open(Disk(), pathlib.Path(sys.argv[1]), lambda *_: None, False)
 """
 
 

@@ -150,7 +150,6 @@ async def test_the_storage_of_a_dead_instance_refuses_everything(sim):
         assert await shell(read) == "old"
 
 
-@pytest.mark.xfail(strict=True, reason="an inline call replaces the reset error with what unwound the method")
 async def test_an_abort_inside_a_block_resets_the_object(sim):
     def abort(storage):
         with storage.transaction():

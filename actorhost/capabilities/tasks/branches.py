@@ -12,7 +12,7 @@ import trio
 
 from actorhost.capabilities.tasks.rules import Park
 from actorhost.core.times import SECOND
-from actorhost.core.trio_internals import deadline_of, descendants, waits_for_children
+from actorhost.core.trio_internals import deadline_of, descendants, has_exited, waits_for_children
 from actorhost.lifecycle.capability import Services
 
 NEW_GROUND = (2, 0)
@@ -64,7 +64,8 @@ class Branches:
         self._line: list[tuple[tuple[int, int], int, trio.lowlevel.Task]] = []
         self._tickets = itertools.count()
         self._stirred = False
-        self._blocker: trio.lowlevel.Task | None = None
+        self._blockers: set[trio.lowlevel.Task] = set()
+        """Tasks that kept the run from parking at the last look. There is no use in another while one is left."""
 
     def begin(self) -> None:
         """The current task is the handler's."""
@@ -88,7 +89,9 @@ class Branches:
 
     def stepped(self, task: trio.lowlevel.Task) -> None:
         self._stirred = True
-        if self.waits and self._blocker in (None, task):
+        if task in self._blockers and (has_exited(task) or self._is_at_rest(task)):
+            self._blockers.remove(task)
+        if self.waits and not self._blockers:
             self._poke()
 
     def _watch(self) -> None:
@@ -99,7 +102,7 @@ class Branches:
     async def wait(self, wait: Wait) -> None:
         """Wait in memory, for as long as the run cannot park."""
         if not self.waits:
-            self._blocker = None
+            self._blockers.clear()
         self.waits[wait] = None
         self._watch()
         self._services.timers.set(wait.wake, wait.park.until)
@@ -119,14 +122,16 @@ class Branches:
 
     def park(self) -> Park | None:
         """The earliest wait, if every task is in a durable wait or waits for its children."""
-        if not self.waits or self._root is None:
+        if not self.waits or self._blockers or self._root is None:
             return None
-        for task in descendants(self._root):
-            wait = task.custom_sleep_data
-            if not (self.can_park(wait) if isinstance(wait, Wait) else waits_for_children(task)):
-                self._blocker = task  # Nothing changes until it takes a step.
-                return None
+        self._blockers = {task for task in descendants(self._root) if not self._is_at_rest(task)}
+        if self._blockers:
+            return None
         return min((wait.park for wait in self.waits), key=lambda park: (park.until is None, park.until or 0))
+
+    def _is_at_rest(self, task: trio.lowlevel.Task) -> bool:
+        wait = task.custom_sleep_data
+        return self.can_park(wait) if isinstance(wait, Wait) else waits_for_children(task)
 
     # Replay
 

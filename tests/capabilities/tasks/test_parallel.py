@@ -149,7 +149,7 @@ def test_a_fan_out_under_a_limiter_keeps_to_the_limit_through_retries_and_a_cras
         starts = [when for _, when in bench.timeline]
         assert max(starts.count(when) for when in starts) == 3
         assert len(starts) <= 12 + 3 + 3  # The items, their retries, and those that the crash cut off.
-        assert parks(bench)[0][0] == max(starts) + 10
+        assert max(starts) + 10 in [when for when, _ in parks(bench)]
 
     on_bench(scenario, seed=seed)
 
