@@ -1,16 +1,28 @@
 """Durable Objects for ordinary Python, on trio."""
 
+from actorhost.agent import Agent, callback, task
 from actorhost.capabilities.scheduler.schedule import Schedule
 from actorhost.capabilities.scheduler.scheduler import Scheduler
+from actorhost.capabilities.streams.errors import StreamClosedError, StreamNotFoundError, StreamSerializationError
+from actorhost.capabilities.streams.readers import Chunk
+from actorhost.capabilities.streams.streams import Streams, StreamStatus, StreamWriter
+from actorhost.capabilities.tasks.callbacks import StepAttempt, current_step
 from actorhost.capabilities.tasks.errors import (
     DuplicateTaskStepError,
+    EventTimeoutError,
     MissingTaskDefinitionError,
     NonRetryableError,
     RecordedError,
     RunNotFoundError,
+    RunNotRetryableError,
+    RunSettledError,
     StepFailedError,
+    StepInterruptedError,
     StepTimeoutError,
     TaskCancelledError,
+    TaskDeadlineExceededError,
+    TaskInterruptionsExhaustedError,
+    TaskMemoryLimitSealed,
     TaskReplayDivergedError,
     TaskSerializationError,
 )
@@ -26,9 +38,10 @@ from actorhost.capabilities.tasks.snapshots import (
     RunningRun,
     RunSnapshot,
     SettledRun,
+    StepSnapshot,
     WaitingRun,
 )
-from actorhost.capabilities.tasks.step import Step, StepAttempt, current_step
+from actorhost.capabilities.tasks.step import Step
 from actorhost.capabilities.tasks.tasks import TaskHandle, Tasks
 from actorhost.core.errors import (
     ActorHostError,
@@ -66,9 +79,11 @@ from actorhost.storage.storage import Storage
 __all__ = [
     "ActorHostError",
     "Again",
+    "Agent",
     "AlarmInfo",
     "CancelledRun",
     "Capability",
+    "Chunk",
     "CompletedRun",
     "Context",
     "CorruptFileError",
@@ -78,6 +93,7 @@ __all__ = [
     "Duration",
     "ErrorInfo",
     "Event",
+    "EventTimeoutError",
     "FailedRun",
     "FencedError",
     "GiveUp",
@@ -106,6 +122,8 @@ __all__ = [
     "Retry",
     "RetryAt",
     "RunNotFoundError",
+    "RunNotRetryableError",
+    "RunSettledError",
     "RunSnapshot",
     "RunningRun",
     "Schedule",
@@ -118,11 +136,22 @@ __all__ = [
     "Step",
     "StepAttempt",
     "StepFailedError",
+    "StepInterruptedError",
+    "StepSnapshot",
     "StepTimeoutError",
     "Storage",
     "StorageFaultError",
+    "StreamClosedError",
+    "StreamNotFoundError",
+    "StreamSerializationError",
+    "StreamStatus",
+    "StreamWriter",
+    "Streams",
     "TaskCancelledError",
+    "TaskDeadlineExceededError",
     "TaskHandle",
+    "TaskInterruptionsExhaustedError",
+    "TaskMemoryLimitSealed",
     "TaskOptions",
     "TaskReplayDivergedError",
     "TaskSerializationError",
@@ -131,7 +160,9 @@ __all__ = [
     "UnknownMethodError",
     "UsageError",
     "WaitingRun",
+    "callback",
     "current_object",
     "current_step",
     "open_host",
+    "task",
 ]

@@ -60,6 +60,7 @@ class Activation:
 
         self._opened = False
         self._deleting = False
+        self._last_call: Call | None = None
         self._queue: deque[Call | Work] = deque()
         self._takers = 0
         self._holds = 1  # Until the start is over.
@@ -322,8 +323,15 @@ class Activation:
             await self._drained.wait()
 
     def delete(self) -> None:
-        """End, and remove the object's file before any successor starts."""
+        """End, and remove the object's file before any successor starts.
+
+        If it is one of the object's calls that asks, that call may still answer, so long as it does not await.
+        """
         self._deleting = True
+        task = trio.lowlevel.current_task()
+        if last := next((call for call in self.calls if call.task is task), None):
+            del self.calls[last]
+            self._last_call = last
         self.end(Ending.KILLED, ObjectResetError(f"{self.id!r} was deleted"))
 
     @trio.lowlevel.enable_ki_protection
@@ -383,5 +391,7 @@ class Activation:
                 await store.remove(self.id)
             except ActorHostError as error:
                 self.delete_error = error
+        if (last := self._last_call) is not None:
+            last.release(self.delete_error or (None if last.returned else ObjectResetError(f"{self.id!r} was deleted")))
         self.runtime.closed(self)
         self.closed.set()

@@ -70,7 +70,7 @@ def for_another_caller(error: Exception) -> Exception:
 class Call(Reply):
     """An event that runs a method. It stays in its activation's `calls` until it has an answer."""
 
-    __slots__ = ("_args", "_kwargs", "abandoned", "depth", "id", "method")
+    __slots__ = ("_args", "_kwargs", "abandoned", "depth", "id", "method", "returned", "task")
 
     def __init__(self, id: ObjectId, method: Method, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
         super().__init__()
@@ -80,7 +80,8 @@ class Call(Reply):
         self.method = method
         self.depth = 0
         """How many objects wait, one on the next, for this call."""
-        self.abandoned = False
+        self.abandoned = self.returned = False
+        self.task: trio.lowlevel.Task | None = None
         self._args = args
         self._kwargs = kwargs
 
@@ -99,14 +100,18 @@ class Call(Reply):
     @trio.lowlevel.disable_ki_protection
     async def run(self, activation: Activation) -> None:
         value, error = None, None
+        self.task = trio.lowlevel.current_task()
         try:
             value = await self._invoke(activation)
             if type(value) not in IMMUTABLE:
                 value = self._copy(value)
         except BaseException as raised:
             error = contain(raised)
+        finally:
+            self.task = None
+        if not self.done:
+            self.value, self.error, self.returned = value, error, True
         if activation.answered(self):
-            self.value, self.error = value, error
             if error is not None and self.abandoned:
                 self._report(activation, error)
             activation.file.gate.hold(self.release)

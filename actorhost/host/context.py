@@ -124,6 +124,15 @@ class Context:
         self._activation.end(Ending.ABORTED if retry_alarm else Ending.ABORTED_FOR_GOOD, error)
         raise _Aborted
 
+    def destroy(self) -> None:
+        """Remove the object: its file, its alarm and its jobs. A later call finds an empty one.
+
+        The code that asks may go on to return, and its caller gets that answer once the file is gone. All else, and
+        any further await, is cancelled.
+        """
+        self._check()
+        self._activation.delete()
+
     def _check(self) -> None:
         self._activation.file.check()
         if (fence := current_fence.get()) is not None:

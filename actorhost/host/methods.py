@@ -12,8 +12,7 @@ import attrs
 
 from actorhost.core.checks import suggest
 from actorhost.core.errors import UnknownMethodError
-
-HOOKS = frozenset({"on_start", "alarm", "fetch"})
+from actorhost.host.object import DurableObject
 
 _CONTEXT_MANAGER_CODE = contextlib.asynccontextmanager(aiter).__code__
 """Shared by all functions that this decorator makes, which otherwise pass for async generators."""
@@ -33,18 +32,18 @@ def refuse(cls: type, name: str, reason: str) -> UnknownMethodError:
     return UnknownMethodError(f"{cls.__name__}.{name} cannot be called through a stub: {reason}")
 
 
-def find_method(cls: type, name: str) -> Method:
+def find_method(cls: type[DurableObject[Any]], name: str) -> Method:
     if (reason := _objection(cls, name)) is not None:
         raise refuse(cls, name, reason)
     function = getattr(cls, name)
     return Method(name, function, inspect.isasyncgenfunction(_first_async(function)), _never_suspends(function))
 
 
-def _objection(cls: type, name: str) -> str | None:
+def _objection(cls: type[DurableObject[Any]], name: str) -> str | None:
     if name.startswith("_"):
         return "it is private."
-    if name in HOOKS:
-        return "it is a hook, which only the host calls."
+    if name in cls.__unreachable__:
+        return cls.__unreachable__[name]
     if not hasattr(cls, name):
         reachable = [other for other in dir(cls) if hasattr(cls, other) and _objection(cls, other) is None]
         return f"there is no such method, and a stub reaches no attribute. {suggest(name, reachable)}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from actorhost.host.context import Context
 
 EnvT = TypeVar("EnvT", default=Any)
+
+IS_HOOK = "it is a hook, which only the host calls."
 
 
 @attrs.frozen
@@ -35,6 +38,8 @@ class DurableObject(Generic[EnvT]):
     """
 
     __namespace__: ClassVar[str] = "DurableObject"
+    __unreachable__: ClassVar[Mapping[str, str]] = dict.fromkeys(("on_start", "alarm", "fetch"), IS_HOOK)
+    """Public methods that no stub reaches, and why."""
 
     def __init_subclass__(cls, *, namespace: str | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -108,6 +108,11 @@ class Port:
         self.file.set_fact(_WAKE + self._name, when)
         self.file.set_fact(_HELD + self._name, self._epoch if held else None)
 
+    def once_per_host(self, asker: str) -> bool:
+        first: bool = self.file.facts.get(f"asked:{asker}") != self._epoch
+        self.file.set_fact(f"asked:{asker}", self._epoch)
+        return first
+
     def spawn(self, fn: Callable[..., Awaitable[object]], *args: object) -> None:
         self._activation.spawn(fn, *args)
 

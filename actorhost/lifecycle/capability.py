@@ -82,6 +82,10 @@ class Services:
         """Whether it is worth putting an event together."""
         return self._port.reporter.listening
 
+    def once_per_host(self) -> bool:
+        """True the first time that this capability of this object asks, under the running host."""
+        return self._port.once_per_host(self._name)
+
     def emit(self, type: str, payload: Mapping[str, object], error: BaseException | None = None) -> None:
         """Send an event, once the writes so far are durable. If they are undone, so is the event."""
         self._port.emit(type, payload, error, self._name)

@@ -19,6 +19,7 @@ PAGE_ROWS = 128
 CACHED_KEYS = 128
 CACHED_CHARACTERS = 512
 
+_PUT = "INSERT INTO _ah_kv VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
 _VALUE = Codec("the value", "kv.get(key, type=...)", max_bytes=2 * MIB)
 
 
@@ -46,7 +47,7 @@ class KeyValues:
 
     def put(self, key: str, value: object) -> None:
         text = _VALUE.encode_untyped(value)
-        self._file.write("INSERT OR REPLACE INTO _ah_kv VALUES (?, ?)", (_check_key(key), text))
+        self._file.write(_PUT, (_check_key(key), text))
         self._remember(key, text)
 
     def delete(self, key: str) -> bool:

@@ -24,7 +24,8 @@ OBJECT_FORMAT = Format(
     migrations=[
         [
             "CREATE TABLE _ah_facts (key TEXT PRIMARY KEY, value NOT NULL) WITHOUT ROWID",
-            "CREATE TABLE _ah_kv (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID",
+            # Not WITHOUT ROWID, which would read whole values to compare keys.
+            "CREATE TABLE _ah_kv (key TEXT NOT NULL UNIQUE, value TEXT NOT NULL)",
         ]
     ],
 )

@@ -27,6 +27,10 @@ class Tables:
         if 0 < version < len(migrations):
             self._migrate(version)
 
+    @property
+    def exist(self) -> bool:
+        return self._fact in self._file.facts
+
     def read(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         """The rows of a query, as tuples. There are none while the tables do not exist."""
         if self._fact in self._file.facts:

@@ -7,7 +7,7 @@ import inspect
 import pytest
 import trio
 
-from actorhost.capabilities.tasks import branches, journal, step
+from actorhost.capabilities.tasks import branches, callbacks, journal
 from actorhost.core.fence import Fence
 from actorhost.host import activation, entry, index, waker, wakes
 from actorhost.storage import file, gate, transactions
@@ -69,7 +69,7 @@ def turn_transaction(patch):
 
     def write_and_commit(self, sql, parameters=()):
         cursor = write(self, sql, parameters)
-        if sql.startswith("INSERT OR REPLACE INTO _ah_kv"):
+        if sql.startswith("INSERT INTO _ah_kv"):
             self.read("COMMIT")
             self.read("BEGIN")
         return cursor
@@ -147,7 +147,7 @@ def journal_replay(patch):
 
 
 def typed_results(patch):
-    patch.setattr(step._Callback, "decode", lambda self, text: step._RESULT.decode(text))
+    patch.setattr(callbacks.Callback, "decode", lambda self, text: callbacks._RESULT.decode(text))
 
 
 def replay_order(patch):

@@ -12,7 +12,7 @@ import trio
 from actorhost.capabilities.tasks.branches import Branches, Wait
 from actorhost.capabilities.tasks.errors import StepTimeoutError
 from actorhost.capabilities.tasks.journal import Journal
-from actorhost.capabilities.tasks.rules import Complete, Fail, Park
+from actorhost.capabilities.tasks.rules import Complete, Fail, Park, overdue
 from actorhost.capabilities.tasks.runs import Run
 from actorhost.capabilities.tasks.signal import Signal
 from actorhost.core.errors import FencedError, contain
@@ -50,6 +50,8 @@ class Attempt(Stoppable):
         self.branches = Branches(services, self._poke)
         self._services = services
         self._conclude = conclude
+        self.reacted_to: list[tuple[BaseException, str]] = []
+        """Exceptions in whose `except` or `finally` blocks a step was reached, each with the first such step."""
         self._callbacks: dict[Stoppable, tuple[float, str, float]] = {}
         self._nap = trio.CancelScope()
         self._nap_ends = math.inf
@@ -58,9 +60,11 @@ class Attempt(Stoppable):
         """Run `handler`, and return when the attempt is over."""
         self._services.spawn(self._run, handler)
         while not self.over:
+            self._services.timers.set(self._poke, self.run.deadline)
             self._nap_ends = min((deadline for deadline, _, _ in self._callbacks.values()), default=math.inf)
             with trio.CancelScope(deadline=self._nap_ends) as self._nap:
                 await trio.sleep_forever()
+            self.check_deadline()
             self._time_out_callbacks()
             await self.branches.give_turns()
             if not self.over and (park := self.branches.park()):
@@ -79,8 +83,17 @@ class Attempt(Stoppable):
         if outcome is not None and not self.over:
             self._conclude(self, outcome)
 
+    def fail(self, error: Exception) -> None:
+        """End the attempt from inside, in a way that the handler cannot catch."""
+        self._conclude(self, Fail(error))
+
+    def check_deadline(self) -> None:
+        if not self.over and (late := overdue(self.run, self._services.now_us())):
+            self._conclude(self, late)
+
     def stop(self, reason: Exception) -> None:
         self.over = True
+        self._services.timers.set(self._poke, None)
         for callback in self._callbacks:
             callback.signal._abort(reason)
         super().stop(reason)

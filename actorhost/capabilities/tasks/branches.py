@@ -10,7 +10,7 @@ from contextvars import ContextVar
 import attrs
 import trio
 
-from actorhost.capabilities.tasks.rules import Park
+from actorhost.capabilities.tasks.rules import Park, joint_park
 from actorhost.core.times import SECOND
 from actorhost.core.trio_internals import deadline_of, descendants, has_exited, waits_for_children
 from actorhost.lifecycle.capability import Services
@@ -127,7 +127,12 @@ class Branches:
         self._blockers = {task for task in descendants(self._root) if not self._is_at_rest(task)}
         if self._blockers:
             return None
-        return min((wait.park for wait in self.waits), key=lambda park: (park.until is None, park.until or 0))
+        return joint_park([wait.park for wait in self.waits])
+
+    def hear(self, event_type: str) -> None:
+        for wait in self.waits:
+            if event_type in wait.park.events:
+                wait.wake()
 
     def _is_at_rest(self, task: trio.lowlevel.Task) -> bool:
         wait = task.custom_sleep_data

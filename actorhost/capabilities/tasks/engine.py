@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
+import json
 from collections.abc import Callable
-from datetime import timedelta
 from typing import Any, cast
 
 import attrs
@@ -14,12 +14,16 @@ from actorhost.capabilities.tasks import rules
 from actorhost.capabilities.tasks.attempt import Attempt
 from actorhost.capabilities.tasks.errors import (
     RunNotFoundError,
+    RunNotRetryableError,
     StepFailedError,
     TaskCancelledError,
 )
+from actorhost.capabilities.tasks.expiry import Expiry
 from actorhost.capabilities.tasks.failures import Failures
-from actorhost.capabilities.tasks.journal import Journal, remove_entries
+from actorhost.capabilities.tasks.inbox import Inbox
+from actorhost.capabilities.tasks.journal import Journal, read_entries, remove_entries, write_entry
 from actorhost.capabilities.tasks.options import TaskOptions
+from actorhost.capabilities.tasks.resumption import Resumption, resumption
 from actorhost.capabilities.tasks.rules import Cancel, Claim, Complete, Fail, Park, Settlement
 from actorhost.capabilities.tasks.runs import Run, Runs
 from actorhost.capabilities.tasks.snapshots import FailedRun, RunSnapshot, SettledRun
@@ -32,6 +36,9 @@ from actorhost.lifecycle.capability import Services
 from actorhost.lifecycle.registry import Registry, call
 
 RUN_JOB = "run"
+RUNS_CHECKED_AT_EVERY_START = 100
+
+_NOT_WAITING: dict[str, object] = {"wait_reason": None, "wake_at": None, "awaited": None, "queued": False}
 
 
 @attrs.define
@@ -43,13 +50,15 @@ class _Waiters:
 
 
 class Engine:
-    """An unsettled run has one job, whose id is the run's number, and every change to both is in one turn."""
+    """A run has at most one job, whose id is the run's number. Every change to the two is made in one turn."""
 
     def __init__(self, services: Services, definitions: Registry, options: TaskOptions, failures: Failures) -> None:
         self.services = services
         self.options = options
         self.step_seconds = options.step_timeout.total_seconds()
         self.runs = Runs(services.tables)
+        self.inbox = Inbox(services.tables)
+        self.expiry = Expiry(services, self.runs, options.retain_for)
         self._handlers = definitions.functions
         self._failures = failures
         self._attempts: dict[str, Attempt] = {}
@@ -61,56 +70,160 @@ class Engine:
     def emit(self, type: str, run: Run, exception: Exception | None = None, **more: object) -> None:
         self.services.emit(type, {"run_id": run.run_id, "definition": run.definition, **more}, exception)
 
+    # Making runs due
+
+    def start(self) -> None:
+        """See that every unsettled run can wake, under the options that the code has now."""
+        runs = self.runs.unsettled(RUNS_CHECKED_AT_EVERY_START + 1)
+        spare = self.services.follows_storage_fault
+        if len(runs) > RUNS_CHECKED_AT_EVERY_START:
+            runs = self.runs.unsettled() if spare or self.services.once_per_host() else []
+        for run in runs:
+            if spare and run.state == "running":
+                self.runs.update(run.number, spared=True)
+            if self.services.jobs.get(str(run.number)) is None:
+                self._arrange(run)
+        self._call_next()
+        self.expiry.arrange()
+
     def accept(self, run: Run, metadata: str, input: str) -> Run:
         run = self.runs.add(run, metadata, input)
-        self.services.jobs.push(RUN_JOB, timedelta(), id=str(run.number))
+        self._arrange(run)
         self.emit("task:accepted", run)
         return run
+
+    def deliver(self, run: Run, type: str, id: str | None, payload: str) -> None:
+        now = self.services.now_us()
+        self.inbox.add(run.number, type, id, now, payload)
+        self.emit("task:event", run, event_type=type, id=id)
+        if run.awaited is not None and type in json.loads(run.awaited):
+            self._arrange(self.runs.update(run.number, wake_at=now, awaited=None))
+        elif attempt := self._attempts.get(run.token):
+            self.services.unless_undone(lambda: attempt.branches.hear(type))
+
+    def resume(self, run: Run, deadline: int | None) -> Run:
+        if run.state != "failed" or run.resumption is None:
+            raise RunNotRetryableError(f"run {run.run_id!r} is {run.state}, and only a failed run can be retried")
+        plan = Resumption.from_json(run.resumption)
+        if plan.refusal is not None:
+            raise RunNotRetryableError(f"run {run.run_id!r} cannot be retried: {plan.refusal}. Start a new run.")
+        for entry in read_entries(self.services.tables, run.number, results=False):
+            if entry.name in plan.steps:
+                fresh = attrs.evolve(entry, state="new", failures=0, until=None, finished_at=None)
+                write_entry(self.services.tables, run.number, fresh)
+        if deadline is None and not rules.overdue(run, self.services.now_us()):
+            deadline = run.deadline
+        cleared = dict.fromkeys(("settled_at", "outcome", "resumption"))
+        # The reason lets the handler see a step that was running when the run failed.
+        run = self.runs.update(
+            run.number,
+            state="pending",
+            wait_reason="interrupted",
+            deadline=deadline,
+            interruptions=0,
+            memory_errors=0,
+            **cleared,
+        )
+        self._arrange(run)
+        self.emit("task:retried", run)
+        return run
+
+    def _arrange(self, run: Run, *, standing: bool = False) -> None:
+        """Bring an unsettled run's job into line with its row."""
+        self._set_job(run, rules.next_wake(run, self.services.now_us()), standing)
+
+    def _set_job(self, run: Run, when: int | None, standing: bool = False) -> None:
+        if when is None:
+            self.services.jobs.cancel(str(run.number))
+        else:
+            self.services.jobs.push(RUN_JOB, to_datetime(when), id=str(run.number), standing=standing)
+
+    def _has_room(self, leaving: Run | None = None) -> bool:
+        live = len(self._attempts) - (leaving is not None and leaving.token in self._attempts)
+        return self.options.max_concurrent is None or live < self.options.max_concurrent
+
+    def _call_next(self, leaving: Run | None = None) -> None:
+        """If there is room, make the first queued run due. As it begins, it calls the one after it."""
+        if self._has_room(leaving) and (first := self.runs.first_queued()):
+            self._set_job(first, self.services.now_us())
+
+    # Attempts
 
     async def wake(self, number: int) -> None:
         run = self.runs.by_number(number)
         if run is None or run.settled_at is not None:
             return
-        verdict = rules.on_wake(run, defined=run.definition in self._handlers)
+        verdict = rules.on_wake(run, self.services.now_us(), defined=run.definition in self._handlers)
         if isinstance(verdict, Claim):
-            await self._attempt(run, verdict)
+            first = self.runs.first_queued()
+            if not self._has_room() or (first is not None and first.number < number):
+                self._arrange(self.runs.update(number, queued=True))
+                return
+        journal = Journal(self.services.tables, number)
+        if run.state == "running":
+            lost = journal.interrupted()
+            self.emit("task:attempt:interrupted", run, attempt=run.attempt, step=lost.name if lost else None)
+        if isinstance(verdict, Claim):
+            await self._attempt(run, journal, verdict)
         else:
-            self.settle(run, verdict)
+            self._carry_out(run, verdict)
 
-    async def _attempt(self, run: Run, claim: Claim) -> None:
+    async def _attempt(self, run: Run, journal: Journal, claim: Claim) -> None:
         services, handler = self.services, self._handlers[run.definition]
-        journal = Journal(services.tables, run.number)
-        interrupted = journal.interrupted() if claim.interrupted else None
-        if claim.interrupted:
-            self.emit("task:attempt:interrupted", run, attempt=run.attempt, step=interrupted and interrupted.name)
+        interrupted = journal.interrupted() if run.state == "running" or run.wait_reason == "interrupted" else None
+        was_queued = run.queued
         run = self.runs.update(
             run.number,
             state="running",
             attempt=run.attempt + 1,
             started_at=run.started_at or services.now_us(),
-            wait_reason=None,
-            wake_at=None,
+            interruptions=claim.interruptions,
+            spared=False,
+            **_NOT_WAITING,
         )
         self.emit("task:attempt:started", run, attempt=run.attempt)
         attempt = self._attempts[run.token] = Attempt(services, run, journal, self._conclude)
+        if was_queued:
+            self._call_next()
         await services.storage.sync()
         await attempt.supervise(functools.partial(self._call, handler, run, Step(self, attempt, interrupted)))
 
     async def _call(self, handler: Callable[..., object], run: Run, step: Step) -> object:
         return await call(handler, INPUT.decode(self.runs.input(run), input_type(handler)), step)
 
+    def step_finished(self, attempt: Attempt) -> None:
+        self.services.progressed()
+        if attempt.run.memory_errors:
+            attempt.run = self.runs.update(attempt.run.number, memory_errors=0)
+
     def _conclude(self, attempt: Attempt, outcome: Complete | Fail | Park) -> None:
-        if isinstance(outcome, Park):
-            self._park(attempt.run, outcome)
+        self._carry_out(attempt.run, rules.on_outcome(attempt.run, self.services.now_us(), outcome))
+
+    def _carry_out(self, run: Run, verdict: Settlement | Park) -> None:
+        if isinstance(verdict, Park):
+            self._park(run, verdict)
         else:
-            self.settle(attempt.run, outcome)
+            self.settle(run, verdict)
 
     def _park(self, run: Run, park: Park) -> None:
-        self.runs.update(run.number, state="waiting", wait_reason=park.reason, wake_at=park.until)
-        wake_at = to_datetime(park.until or 0)
-        self.services.jobs.push(RUN_JOB, wake_at, id=str(run.number))
-        self.emit("task:waiting", run, reason=park.reason, wake_at=wake_at)
+        run = self.runs.update(
+            run.number,
+            state="waiting",
+            wait_reason=park.reason,
+            wake_at=park.until,
+            awaited=json.dumps(sorted(park.events)) if park.events else None,
+            queued=False,
+            interruptions=park.interruptions,
+            memory_errors=park.memory_errors,
+        )
+        self._arrange(run, standing=park.only_events)
+        self._call_next(leaving=run)
+        self.emit(
+            "task:waiting", run, reason=park.reason, wake_at=None if park.until is None else to_datetime(park.until)
+        )
         self._stop_attempt(run, FencedError(f"run {run.run_id!r} has parked ({park.reason}), and will be replayed"))
+
+    # Ending
 
     def settle(self, run: Run, settlement: Settlement) -> None:
         """The one way in which a run ends. Its attempt, if it has one, is over from here on."""
@@ -121,6 +234,7 @@ class Engine:
             except Exception as error:  # Rebuilding a value runs the user's code, which may raise anything.
                 settlement = Fail(error)
         reason: Exception
+        plan = None
         match settlement:
             case Complete():
                 state, reason, more = "completed", FencedError(f"run {run.run_id!r} has completed"), {}
@@ -130,14 +244,23 @@ class Engine:
             case Fail(raised):
                 reason, info = _original(raised)
                 state, outcome, more = "failed", info.to_json(), {"error": info.name}
-        run = self.runs.update(run.number, state=state, outcome=outcome, settled_at=services.now_us(), wake_at=None)
+                attempt = self._attempts.get(run.token)
+                entries = read_entries(services.tables, run.number, results=False)
+                plan = resumption(raised, entries, attempt.reacted_to if attempt else ()).to_json()
+        now = services.now_us()
+        run = self.runs.update(
+            run.number, state=state, outcome=outcome, resumption=plan, settled_at=now, **_NOT_WAITING
+        )
         metadata = self.runs.metadata(run)
-        services.jobs.cancel(str(run.number))
+        self._set_job(run, None)
+        self._call_next(leaving=run)
         self.emit(f"task:{state}", run, reason if state == "failed" else None, **more)
         if state == "failed":
             self._failures.announce(cast(FailedRun, self.view(run, metadata)), reason)
-        if not run.retain:
-            self.remove(run)
+        if run.retain:
+            self.expiry.note_settled()
+        else:
+            self._remove(run)
         services.progressed()
         services.unless_undone(lambda: self._settled(run, metadata, reason))
 
@@ -151,8 +274,13 @@ class Engine:
         if attempt := self._attempts.pop(run.token, None):
             attempt.stop(reason)
 
-    def remove(self, run: Run) -> None:
+    def delete(self, run: Run) -> None:
+        self._remove(run)
+        self.emit("task:deleted", run)
+
+    def _remove(self, run: Run) -> None:
         self.runs.remove(run.number)
+        self.inbox.remove_all(run.number)
         remove_entries(self.services.tables, run.number)
 
     async def wait(self, run: Run) -> SettledRun[Any]:
@@ -166,6 +294,12 @@ class Engine:
             await self.services.storage.sync()  # Raises if the object has died.
             raise RunNotFoundError(f"run {run.run_id!r} was removed by delete_all()")
         return cast(SettledRun[Any], self.view(*waiters.last))
+
+    def spare_attempts(self) -> None:
+        """A clean stop spends none of a run's `interruptions`."""
+        for attempt in self._attempts.values():
+            if attempt.run.interruption_policy is not None:
+                self.runs.update(attempt.run.number, spared=True)
 
     def stop(self, reason: Exception) -> None:
         """End every attempt and every wait, without writing anything."""

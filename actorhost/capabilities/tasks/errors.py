@@ -19,6 +19,14 @@ class StepFailedError(ActorHostError):
         return f"step {self.step!r} failed: {self.error.name}: {self.error.message}"
 
 
+class StepInterruptedError(StepFailedError):
+    """An `at_most_once` step was cut off. It may or may not have had its effect, and is not run again."""
+
+
+class EventTimeoutError(StepFailedError, TimeoutError):
+    """No event came within the `timeout` of a `wait_for_event`."""
+
+
 class StepTimeoutError(ActorHostError):
     """One attempt at a step took longer than its `timeout`."""
 
@@ -45,6 +53,26 @@ class MissingTaskDefinitionError(ActorHostError):
 
 class RunNotFoundError(ActorHostError, LookupError):
     """The object has no run with that id."""
+
+
+class RunSettledError(ActorHostError):
+    """An event was sent to a run that is over."""
+
+
+class RunNotRetryableError(ActorHostError):
+    """`retry` was asked of a run that has not failed, or that cannot soundly go on."""
+
+
+class TaskDeadlineExceededError(ActorHostError):
+    """A run had not settled by its `deadline`."""
+
+
+class TaskInterruptionsExhaustedError(ActorHostError):
+    """A run was cut off as many times in a row as its `interruptions` allow."""
+
+
+class TaskMemoryLimitSealed(ActorHostError):
+    """A run raised `MemoryError` three times in a row."""
 
 
 class RecordedError(ActorHostError):

@@ -23,6 +23,9 @@ _OURS = {
         errors.MissingTaskDefinitionError,
         errors.NonRetryableError,
         errors.StepTimeoutError,
+        errors.TaskDeadlineExceededError,
+        errors.TaskInterruptionsExhaustedError,
+        errors.TaskMemoryLimitSealed,
         errors.TaskReplayDivergedError,
         errors.TaskSerializationError,
     )

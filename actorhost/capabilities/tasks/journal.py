@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import operator
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import attrs
 
 from actorhost.capabilities.tasks.errors import DuplicateTaskStepError, TaskReplayDivergedError
-from actorhost.capabilities.tasks.snapshots import InterruptedStep
+from actorhost.capabilities.tasks.snapshots import InterruptedStep, StepKind, StepState
 from actorhost.core.errors import InvalidInputError
 from actorhost.storage.tables import Tables
 
 MAX_STEPS = 10_000
-
-StepKind: TypeAlias = Literal["do", "sleep"]
-StepState: TypeAlias = Literal["new", "running", "waiting", "abandoned", "completed", "failed"]
 
 
 @attrs.define
@@ -23,33 +20,39 @@ class Entry:
     name: str
     kind: StepKind
     position: int
-    """The order in which the run's steps were first reached."""
+    """The moment at which it was first reached."""
     started_at: int
-    state: StepState = "new"
+    state: StepState | Literal["new"] = "new"
     moment: int = 0
-    """The order in which the run's entries last changed."""
+    """The moment at which it last changed. Moments count up through a run."""
     attempts: int = 0
     failures: int = 0
     until: int | None = None
     finished_at: int | None = None
-    error: str | None = None
-    result: str | None = None
     expired: int | None = None
     """If it was abandoned because one of the handler's own timeouts expired: which, counting from the innermost."""
+    error: str | None = None
+    result: str | None = None
 
 
 _COLUMNS = [field.name for field in attrs.fields(Entry)]
 _values = operator.attrgetter(*_COLUMNS)
-_SELECT = f"SELECT {', '.join(_COLUMNS)} FROM _ah_steps WHERE run = ?"
-_SAVE = f"INSERT OR REPLACE INTO _ah_steps (run, {', '.join(_COLUMNS)}) VALUES (?{', ?' * len(_COLUMNS)})"
+_OF_RUN = "FROM _ah_steps WHERE id >= ?1 << 32 AND id < (?1 + 1) << 32"
+_SAVE = f"INSERT OR REPLACE INTO _ah_steps (id, {', '.join(_COLUMNS)}) VALUES (?{', ?' * len(_COLUMNS)})"
 
 
-def read_entries(tables: Tables, run: int) -> list[Entry]:
-    return [Entry(*row) for row in tables.read(_SELECT, (run,))]
+def read_entries(tables: Tables, run: int, *, results: bool = True) -> list[Entry]:
+    """In the order in which they were first reached."""
+    columns = ", ".join(_COLUMNS if results else _COLUMNS[:-1])
+    return [Entry(*row) for row in tables.read(f"SELECT {columns} {_OF_RUN} ORDER BY id", (run,))]
+
+
+def write_entry(tables: Tables, run: int, entry: Entry) -> None:
+    tables.write(_SAVE, ((run << 32) + entry.position, *_values(entry)))
 
 
 def remove_entries(tables: Tables, run: int) -> None:
-    tables.write("DELETE FROM _ah_steps WHERE run = ?", (run,))
+    tables.write(f"DELETE {_OF_RUN}", (run,))
 
 
 class Journal:
@@ -83,10 +86,11 @@ class Journal:
                     f"a run can have at most {MAX_STEPS:,} steps. Batch them, or start another run."
                 )
             self._size += 1
-            entry = Entry(name, kind, self._size, now)
+            self._moment += 1
+            entry = Entry(name, kind, self._moment, now)
         elif entry.kind != kind:
             raise TaskReplayDivergedError(
-                f"the step {name!r} was a {entry.kind} and is now a {kind}. "
+                f"the step {name!r} was of the kind {entry.kind!r} and is now {kind!r}. "
                 "Keep the old code for runs in flight, and register the new under a new name, such as '...@v2'."
             )
         else:
@@ -97,4 +101,4 @@ class Journal:
     def save(self, entry: Entry, state: StepState) -> None:
         self._moment += 1
         entry.state, entry.moment = state, self._moment
-        self._tables.write(_SAVE, (self._run, *_values(entry)))
+        write_entry(self._tables, self._run, entry)

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import attrs
 
+from actorhost.core.checks import check_count
 from actorhost.core.errors import InvalidInputError
 from actorhost.core.retry import Policy, Retry
 from actorhost.core.times import DAY, SECOND, Duration, duration_us
@@ -22,12 +23,24 @@ def _timeout(value: Duration | None) -> timedelta:
     return timedelta(minutes=5) if value is None else timedelta(seconds=timeout_seconds(value))
 
 
+def _cap(value: int | None) -> int | None:
+    return None if value is None else check_count(value, "max_concurrent")
+
+
+def _retention(value: Duration | None) -> timedelta | None:
+    return None if value is None else timedelta(microseconds=duration_us(value, "retain_for"))
+
+
 @attrs.frozen(kw_only=True)
 class TaskOptions:
     retries: Retry | None = None
     """The default for steps. Unset fields mean 5 attempts, and waits that double from one second."""
     step_timeout: timedelta = attrs.field(default=None, converter=_timeout)
     """The default for one attempt at a step, which is otherwise five minutes."""
+    max_concurrent: int | None = attrs.field(default=None, converter=_cap)
+    """How many attempts may be live at once. The other runs wait, oldest first. A parked run takes no place."""
+    retain_for: timedelta | None = attrs.field(default=None, converter=_retention)
+    """How long a settled run is kept. Otherwise it is kept until it is deleted."""
     policy: Policy = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:

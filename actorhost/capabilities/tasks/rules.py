@@ -2,25 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TypeAlias
 
 import attrs
 
-from actorhost.capabilities.tasks.errors import MissingTaskDefinitionError, NonRetryableError, TaskSerializationError
+from actorhost.capabilities.tasks.errors import (
+    MissingTaskDefinitionError,
+    NonRetryableError,
+    TaskDeadlineExceededError,
+    TaskInterruptionsExhaustedError,
+    TaskMemoryLimitSealed,
+    TaskSerializationError,
+)
 from actorhost.capabilities.tasks.runs import Run
 from actorhost.capabilities.tasks.snapshots import WaitReason
+from actorhost.core.errors import holds
 from actorhost.core.retry import Policy
+from actorhost.core.times import SECOND, to_datetime
+
+MEMORY_ERRORS_TO_SEAL = 3
+MEMORY_BACKOFF = 30 * SECOND
 
 
 @attrs.frozen
 class Claim:
-    interrupted: bool
+    interruptions: int
+    """The run's count from here on."""
 
 
 @attrs.frozen
 class Park:
     reason: WaitReason
     until: int | None
+    events: frozenset[str] = frozenset()
+    """The types of event that end it early."""
+    only_events: bool = False
+    interruptions: int = 0
+    memory_errors: int = 0
+    """The run's counts from here on. A run that parks under its own power starts both again."""
 
 
 @attrs.frozen
@@ -41,12 +61,54 @@ class Cancel:
 Settlement: TypeAlias = Complete | Fail | Cancel
 
 
-def on_wake(run: Run, *, defined: bool) -> Claim | Fail:
-    """What becomes of an unsettled run whose job has come due."""
+def overdue(run: Run, now: int) -> Fail | None:
+    if run.deadline is None or now < run.deadline:
+        return None
+    return Fail(TaskDeadlineExceededError(f"run {run.run_id!r} passed its deadline, {to_datetime(run.deadline)}"))
+
+
+def on_wake(run: Run, now: int, *, defined: bool) -> Claim | Park | Fail:
+    """What becomes of an unsettled run whose job has come due. One that is still `running` has been cut off."""
+    if late := overdue(run, now):
+        return late
     if not defined:
-        reason = f"run {run.run_id!r} needs the task {run.definition!r}, which is not registered"
+        reason = f"run {run.run_id!r} needs the task {run.definition!r}. Register it, then call tasks.retry()."
         return Fail(MissingTaskDefinitionError(reason))
-    return Claim(interrupted=run.state == "running")
+    if run.state != "running" or run.spared or run.interruption_policy is None:
+        return Claim(run.interruptions)
+    policy, count = Policy.from_json(run.interruption_policy), run.interruptions + 1
+    if count >= policy.limit:
+        return Fail(TaskInterruptionsExhaustedError(f"run {run.run_id!r} was interrupted {count} times in a row"))
+    if wait := policy.wait_after(count):
+        return Park("interrupted", now + wait, interruptions=count, memory_errors=run.memory_errors)
+    return Claim(count)
+
+
+def on_outcome(run: Run, now: int, outcome: Complete | Fail | Park) -> Complete | Fail | Park:
+    """What becomes of a run whose attempt has come to an end. A cancel never gets here: it has ended the attempt."""
+    if late := overdue(run, now):
+        return late
+    if not (isinstance(outcome, Fail) and holds(outcome.error, MemoryError)):
+        return outcome
+    count = run.memory_errors + 1
+    if count >= MEMORY_ERRORS_TO_SEAL:
+        sealed = TaskMemoryLimitSealed(f"run {run.run_id!r} ran out of memory {count} times in a row")
+        sealed.__cause__ = outcome.error
+        return Fail(sealed)
+    return Park("interrupted", now + count * MEMORY_BACKOFF, interruptions=run.interruptions, memory_errors=count)
+
+
+def next_wake(run: Run, now: int) -> int | None:
+    """When an unsettled run's job is due. It has none while only an event or a free place can move it."""
+    own = None if run.queued else run.wake_at if run.state == "waiting" else now
+    return min((when for when in (own, run.deadline) if when is not None), default=None)
+
+
+def joint_park(parks: Collection[Park]) -> Park:
+    """The park of a run whose branches are in these waits: the earliest, ended early by any of their events."""
+    earliest = min(parks, key=lambda park: (park.until is None, park.until or 0))
+    events = frozenset().union(*(park.events for park in parks))
+    return attrs.evolve(earliest, events=events, only_events=all(park.only_events for park in parks))
 
 
 def retry_wait(error: Exception, failures: int, policy: Policy) -> int | None:

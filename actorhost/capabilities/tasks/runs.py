@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import get_args
 
 import attrs
 
-from actorhost.capabilities.tasks.snapshots import RunState, WaitReason
+from actorhost.capabilities.tasks.snapshots import RunState, SettledState, WaitReason
 from actorhost.storage.tables import Tables
+
+NEVER = 2**62
+SETTLED = get_args(SettledState)
 
 
 @attrs.frozen
@@ -25,14 +29,28 @@ class Run:
     started_at: int | None = None
     wait_reason: WaitReason | None = None
     wake_at: int | None = None
+    awaited: str | None = None
+    """The types of event that would end its park, as JSON."""
+    queued: bool = False
+    """It is due, and waits for one of the `max_concurrent` places."""
     status: str | None = None
+    deadline: int | None = None
+    interruption_policy: str | None = None
+    interruptions: int = 0
+    """In a row."""
+    spared: bool = False
+    """Its attempt was cut off by a clean stop or by the disk, which does not count against it."""
+    memory_errors: int = 0
     settled_at: int | None = None
+    resumption: str | None = None
+    """For a failed run, what `retry` is to do, as JSON."""
     outcome: str | None = None
     """The result, the error or the reason for cancelling, as JSON."""
 
 
 _COLUMNS = [field.name for field in attrs.fields(Run)]
 _SELECT = f"SELECT {', '.join(_COLUMNS)} FROM _ah_runs"
+_SELECT_BARE = f"SELECT {', '.join(_COLUMNS[:-1])} FROM _ah_runs"
 _INSERT = f"INSERT INTO _ah_runs ({', '.join(_COLUMNS[1:])}) VALUES (?{', ?' * (len(_COLUMNS) - 2)})"
 
 
@@ -71,20 +89,35 @@ class Runs:
     def metadata(self, run: Run) -> str:
         return str(self._tables.read("SELECT metadata FROM _ah_run_inputs WHERE run = ?", (run.number,))[0][0])
 
-    def newest(self, definition: str | None, states: Sequence[str], limit: int) -> list[Run]:
-        query = (
-            f"{_SELECT} WHERE definition = coalesce(?, definition) AND state IN ({', '.join('?' * len(states))}) "
-            "ORDER BY created_at DESC, run_id DESC LIMIT ?"
+    def newest(
+        self, definition: str | None, states: Sequence[str], after: tuple[int, str] | None, limit: int
+    ) -> list[Run]:
+        return self._all(
+            f"{_SELECT} WHERE (created_at, run_id) < (?, ?) AND definition = coalesce(?, definition) "
+            f"AND state IN ({_marks(states)}) ORDER BY created_at DESC, run_id DESC LIMIT ?",
+            *(after or (NEVER, "")),
+            definition,
+            *states,
+            limit,
         )
-        return [Run(*row) for row in self._tables.read(query, (definition, *states, limit))]
 
-    def settled(self, states: Sequence[str], before: int, limit: int) -> list[Run]:
-        """In the order in which they settled."""
-        query = (
-            f"{_SELECT} WHERE settled_at < ? AND state IN ({', '.join('?' * len(states))}) ORDER BY settled_at LIMIT ?"
-        )
-        return [Run(*row) for row in self._tables.read(query, (before, *states, limit))]
+    def settled(self, states: Sequence[str] = SETTLED, before: int = NEVER, limit: int = -1) -> list[Run]:
+        """In the order in which they settled, and without their outcomes, which may be large."""
+        query = f"{_SELECT_BARE} WHERE settled_at < ? AND state IN ({_marks(states)}) ORDER BY settled_at LIMIT ?"
+        return self._all(query, before, *states, limit)
+
+    def unsettled(self, limit: int = -1) -> list[Run]:
+        return self._all(f"{_SELECT} WHERE settled_at IS NULL LIMIT ?", limit)
+
+    def first_queued(self) -> Run | None:
+        return next(iter(self._all(f"{_SELECT} WHERE queued ORDER BY number LIMIT 1")), None)
+
+    def _all(self, query: str, *parameters: object) -> list[Run]:
+        return [Run(*row) for row in self._tables.read(query, parameters)]
 
     def _first(self, column: str, value: object) -> Run | None:
-        rows = self._tables.read(f"{_SELECT} WHERE {column} = ?", (value,))
-        return Run(*rows[0]) if rows else None
+        return next(iter(self._all(f"{_SELECT} WHERE {column} = ?", value)), None)
+
+
+def _marks(values: Sequence[object]) -> str:
+    return ", ".join("?" * len(values))

@@ -14,7 +14,9 @@ R = TypeVar("R", covariant=True, default=Any)
 
 SettledState: TypeAlias = Literal["completed", "failed", "cancelled"]
 RunState: TypeAlias = Literal["pending", "running", "waiting", "completed", "failed", "cancelled"]
-WaitReason: TypeAlias = Literal["sleep", "retry"]
+WaitReason: TypeAlias = Literal["sleep", "retry", "event", "interrupted"]
+StepKind: TypeAlias = Literal["do", "transaction", "sleep", "event"]
+StepState: TypeAlias = Literal["running", "waiting", "abandoned", "completed", "failed"]
 
 
 @attrs.frozen
@@ -31,6 +33,21 @@ class Receipt(Generic[R]):
 class InterruptedStep:
     name: str
     attempt: int
+
+
+@attrs.frozen(kw_only=True)
+class StepSnapshot:
+    name: str
+    kind: StepKind
+    state: StepState
+    """An abandoned step was cancelled, by the handler or by the end of its run."""
+    attempts: int
+    started_at: datetime
+    finished_at: datetime | None
+    wake_at: datetime | None
+    """While it waits: when its sleep ends, its retry is due or its timeout passes."""
+    error: ErrorInfo | None
+    """Its last error, even if it has succeeded since."""
 
 
 @attrs.frozen(kw_only=True)

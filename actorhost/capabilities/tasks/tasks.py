@@ -10,18 +10,29 @@ from typing import Any, Generic, TypeAlias, TypedDict, Unpack, get_args, overloa
 from typing_extensions import TypeVar
 
 from actorhost.capabilities.tasks.engine import Engine
-from actorhost.capabilities.tasks.errors import RunNotFoundError
+from actorhost.capabilities.tasks.errors import RunNotFoundError, RunSettledError
+from actorhost.capabilities.tasks.expiry import EXPIRY_JOB
 from actorhost.capabilities.tasks.failures import FAILURE_JOB, Failures, OnError
+from actorhost.capabilities.tasks.inbox import PAYLOAD
+from actorhost.capabilities.tasks.journal import read_entries
 from actorhost.capabilities.tasks.options import TaskOptions
 from actorhost.capabilities.tasks.rules import Cancel
-from actorhost.capabilities.tasks.runs import Run
+from actorhost.capabilities.tasks.runs import NEVER, SETTLED, Run
 from actorhost.capabilities.tasks.schema import MIGRATIONS
-from actorhost.capabilities.tasks.snapshots import Receipt, RunSnapshot, RunState, SettledRun, SettledState
+from actorhost.capabilities.tasks.snapshots import (
+    Receipt,
+    RunSnapshot,
+    RunState,
+    SettledRun,
+    SettledState,
+    StepSnapshot,
+)
 from actorhost.capabilities.tasks.step import Step
-from actorhost.capabilities.tasks.views import INPUT, METADATA
+from actorhost.capabilities.tasks.views import INPUT, METADATA, step_snapshot
 from actorhost.core.annotations import input_type
 from actorhost.core.checks import check_choice, check_count, check_name, check_text
 from actorhost.core.errors import FencedError, InvalidInputError, ObjectResetError
+from actorhost.core.retry import Retry
 from actorhost.core.times import Instant, instant_us, to_datetime
 from actorhost.lifecycle.capability import Capability
 from actorhost.lifecycle.jobs import Job
@@ -32,6 +43,8 @@ R = TypeVar("R", default=Any)
 
 Handler: TypeAlias = Callable[[I, Step], Awaitable[R]]
 
+IS_HANDLER = "it is a task's handler. Start it with tasks.run()."
+
 
 class RunOptions(TypedDict, total=False):
     run_id: str | None
@@ -41,6 +54,10 @@ class RunOptions(TypedDict, total=False):
     metadata: object
     retain: bool
     """If false, the run is removed as it settles, and its id and key are free again."""
+    interruptions: Retry | None
+    """How often in a row the run may be cut off, and how long it waits after each time. Otherwise: always, at once."""
+    deadline: Instant | None
+    """When the run fails, if it has not settled."""
 
 
 class Tasks(Capability):
@@ -94,6 +111,8 @@ class Tasks(Capability):
         idempotency_key: str | None = None,
         metadata: object = None,
         retain: bool = True,
+        interruptions: Retry | None = None,
+        deadline: Instant | None = None,
     ) -> Receipt[Any]:
         services = self.services
         if run_id is not None:
@@ -101,12 +120,14 @@ class Tasks(Capability):
         if idempotency_key is not None:
             check_name(idempotency_key, "an idempotency_key", longest=2048)
         texts = METADATA.encode(metadata), INPUT.encode(input, input_type(self._definitions.functions[name]))
+        policy = None if interruptions is None else self._options.policy.overridden_by(interruptions).to_json()
+        bound = self._instant(deadline, "a deadline")
         run = known = self._join(name, run_id, idempotency_key)
         if run is None:
             token = services.random.randbytes(12).hex()
-            run = Run(0, run_id or f"task_{token}", idempotency_key, token, name, bool(retain), services.now_us())
-            run = self._engine.accept(run, *texts)
-        return Receipt(run.run_id, name, known is None, run.state, to_datetime(run.created_at))
+            fields = run_id or f"task_{token}", idempotency_key, token, name, bool(retain), services.now_us()
+            run = self._engine.accept(Run(0, *fields, deadline=bound, interruption_policy=policy), *texts)
+        return _receipt(run, accepted=known is None)
 
     def _join(self, name: str, run_id: str | None, key: str | None) -> Run | None:
         runs = self._engine.runs
@@ -139,12 +160,50 @@ class Tasks(Capability):
         definition: str | Handler[Any, Any] | None = None,
         status: RunState | Iterable[RunState] | None = None,
         limit: int = 100,
+        after: RunSnapshot[Any] | None = None,
     ) -> builtins.list[RunSnapshot[Any]]:
-        """The newest runs first."""
+        """The newest runs first. For the next page, pass the last snapshot as `after`."""
         if definition is not None and not isinstance(definition, str):
             definition = self._definitions.name_of(definition)
-        runs = self._engine.runs.newest(definition, _states(status, get_args(RunState)), check_count(limit, "limit"))
+        if after is not None and not hasattr(after, "created_at"):
+            raise InvalidInputError(f"after takes the last snapshot of the page before, not {after!r}")
+        place = None if after is None else (instant_us(after.created_at, 0), after.run_id)
+        states = _states(status, get_args(RunState))
+        runs = self._engine.runs.newest(definition, states, place, check_count(limit, "limit"))
         return [self._engine.view(run) for run in runs]
+
+    def steps(self, run_id: str | Receipt[Any]) -> builtins.list[StepSnapshot]:
+        """A run's steps, in the order in which they were first reached."""
+        run = self._require(run_id)
+        entries = read_entries(self.services.tables, run.number, results=False)
+        return [step_snapshot(entry, run) for entry in entries]
+
+    def send_event(
+        self, run_id: str | Receipt[Any], type: str, payload: object = None, *, id: str | None = None
+    ) -> bool:
+        """Give a run an event, which is kept until one `wait_for_event` of that type takes it.
+
+        False if the run has had an event with this `id` already. An unknown run raises `RunNotFoundError`, and a
+        settled one `RunSettledError`.
+        """
+        check_name(type, "an event's type")
+        text = PAYLOAD.encode_untyped(payload)
+        run = self._require(run_id)
+        if id is not None and self._engine.inbox.has_seen(run.number, check_name(id, "an event's id")):
+            return False
+        if run.settled_at is not None:
+            raise RunSettledError(f"run {run.run_id!r} is {run.state}, so the {type!r} event was not delivered")
+        self._engine.deliver(run, type, id, text)
+        return True
+
+    def retry(self, run_id: str | Receipt[Any], *, deadline: Instant | None = None) -> Receipt[Any]:
+        """Resume a failed run. The step that failed it gets its attempts afresh, and the others replay.
+
+        A deadline that has passed is dropped, unless a new one is given. `RunNotRetryableError` is raised if the run
+        has not failed, or if it went on to other steps after the failure.
+        """
+        run = self._engine.resume(self._require(run_id), self._instant(deadline, "a deadline"))
+        return _receipt(run, accepted=True)
 
     @overload
     async def wait(self, run_id: Receipt[R]) -> SettledRun[R]: ...
@@ -172,14 +231,11 @@ class Tasks(Capability):
         limit: int | None = None,
     ) -> int:
         """Remove the settled runs that match, with their journals, and say how many. The oldest go first."""
-        engine, states = self._engine, _states(status, get_args(SettledState))
-        before = (
-            2**62 if settled_before is None else instant_us(settled_before, self.services.now_us(), "settled_before")
-        )
-        runs = engine.runs.settled(states, before, -1 if limit is None else check_count(limit, "limit"))
+        before = self._instant(settled_before, "settled_before") or NEVER
+        count = -1 if limit is None else check_count(limit, "limit")
+        runs = self._engine.runs.settled(_states(status, SETTLED), before, count)
         for run in runs:
-            engine.remove(run)
-            engine.emit("task:deleted", run)
+            self._engine.delete(run)
         return len(runs)
 
     @overload
@@ -189,6 +245,9 @@ class Tasks(Capability):
     def handle(self, definition: str | Handler[Any, Any]) -> TaskHandle[Any, Any]:
         """A view that sees the runs of one definition only."""
         return TaskHandle(self, self._definitions.name_of(definition))
+
+    def _instant(self, when: Instant | None, what: str) -> int | None:
+        return None if when is None else instant_us(when, self.services.now_us(), what)
 
     def _find(self, run_id: str | Receipt[Any]) -> Run | None:
         return self._engine.runs.by_id(run_id.run_id if isinstance(run_id, Receipt) else check_text(run_id, "a run id"))
@@ -206,16 +265,29 @@ class Tasks(Capability):
 
     def on_install(self) -> None:
         for handler in self._definitions.functions.values():
-            self.services.reserve(handler, "it is a task's handler. Start it with tasks.run().")
+            self.services.reserve(handler, IS_HANDLER)
+
+    async def on_start(self) -> None:
+        if self.services.tables.exist:
+            self._engine.start()
 
     async def on_job(self, job: Job) -> None:
-        await (self._failures.tell(job) if job.name == FAILURE_JOB else self._engine.wake(int(job.id)))
+        if job.name == FAILURE_JOB:
+            await self._failures.tell(job)
+        elif job.name == EXPIRY_JOB:
+            self._engine.expiry.sweep(self._engine.delete)
+        else:
+            await self._engine.wake(int(job.id))
 
     def on_wipe(self) -> None:
         self._engine.stop(FencedError("the run was removed by delete_all()"))
 
     def on_stop(self, *, clean: bool) -> None:
-        self._engine.stop(ObjectResetError("the object has left memory, and the run will be replayed"))
+        try:
+            if clean:
+                self._engine.spare_attempts()
+        finally:
+            self._engine.stop(ObjectResetError("the object has left memory, and the run will be replayed"))
 
 
 class TaskHandle(Generic[I, R]):
@@ -244,6 +316,10 @@ class TaskHandle(Generic[I, R]):
 
 
 _DEFAULT_OPTIONS = TaskOptions()
+
+
+def _receipt(run: Run, *, accepted: bool) -> Receipt[Any]:
+    return Receipt(run.run_id, run.definition, accepted, run.state, to_datetime(run.created_at))
 
 
 def _states(given: str | Iterable[str] | None, allowed: tuple[str, ...]) -> builtins.list[str]:

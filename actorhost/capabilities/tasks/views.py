@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from actorhost.capabilities.tasks.errors import TaskSerializationError
+from actorhost.capabilities.tasks.journal import Entry
 from actorhost.capabilities.tasks.runs import Run
 from actorhost.capabilities.tasks.snapshots import (
     CancelledRun,
@@ -14,6 +15,8 @@ from actorhost.capabilities.tasks.snapshots import (
     PendingRun,
     RunningRun,
     RunSnapshot,
+    StepSnapshot,
+    StepState,
     WaitingRun,
 )
 from actorhost.core.annotations import result_type
@@ -48,6 +51,22 @@ def snapshot(run: Run, metadata: str, handler: Callable[..., object] | None) -> 
             **common, attempt=run.attempt, started_at=to_datetime(run.started_at), status_message=run.status
         )
     return PendingRun(**common)
+
+
+def step_snapshot(entry: Entry, run: Run) -> StepSnapshot:
+    state: StepState = "waiting" if entry.state == "new" else entry.state  # It is new again after a retry().
+    if entry.finished_at is None and run.settled_at is not None:
+        state = "abandoned"
+    return StepSnapshot(
+        name=entry.name,
+        kind=entry.kind,
+        state=state,
+        attempts=entry.attempts,
+        started_at=to_datetime(entry.started_at),
+        finished_at=None if entry.finished_at is None else to_datetime(entry.finished_at),
+        wake_at=to_datetime(entry.until) if state == "waiting" and entry.until is not None else None,
+        error=None if entry.error is None else ErrorInfo.from_json(entry.error),
+    )
 
 
 def _result(text: str, handler: Callable[..., object] | None) -> object:

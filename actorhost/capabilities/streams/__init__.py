@@ -1,0 +1,1 @@
+"""Durable, append-only logs that can be replayed and then followed."""

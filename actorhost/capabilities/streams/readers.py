@@ -1,0 +1,107 @@
+"""Reading a stream: first what is there, then what is appended.
+
+These are classes and not async generators, so that a `break` leaves nothing to be finalized.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Generic, Self
+
+import attrs
+import trio
+from typing_extensions import TypeVar
+
+from actorhost.capabilities.streams.log import Log, Stream
+
+T = TypeVar("T", default=Any)
+
+
+@attrs.frozen
+class Chunk(Generic[T]):
+    seq: int
+    chunk: T
+
+
+class Audience:
+    """The readers of one stream. It lasts as long as one of them does."""
+
+    def __init__(self) -> None:
+        self.readers: weakref.WeakSet[BatchReader[Any]] = weakref.WeakSet()
+        self.lot = trio.lowlevel.ParkingLot()
+        self.kept: tuple[int, list[str]] = (0, [])
+        """What a reader had yet to read when the stream was discarded: the first seq, and the chunks."""
+
+
+class BatchReader(Generic[T]):
+    def __init__(
+        self,
+        log: Log,
+        stream: Stream,
+        audience: Audience,
+        start: int,
+        size: int,
+        decode: Callable[[str], T],
+        on_up_to_date: Callable[[], object] | None,
+    ) -> None:
+        self.position = start
+        self._log = log
+        self._stream = stream
+        self._audience = audience
+        self._size = size
+        self._decode = decode
+        self._on_up_to_date = on_up_to_date
+        self._closed = False
+        audience.readers.add(self)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> list[Chunk[T]]:
+        await trio.lowlevel.checkpoint()
+        while not self._closed:
+            state = self._log.state_of(self._stream)
+            if texts := self._kept() if state is None else self._log.chunks(self._stream, self.position, self._size):
+                batch = [Chunk(seq, self._decode(text)) for seq, text in enumerate(texts, self.position)]
+                self.position += len(batch)
+                return batch
+            if self._on_up_to_date is not None:
+                notify, self._on_up_to_date = self._on_up_to_date, None
+                notify()
+            elif state == "streaming":
+                await self._audience.lot.park()
+            else:
+                break
+        raise StopAsyncIteration
+
+    async def aclose(self) -> None:
+        self._closed = True
+        self._audience.lot.unpark_all()
+        await trio.lowlevel.checkpoint()
+
+    def _kept(self) -> list[str]:
+        first, texts = self._audience.kept
+        offset = self.position - first
+        return texts[offset : offset + self._size] if offset >= 0 else []
+
+
+class Reader(Generic[T]):
+    def __init__(self, batches: BatchReader[T]) -> None:
+        self._batches = batches
+        self._ready: deque[Chunk[T]] = deque()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Chunk[T]:
+        if self._ready:
+            await trio.lowlevel.checkpoint_if_cancelled()
+        else:
+            self._ready.extend(await anext(self._batches))
+        return self._ready.popleft()
+
+    async def aclose(self) -> None:
+        self._ready.clear()
+        await self._batches.aclose()

@@ -1,0 +1,243 @@
+"""The Streams capability."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import inspect
+import weakref
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, get_args, overload
+
+import attrs
+
+from actorhost.capabilities.streams.errors import StreamClosedError, StreamNotFoundError, StreamSerializationError
+from actorhost.capabilities.streams.log import MIGRATIONS, Log, Stream, StreamState
+from actorhost.capabilities.streams.readers import Audience, BatchReader, Reader, T
+from actorhost.core.checks import check_choice, check_count, check_name, check_text
+from actorhost.core.errors import InvalidInputError, UsageError
+from actorhost.core.times import instant_us, to_datetime
+from actorhost.core.values import MIB, Codec
+from actorhost.lifecycle.capability import Capability
+
+BATCH_SIZE = 100
+
+_METADATA = Codec("the stream's metadata", "nothing: metadata holds plain values only", error=StreamSerializationError)
+
+
+@attrs.frozen(kw_only=True)
+class StreamStatus:
+    stream_id: str
+    state: StreamState
+    cursor: int
+    tag: str | None
+    metadata: Any
+    error: str | None
+    created_at: datetime
+    updated_at: datetime
+    closed_at: datetime | None
+
+
+class Streams(Capability):
+    """Append-only logs of stored values. A reader gets what is there, and then follows what comes."""
+
+    name = "streams"
+    migrations = MIGRATIONS
+
+    def __init__(self, *, max_chunk_bytes: int = MIB) -> None:
+        limit = check_count(max_chunk_bytes, "max_chunk_bytes")
+        self._codec = Codec("the chunk", "read(id, type=...)", limit, StreamSerializationError)
+        self._audiences: weakref.WeakValueDictionary[int, Audience] = weakref.WeakValueDictionary()
+
+    @functools.cached_property
+    def _log(self) -> Log:
+        return Log(self.services.tables)
+
+    def open(self, id: str, *, tag: str | None = None, metadata: object = None) -> StreamWriter:
+        """Begin a stream, or go on with one that has not ended. Streams may share a `tag`."""
+        if tag is not None:
+            check_name(tag, "a tag")
+        text = _METADATA.encode(metadata)
+        stream = self._log.get(check_name(id, "a stream's id"))
+        if stream is None:
+            stream = self._log.create(id, self.services.random.getrandbits(62), tag, self.services.now_us(), text)
+            self._emit("stream:opened", stream)
+        elif stream.state != "streaming":
+            raise StreamClosedError(f"the stream {id!r} is {stream.state}. Open one with another id.")
+        elif tag not in (None, stream.tag):
+            raise InvalidInputError(f"the stream {id!r} has the tag {stream.tag!r}, not {tag!r}")
+        return StreamWriter(self, stream)
+
+    @overload
+    def read(self, id: str, start: int = 0, *, type: builtins.type[T]) -> Reader[T]: ...
+    @overload
+    def read(self, id: str, start: int = 0, *, type: Any = ...) -> Reader[Any]: ...
+    def read(self, id: str, start: int = 0, *, type: Any = Any) -> Reader[Any]:
+        """The chunks from seq `start` on, for `async for`. It ends when the stream has, with an error or not."""
+        return Reader(self.read_batches(id, start, type=type))
+
+    def read_batches(
+        self,
+        id: str,
+        start: int = 0,
+        *,
+        batch_size: int = BATCH_SIZE,
+        on_up_to_date: Callable[[], object] | None = None,
+        type: Any = Any,
+    ) -> BatchReader[Any]:
+        """Like `read`, in lists of what is there. `on_up_to_date` is called once, when the reader first has it all."""
+        if not isinstance(start, int) or isinstance(start, bool):
+            raise InvalidInputError(f"start must be the seq of a chunk, a whole number, not {start!r}")
+        _check_plain(on_up_to_date, "on_up_to_date")
+        stream = self._find(id)
+        if stream is None:
+            raise StreamNotFoundError(f"this object has no stream {id[:300]!r}")
+        audience = self._audiences.setdefault(stream.token, Audience())
+        decode = functools.partial(self._codec.decode, hint=Any if type is None else type)
+        size = check_count(batch_size, "batch_size")
+        return BatchReader(self._log, stream, audience, max(start, 0), size, decode, on_up_to_date)
+
+    def status(self, id: str) -> StreamStatus | None:
+        stream = self._find(id)
+        return self._status(stream) if stream else None
+
+    def list(
+        self,
+        *,
+        state: StreamState | None = None,
+        tag: str | None = None,
+        limit: int = 100,
+        after: StreamStatus | None = None,
+    ) -> builtins.list[StreamStatus]:
+        """The newest streams first. For the next page, pass the last status as `after`."""
+        if not isinstance(after, StreamStatus | None):
+            raise InvalidInputError(f"after takes the last status of the page before, not {after!r}")
+        streams = self._log.newest(
+            None if state is None else check_choice(state, get_args(StreamState), "state"),
+            None if tag is None else check_text(tag, "a tag"),
+            None if after is None else (instant_us(after.created_at, 0), after.stream_id),
+            check_count(limit, "limit"),
+        )
+        return [self._status(stream) for stream in streams]
+
+    def delete(self, id: str) -> bool:
+        """Remove a stream that has ended, and say whether it was there."""
+        stream = self._find(id)
+        if stream is None:
+            return False
+        if stream.state == "streaming":
+            raise UsageError(f"the stream {id!r} has not ended. Call streams.open(id).close() first.")
+        self._remove(stream)
+        return True
+
+    def on_wipe(self) -> None:
+        for audience in self._audiences.values():
+            audience.lot.unpark_all()
+
+    def _find(self, id: str) -> Stream | None:
+        return self._log.get(check_text(id, "a stream's id"))
+
+    def _status(self, stream: Stream) -> StreamStatus:
+        cursor, appended_at = self._log.tail(stream)
+        return StreamStatus(
+            stream_id=stream.stream_id,
+            state=stream.state,
+            cursor=cursor,
+            tag=stream.tag,
+            metadata=_METADATA.decode(stream.metadata),
+            error=None if stream.error is None else _METADATA.decode(stream.error),
+            created_at=to_datetime(stream.created_at),
+            updated_at=to_datetime(stream.closed_at or appended_at),
+            closed_at=None if stream.closed_at is None else to_datetime(stream.closed_at),
+        )
+
+    def _append(self, stream: Stream, chunk: object) -> int:
+        text = self._codec.encode_untyped(chunk)
+        if (state := self._log.state_of(stream)) != "streaming":
+            raise StreamClosedError(
+                f"the stream {stream.stream_id!r} is {state or 'deleted'}, and takes no more chunks"
+            )
+        seq, _ = self._log.tail(stream)
+        self._log.append(stream, seq, self.services.now_us(), text)
+        self._wake_readers(stream)
+        return seq
+
+    def _settle(
+        self, stream: Stream, state: StreamState, reason: str | None, commit: Callable[[], object] | None, discard: bool
+    ) -> None:
+        _check_plain(commit, "commit")
+        if self._log.state_of(stream) != "streaming":
+            return
+        with self.services.storage.transaction():
+            self._log.settle(
+                stream, state, self.services.now_us(), None if reason is None else _METADATA.encode(reason)
+            )
+            if state == "errored":
+                self._emit("stream:errored", stream, reason=reason)
+            else:
+                self._emit("stream:closed", stream)
+            if commit is not None:
+                commit()
+            if discard:
+                self._keep_for_readers(stream)
+                self._remove(stream)
+        self._wake_readers(stream)
+
+    def _keep_for_readers(self, stream: Stream) -> None:
+        if (audience := self._audiences.get(stream.token)) is not None:
+            first = min((reader.position for reader in audience.readers), default=0)
+            kept = first, self._log.chunks(stream, first)
+            self.services.unless_undone(lambda: setattr(audience, "kept", kept))
+
+    def _remove(self, stream: Stream) -> None:
+        self._log.remove(stream)
+        self._emit("stream:deleted", stream)
+
+    def _wake_readers(self, stream: Stream) -> None:
+        # A reader looks for itself when it wakes, so waking it for a write that is then undone does no harm.
+        if (audience := self._audiences.get(stream.token)) is not None:
+            audience.lot.unpark_all()
+
+    def _emit(self, type: str, stream: Stream, **more: object) -> None:
+        self.services.emit(type, {"stream_id": stream.stream_id, **more})
+
+
+class StreamWriter:
+    """Its writes are part of the turn, like any other. Several writers may share a stream."""
+
+    def __init__(self, streams: Streams, stream: Stream) -> None:
+        self.stream_id = stream.stream_id
+        self._streams = streams
+        self._stream = stream
+
+    @property
+    def cursor(self) -> int:
+        """The seq of the next chunk, and so how many there are. A producer that is replayed resumes from here."""
+        log = self._streams._log
+        if log.state_of(self._stream) is None:
+            raise StreamClosedError(f"the stream {self.stream_id!r} has been deleted")
+        return log.tail(self._stream)[0]
+
+    def append(self, chunk: object) -> int:
+        """Add a chunk, and give its seq."""
+        return self._streams._append(self._stream, chunk)
+
+    def close(self, *, commit: Callable[[], object] | None = None, discard: bool = False) -> None:
+        """End the stream as completed, unless it has ended.
+
+        `commit` runs in one transaction with that; if it raises, the stream stays open. `discard` also deletes the
+        stream, though those who are reading it still get all of it.
+        """
+        self._streams._settle(self._stream, "completed", None, commit, discard)
+
+    def error(
+        self, reason: object = None, *, commit: Callable[[], object] | None = None, discard: bool = False
+    ) -> None:
+        """Like `close`, as errored. The reason is kept as text."""
+        self._streams._settle(self._stream, "errored", None if reason is None else str(reason), commit, discard)
+
+
+def _check_plain(function: Callable[[], object] | None, what: str) -> None:
+    if function is not None and (not callable(function) or inspect.iscoroutinefunction(function)):
+        raise InvalidInputError(f"{what} must be a plain function that takes no arguments; it is not awaited")
