@@ -54,6 +54,11 @@ def _listing(row: tuple[Any, ...]) -> Listing:
     return ObjectId(namespace, digits, name_from_column(name)), Entry(wake, bool(awake), bool(held), deaths, resume)
 
 
+def read_entries(connection: sqlite3.Connection) -> list[Listing]:
+    """All of an index that is not ours to run."""
+    return [_listing(row) for row in connection.execute(_SELECT)]
+
+
 class WakeIndex:
     """A change is remembered until it is durable, so that it outlives a failure of the index's own file."""
 

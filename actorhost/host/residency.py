@@ -91,6 +91,8 @@ class Residency:
         self._idle.pop(activation, None)
 
     def became_idle(self, activation: Activation) -> None:
+        if activation.probing:
+            activation.probe("idle")
         if activation.ended:
             return
         self._idle[activation] = now = trio.current_time()

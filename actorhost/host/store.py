@@ -21,6 +21,11 @@ from actorhost.storage.format import blaming, has_wal
 from actorhost.storage.object_file import OBJECT_FORMAT, ObjectFile, new_image, peek, read_facts
 
 PAGE_IDS = 500
+INDEX_FILE = "index.sqlite"
+
+
+def object_files(directory: Path) -> list[Path]:
+    return sorted(directory.glob("objects/*/*.sqlite"))
 
 
 @contextlib.contextmanager
@@ -50,7 +55,8 @@ class Store:
         self._disk = world.disk
         self._faulted: set[ObjectId] = set()
         self.committer = Committer(world.disk)
-        self.index = WakeIndex(world, directory / "index.sqlite", self.committer.ask, self._survey)
+        self.index_path = directory / INDEX_FILE
+        self.index = WakeIndex(world, self.index_path, self.committer.ask, self._survey)
 
     def path(self, id: ObjectId) -> Path:
         return self._objects.joinpath(id.namespace, f"{id.hex}.sqlite")
@@ -118,7 +124,7 @@ class Store:
 
     def _survey(self) -> Iterator[Listing]:
         """What the index should say, going by the files. Where that is in doubt, the object is to be looked at."""
-        for path in sorted(self._objects.glob("*/*.sqlite")):
+        for path in object_files(self._objects.parent):
             try:
                 id, entry = ObjectId.from_string(path.parent.name, path.stem), Entry(wake=0)
             except InvalidInputError:

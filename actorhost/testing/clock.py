@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import time
 from collections.abc import Callable
 
 import trio
@@ -12,12 +13,16 @@ import trio.testing
 from actorhost.core.times import SECOND
 from actorhost.core.trio_internals import anyone_waits_for_idle, descendants
 
+DEADLOCK_SECONDS = 2
+
 
 class VirtualTime(trio.abc.Instrument):
     """Drives trio's clock and the host's wall clock. Time stands still until no task and no thread can go on."""
 
     def __init__(self, start: int, on_step: Callable[[trio.lowlevel.Task], None]) -> None:
         self.seconds = 0.0
+        self.on_deadlock: Callable[[], None] | None = None
+        self._stuck_since = 0.0
         self._start = start
         self._on_step = on_step
         self._polled = False
@@ -46,7 +51,7 @@ class VirtualTime(trio.abc.Instrument):
     # trio's clock
 
     def after_task_step(self, task: trio.lowlevel.Task) -> None:
-        self._polled = False
+        self._polled, self._stuck_since = False, 0.0
         self._on_step(task)
 
     def real_wait_for(self, deadline: float) -> float:
@@ -57,11 +62,24 @@ class VirtualTime(trio.abc.Instrument):
             return math.inf
         if self._waiting_for_threads.unpark_all():
             return 0
-        if deadline == math.inf or anyone_waits_for_idle():
+        if anyone_waits_for_idle():
             return math.inf
+        if deadline == math.inf:
+            return self._wait_for_outside()
         if self._polled:
             self.seconds = deadline
         self._polled = not self._polled  # I/O that is ready gets its turn before time moves.
+        return 0
+
+    def _wait_for_outside(self) -> float:
+        """Only real I/O can help now."""
+        if self.on_deadlock is None:
+            return math.inf
+        self._stuck_since = self._stuck_since or time.monotonic()
+        if time.monotonic() - self._stuck_since < DEADLOCK_SECONDS:
+            return DEADLOCK_SECONDS
+        self.on_deadlock()
+        self.on_deadlock = None
         return 0
 
     async def quiet(self) -> None:

@@ -29,6 +29,10 @@ class Platter:
     """For each database, the header and the length of its WAL at the last sync."""
     failing: int = 0
     """The `errno` with which writes and syncs fail, if they do."""
+    doomed: dict[Path, int] = attrs.field(factory=dict)
+    """Likewise, for one database and one time."""
+    unsynced: set[Path] = attrs.field(factory=set)
+    commits: int = 0
 
 
 class SimulatedDisk(Disk):
@@ -49,7 +53,7 @@ class SimulatedDisk(Disk):
 
     async def run(self, work: Callable[[], T]) -> T:
         # Other tasks run meanwhile, as they would beside a thread, but in an order that the seed decides.
-        for _ in range(self._random.randint(1, 3)):
+        for _ in range(self._random.randint(1, 2)):
             await trio.lowlevel.checkpoint()
         return work()
 
@@ -66,13 +70,15 @@ class SimulatedDisk(Disk):
 
     def commit(self, path: Path, connection: sqlite3.Connection) -> None:
         self._check_alive()
-        if self._platter.failing == errno.ENOSPC:
-            self._check_writable()
-        self._platter.synced.setdefault(path, (b"", 0))
+        if errno.ENOSPC in (self._platter.failing, self._platter.doomed.get(path)):
+            self._check_writable(path)
         super().commit(path, connection)
+        self._platter.unsynced.add(path)
+        self._platter.commits += 1
 
     def sync(self, path: Path) -> int:
-        self._check_writable()
+        self._check_writable(path)
+        self._platter.unsynced.discard(path)
         with open(f"{path}-wal", "rb", buffering=0) as wal:
             header, size = wal.read(_WAL_HEADER_BYTES), wal.seek(0, os.SEEK_END)
         self._platter.synced[path] = header, size
@@ -82,7 +88,7 @@ class SimulatedDisk(Disk):
         pass
 
     def create(self, path: Path, image: bytes) -> None:
-        self._check_writable()
+        self._check_writable(path)
         super().create(path, image)
 
     def remove(self, path: Path) -> None:
@@ -94,11 +100,12 @@ class SimulatedDisk(Disk):
         """Die, and after the block leave the files as they were before it, less what was lost."""
         self._dead = True
         left: dict[Path, bytes] = {}
-        for path in {*self._connections, *self._platter.synced}:
+        for path in {*self._connections, *self._platter.unsynced}:
             wal = Path(f"{path}-wal")
             if path.exists() and wal.exists():
                 left[path], left[wal] = path.read_bytes(), wal.read_bytes()
                 if not keeps_unsynced(path):
+                    self._platter.unsynced.discard(path)
                     header, size = self._platter.synced.get(path, (b"", 0))
                     # Another header means that the WAL was begun again, which follows a checkpoint.
                     left[wal] = left[wal][:size] if left[wal].startswith(header) else b""
@@ -112,7 +119,7 @@ class SimulatedDisk(Disk):
         if self._dead:
             raise OSError(errno.EIO, "the host has crashed")
 
-    def _check_writable(self) -> None:
+    def _check_writable(self, path: Path) -> None:
         self._check_alive()
-        if self._platter.failing:
-            raise OSError(self._platter.failing, os.strerror(self._platter.failing))
+        if code := self._platter.doomed.pop(path, self._platter.failing):
+            raise OSError(code, os.strerror(code))

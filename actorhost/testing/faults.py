@@ -5,40 +5,74 @@ from __future__ import annotations
 import contextlib
 import os
 from types import FrameType
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, cast, get_args
 
 import attrs
 import trio
 
 import actorhost
+from actorhost.core.checks import check_choice, check_count, check_text
+from actorhost.host.context import current_activation
 from actorhost.host.ids import ObjectId
 
-Fault: TypeAlias = Literal["kill", "crash", "power_loss", "torn_power_loss"]
+Fault: TypeAlias = Literal["kill", "crash", "power_loss", "torn_power_loss", "evict", "disk_failure", "disk_full"]
+
+FAULTS: tuple[Fault, ...] = get_args(Fault)
+HOST_FAULTS = frozenset({"crash", "power_loss", "torn_power_loss"})
 
 _NOT_USERS = (*(os.path.dirname(package.__file__ or "") + os.sep for package in (actorhost, trio)), contextlib.__file__)
 
 
+def check_fault(name: object) -> Fault:
+    spelled = "_".join(name.replace("-", " ").split()) if isinstance(name, str) else name
+    return cast(Fault, check_choice(spelled, FAULTS, "a fault"))
+
+
+@attrs.frozen
+class Strike:
+    """A fault at the nth time that a point is reached."""
+
+    fault: Fault
+    point: str
+    occurrence: int = 1
+
+    @classmethod
+    def parse(cls, fault: object, point: object, occurrence: object) -> Strike:
+        return cls(check_fault(fault), check_text(point, "a kill point").strip(), check_count(occurrence, "occurrence"))
+
+    def __str__(self) -> str:
+        again = f" (occurrence {self.occurrence})" if self.occurrence > 1 else ""
+        return f"{self.fault.replace('_', ' ')} at {self.point}{again}"
+
+
 @attrs.define
 class Trigger:
-    """A fault that waits for the nth time that a point is reached, by one object or by any."""
+    """A strike that waits for its point, which a user may give by its first parts, and narrow to one object."""
 
-    point: str
-    fault: Fault
-    occurrence: int
-    id: ObjectId | None
+    strike: Strike
+    id: ObjectId | None = None
+    exact: bool = False
     seen: int = 0
 
     def fires(self, point: str, id: ObjectId | None) -> bool:
-        if (point == self.point or point.startswith(f"{self.point}:")) and self.id in (None, id):
+        wanted = self.strike.point
+        if (point == wanted or (not self.exact and point.startswith(f"{wanted}:"))) and self.id in (None, id):
             self.seen += 1
-            return self.seen == self.occurrence
+            return self.seen == self.strike.occurrence
         return False
 
 
-def await_point(task: trio.lowlevel.Task) -> str | None:
-    """The name of the await at which a task has just been suspended, if it is in the user's code."""
+def is_users(frame: FrameType) -> bool:
+    return not frame.f_code.co_filename.startswith(_NOT_USERS)
+
+
+def await_point(task: trio.lowlevel.Task) -> tuple[str, ObjectId] | None:
+    """The await at which a task has just been suspended, if it is in the code of a live object."""
+    activation = task.context.get(current_activation)
+    if activation is None or activation.ended:
+        return None
     innermost: FrameType | None = None
     for frame, _ in task.iter_await_frames():
-        if not frame.f_code.co_filename.startswith(_NOT_USERS):
+        if is_users(frame):
             innermost = frame
-    return innermost and f"await:{innermost.f_code.co_name}:{innermost.f_lineno}"
+    return None if innermost is None else (f"await:{innermost.f_code.co_name}:{innermost.f_lineno}", activation.id)

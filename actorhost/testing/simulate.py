@@ -8,7 +8,11 @@ from typing import Generic, TypeVar
 import attrs
 import trio
 
+from actorhost.core.errors import InvalidInputError
+from actorhost.testing.failure import failure_of
+from actorhost.testing.plans import Plan
 from actorhost.testing.sim import Sim
+from actorhost.testing.trial import try_plan
 
 T = TypeVar("T")
 
@@ -20,11 +24,26 @@ class Simulation(Generic[T]):
     trace: list[str]
 
 
-def simulate(scenario: Callable[[Sim], Awaitable[T]], *, seed: int = 0, kill_at: str | None = None) -> Simulation[T]:
-    """Run `async def scenario(sim)` once. The same seed gives the same trace, in any process."""
+def simulate(
+    scenario: Callable[[Sim], Awaitable[T]], *, seed: int = 0, kill_at: str | None = None, replay: str | None = None
+) -> Simulation[T]:
+    """Run `async def scenario(sim)` once. The same seed gives the same trace, in any process.
+
+    `replay` takes the token of a `ChaosFailure`, which has the seed and the faults, and raises it again if it recurs.
+    """
+    __tracebackhide__ = True
+    if replay is not None:
+        if seed or kill_at is not None:
+            raise InvalidInputError("a replay token has its own seed and faults, so pass it alone")
+        trial = try_plan(scenario, Plan.from_token(replay))
+        if trial.error is not None:
+            raise failure_of(trial)
+        if trial.missed is not None:
+            raise trial.missed
+        return Simulation(trial.result, trial.timeline.lines())
     with Sim.fresh(seed) as sim:
         if kill_at is not None:
             sim.kill_at(kill_at)
         result = trio.run(scenario, sim, clock=sim)
-        sim.check_all_points_were_reached()
+        sim._machine.check_all_points_were_reached()
         return Simulation(result, sim.trace)

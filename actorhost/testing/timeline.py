@@ -1,13 +1,45 @@
-"""The record of a simulation."""
+"""The record of a simulation: in full as a trace, and in brief as a story."""
 
 from __future__ import annotations
 
+import itertools
 from datetime import timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 from actorhost.core.events import Event
 from actorhost.host.ids import ObjectId
 from actorhost.testing.clock import VirtualTime
+
+STORY_LINES_AROUND = 25
+"""A long story keeps this many lines on each side of a fault, and at its end."""
+
+_TOLD = {
+    "object:started": "wakes",
+    "object:hibernated": "hibernates",
+    "object:evicted": "is evicted",
+    "object:deleted": "is deleted",
+    "alarm:started": "alarm() begins",
+    "schedule:execute": "callback {callback!r} begins",
+    "schedule:retry": "callback {callback!r} begins (attempt {attempt})",
+    "task:accepted": "run of {definition!r} accepted",
+    "task:attempt:interrupted": "run was cut off, and replays",
+    "task:attempt:started": "handler starts (attempt {attempt})",
+    "task:event": "event {event_type!r} arrives",
+    "task:waiting": "run parks ({reason})",
+    "task:completed": "run completes",
+    "task:failed": "run fails",
+    "task:cancelled": "run is cancelled",
+}
+
+
+class _Line(NamedTuple):
+    seconds: float
+    id: ObjectId | None
+    text: str
+    told: str | None = None
+    """How the story has it, if at all."""
+    fault: bool = False
 
 
 class Timeline:
@@ -15,27 +47,68 @@ class Timeline:
         self.points: set[str] = set()
         self._time = time
         self._directory = str(directory)
-        self._entries: list[tuple[float, ObjectId | None, str]] = []
+        self._lines: list[_Line] = []
+
+    def __len__(self) -> int:
+        return len(self._lines)
 
     def note(self, id: ObjectId | None, text: str) -> None:
-        self._entries.append((self._time.seconds, id, text))
+        self._lines.append(_Line(self._time.seconds, id, text, text))
+
+    def note_fault(self, id: ObjectId | None, text: str) -> None:
+        self._lines.append(_Line(self._time.seconds, id, text, f"*** {text} ***", fault=True))
 
     def note_point(self, point: str, id: ObjectId | None) -> None:
         self.points.add(point)
         if not point.startswith("await:"):  # Those are only looked for when a fault may strike at one.
-            self.note(id, point)
+            self._lines.append(_Line(self._time.seconds, id, point, _tell_point(point)))
 
     def note_event(self, event: Event) -> None:
         id = None if event.id is None else ObjectId(event.namespace, event.id, event.name)
-        details = "".join(f" {key}={value}" for key, value in event.payload.items())
-        self.note(id, f"{event.type}{details}".replace(self._directory, "."))
+        text = event.type + "".join(f" {key}={value}" for key, value in event.payload.items())
+        told = _TOLD[event.type].format_map(event.payload) if event.type in _TOLD else None
+        if event.error is not None:
+            told = f"{told or event.type}: {type(event.error).__name__}: {event.error}".replace(self._directory, ".")
+        self._lines.append(_Line(self._time.seconds, id, text.replace(self._directory, "."), told))
+
+    def first_difference(self, other: Timeline, length: int | None) -> int | None:
+        pairs = itertools.zip_longest(self._lines[:length], other._lines[:length])
+        return next(
+            (at for at, (own, theirs) in enumerate(pairs) if not (own and theirs and own[:3] == theirs[:3])), None
+        )
 
     def lines(self) -> list[str]:
-        return [
-            f"{timedelta(seconds=seconds)}  {'host' if id is None else repr(id)}  {_printable(text)}"
-            for seconds, id, text in self._entries
-        ]
+        return [_format(line, line.text) for line in self._lines]
+
+    def story(self) -> list[str]:
+        told = [line for line in self._lines if line.told is not None]
+        marks = [at for at, line in enumerate(told) if line.fault] + [len(told)]
+        width = max((len(_time(line)) for line in told), default=0)
+        story = []
+        for kept, group in itertools.groupby(
+            enumerate(told), lambda pair: any(abs(pair[0] - mark) <= STORY_LINES_AROUND for mark in marks)
+        ):
+            lines = [line for _, line in group]
+            story += (
+                [_format(line, line.told or "", width) for line in lines] if kept else [f"... {len(lines)} more ..."]
+            )
+        return story
 
 
-def _printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)[1:-1]
+def _tell_point(point: str) -> str | None:
+    kind, _, rest = point.partition(":")
+    if kind == "step":
+        name, _, side = rest.rpartition(":")
+        return f"step {name!r} {'begins' if side == 'before' else 'ends'}"
+    if kind == "call":
+        return f"call {rest}()"
+    return "commit" if point == "commit:synced" else None
+
+
+def _time(line: _Line) -> str:
+    return str(timedelta(seconds=line.seconds))
+
+
+def _format(line: _Line, text: str, width: int = 0) -> str:
+    who = "host" if line.id is None else repr(line.id)
+    return f"{_time(line):>{width}}  {who}  {text if text.isprintable() else repr(text)[1:-1]}"

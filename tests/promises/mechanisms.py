@@ -1,5 +1,6 @@
 """Ways to break the runtime, each removing one mechanism. A promise's test must fail under those that it rests on."""
 
+import contextlib
 import fcntl
 import functools
 import inspect
@@ -124,7 +125,14 @@ def hibernation(patch):
 
 
 def closing(patch):
-    patch.setattr("actorhost.host.store.Store.close", no_wait)
+    async def close_when_trio_ends(connection):
+        with contextlib.closing(connection):
+            await trio.sleep_forever()
+
+    async def leave_open(self):
+        trio.lowlevel.spawn_system_task(close_when_trio_ends, self._connection)
+
+    patch.setattr(file.File, "close", leave_open)
 
 
 def containment(patch):

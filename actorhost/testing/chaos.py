@@ -1,0 +1,59 @@
+"""`@chaos`: `explore` as a pytest test."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import shlex
+from collections.abc import Awaitable, Callable
+from typing import Any, Unpack
+
+from actorhost.core.errors import InvalidInputError
+from actorhost.testing.explore import Options, explore
+from actorhost.testing.failure import ChaosFailure
+from actorhost.testing.sim import Sim
+from actorhost.testing.simulate import simulate
+
+REPORT_PROPERTY = "chaos"
+
+
+def chaos(*bare: Any, **options: Unpack[Options]) -> Callable[[Callable[..., Awaitable[object]]], Callable[..., None]]:
+    """Make a test of `async def test_...(sim)` that runs once for each point at which something can die.
+
+    It takes `explore`'s options. Each run has a new `sim`. The test's other fixtures are set up once and shared by all
+    its runs, so make fakes inside the test.
+    """
+    if bare:
+        raise InvalidInputError("chaos needs its parentheses, and takes its options by name: @chaos(), @chaos(kills=2)")
+
+    def decorate(scenario: Callable[..., Awaitable[object]]) -> Callable[..., None]:
+        parameters = dict(inspect.signature(scenario).parameters)
+        if not inspect.iscoroutinefunction(scenario) or parameters.pop("sim", None) is None:
+            raise InvalidInputError(f"@chaos() goes on an `async def {scenario.__name__}(sim)`")
+
+        @functools.wraps(scenario)
+        def test(*args: object, **fixtures: Any) -> None:
+            __tracebackhide__ = True
+            request = fixtures["request"] if "request" in parameters else fixtures.pop("request")
+
+            async def bound(sim: Sim) -> None:
+                await scenario(*args, sim=sim, **fixtures)
+
+            bound.__name__ = scenario.__name__
+            try:
+                if token := request.config.getoption("--chaos-replay", None):
+                    simulate(bound, replay=token)
+                else:
+                    request.node.user_properties.append((REPORT_PROPERTY, str(explore(bound, **options))))
+            except ChaosFailure as failure:
+                node = request.config.cwd_relative_nodeid(request.node.nodeid)
+                failure.command = f"pytest {shlex.quote(node)} --chaos-replay {failure.replay}"
+                raise failure.with_traceback(None) from failure.__cause__
+
+        wanted = {**parameters, "request": inspect.Parameter("request", inspect.Parameter.KEYWORD_ONLY)}
+        signature = inspect.Signature(sorted(wanted.values(), key=lambda parameter: parameter.kind))
+        # The second keeps pytest-trio's hands off, even where a whole module is marked for it.
+        test.__dict__.update(__signature__=signature, _trio_test_runner_wrapped=True)
+        return test
+
+    return decorate

@@ -1,0 +1,94 @@
+"""The real thing: a host in a child process, which gets SIGKILL at a named point."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import traceback
+from collections.abc import Awaitable, Callable
+from multiprocessing.connection import Connection
+from typing import Any
+
+import trio
+
+from actorhost.core.errors import InvalidInputError
+from actorhost.core.times import SECOND, Duration, duration_us
+from actorhost.host.host import Classes, Host, open_host_in
+from actorhost.host.ids import ObjectId
+from actorhost.host.world import World
+from actorhost.testing.errors import SimulationError
+from actorhost.testing.faults import Strike, Trigger, await_point
+
+Program = Callable[[Host], Awaitable[object]]
+
+
+def run_until_killed(
+    program: Program | None,
+    directory: str | os.PathLike[str],
+    classes: Classes,
+    *,
+    kill_at: str,
+    occurrence: int = 1,
+    timeout: Duration = 30,
+    **options: Any,
+) -> None:
+    """Open a host on real time in a child process, run `await program(host)`, and SIGKILL it at `kill_at`.
+
+    It blocks until the child is dead, and then the directory can be opened. `options` go to `open_host`. All that is
+    passed must be picklable, so functions and classes belong at the top level of a module. If the program raises, or
+    the point is not reached within `timeout`, this raises `SimulationError`.
+    """
+    trigger = Trigger(Strike.parse("crash", kill_at, occurrence))
+    seconds = duration_us(timeout, "timeout") / SECOND
+    context = multiprocessing.get_context("spawn")
+    receiver, sender = context.Pipe(duplex=False)
+    child = context.Process(target=_child, args=(sender, trigger, program, directory, list(classes), options))
+    with receiver:
+        with sender:
+            try:
+                child.start()
+            except Exception as error:
+                raise InvalidInputError(f"all that goes to a child process must be picklable: {error}") from error
+        try:
+            report = receiver.recv() if receiver.poll(seconds) else f"it did not reach {kill_at!r} within {seconds:g} s"
+        except EOFError:
+            report = f"it ended before it reached {kill_at!r}"
+        finally:
+            child.kill()
+            child.join()
+            child.close()
+    if report is not None:
+        raise SimulationError(f"the child process was not killed as planned: {report}")
+
+
+class _Executioner(trio.abc.Instrument):
+    def __init__(self, parent: Connection, trigger: Trigger) -> None:
+        self._parent = parent
+        self._trigger = trigger
+
+    def probe(self, point: str, id: ObjectId | None) -> None:
+        if self._trigger.fires(point, id):
+            self._parent.send(None)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def after_task_step(self, task: trio.lowlevel.Task) -> None:
+        if found := await_point(task):
+            self.probe(*found)
+
+
+def _child(
+    parent: Connection, trigger: Trigger, program: Program | None, directory: str, classes: Classes, options: Any
+) -> None:
+    executioner = _Executioner(parent, trigger)
+
+    async def main() -> None:
+        async with open_host_in(World(probe=executioner.probe), directory, classes, **options) as host:
+            if program is not None:
+                await program(host)
+            await trio.sleep_forever()
+
+    try:
+        trio.run(main, instruments=[executioner])
+    except Exception:
+        parent.send(f"it raised\n{traceback.format_exc()}")

@@ -1,0 +1,198 @@
+"""Runs a scenario with a fault at each point where one can happen."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from random import Random
+from typing import TypedDict, Unpack
+
+import attrs
+
+from actorhost.core.checks import check_count
+from actorhost.core.errors import InvalidInputError
+from actorhost.core.events import logger
+from actorhost.testing.failure import failure_of, parting
+from actorhost.testing.faults import FAULTS, HOST_FAULTS, Fault, check_fault
+from actorhost.testing.plans import Plan
+from actorhost.testing.trial import Opening, Scenario, Trial, muted_log, try_plan
+
+MAX_RUNS = 10_000
+RANDOM_RUNS = 500
+
+
+class Options(TypedDict, total=False):
+    kills: int
+    faults: Iterable[Fault]
+    seeds: int
+    max_runs: int | None
+    random: bool
+
+
+@attrs.frozen
+class Report:
+    runs: int
+    points: list[str]
+    """The names of the points at which a fault could strike when there was none before it."""
+    complete: bool
+    """False if `max_runs` ended the search, as it always does in a random one."""
+
+    def __str__(self) -> str:
+        done = f"{self.runs:,} runs over {len(self.points)} kill points"
+        return done if self.complete else f"{done}; incomplete: it stopped at max_runs={self.runs}"
+
+
+def explore(scenario: Scenario, **options: Unpack[Options]) -> Report:
+    """Run `async def scenario(sim)` with no fault, and then with each of `faults` at each point that it reached.
+
+    With `kills=2`, each pair of points follows, and so on; a pair has two faults of one family (kills, crashes and
+    power losses, evictions, or disk faults). All that is done for each of `seeds` orders of scheduling. With `random`,
+    each run instead has its own seed and up to `kills` faults of any kinds, at random points.
+
+    The first failure, which has the fewest faults, raises `ChaosFailure`. Stopping at `max_runs` is no failure: it is
+    in the report, and is logged.
+    """
+    __tracebackhide__ = True
+    with muted_log():
+        report = _Search(scenario, **options).run()
+    if not report.complete:
+        logger.warning("explore(%s): %s", getattr(scenario, "__name__", "scenario"), report)
+    return report
+
+
+class _OutOfRuns(Exception):
+    pass
+
+
+class _Search:
+    def __init__(
+        self,
+        scenario: Scenario,
+        *,
+        kills: int = 1,
+        faults: Iterable[Fault] = FAULTS,
+        seeds: int = 1,
+        max_runs: int | None = None,
+        random: bool = False,
+    ) -> None:
+        if not callable(scenario):
+            raise InvalidInputError(f"a scenario is a function, `async def scenario(sim)`, not {scenario!r}")
+        self._scenario = scenario
+        self._kills = check_count(kills, "kills", least=0)
+        self._faults = {check_fault(fault) for fault in ([faults] if isinstance(faults, str) else faults)}
+        self._seeds = check_count(seeds, "seeds")
+        self._max_runs = (
+            (RANDOM_RUNS if random else MAX_RUNS) if max_runs is None else check_count(max_runs, "max_runs")
+        )
+        self._random = random
+        self._runs = 0
+        self._points: dict[str, None] = {}
+        self._most_points = float("inf")
+
+    def run(self) -> Report:
+        __tracebackhide__ = True
+        try:
+            self._wander() if self._random else self._enumerate()
+        except _OutOfRuns:
+            return Report(self._runs, list(self._points), complete=False)
+        return Report(self._runs, list(self._points), complete=True)
+
+    def _try(self, plan: Plan) -> Trial:
+        if self._runs >= self._max_runs:
+            raise _OutOfRuns
+        self._runs += 1
+        more_to_come = not plan.strikes or len(plan.strikes) < self._kills
+        return try_plan(self._scenario, plan, self._faults if more_to_come else (), self._most_points)
+
+    def _baseline(self, seed: int, *, twice: bool) -> Trial:
+        __tracebackhide__ = True
+        trial = self._try(Plan(seed))
+        if trial.error is not None:
+            raise failure_of(trial)
+        self._most_points = 20 * trial.points_reached + 10_000
+        self._points.update((opening.strike.point, None) for opening in trial.openings)
+        if twice and (difference := parting(trial, self._try(trial.plan))):
+            raise difference
+        return trial
+
+    def _extend(self, parent: Trial, opening: Opening) -> Trial:
+        """Run as `parent` did up to an opening, and strike there."""
+        __tracebackhide__ = True
+        trial = self._try(parent.plan.then(opening.strike))
+        if difference := parting(parent, trial, opening.position):
+            raise difference
+        return trial
+
+    # Every point
+
+    def _enumerate(self) -> None:
+        __tracebackhide__ = True
+        baselines = [self._baseline(seed, twice=not seed) for seed in range(self._seeds)]
+        level = [(trial, opening) for trial in baselines for opening in trial.openings]
+        for kills in range(1, self._kills + 1):
+            if len(level) > self._max_runs - self._runs:
+                Random(0).shuffle(level)  # What there is time for is spread over the whole scenario.
+            following = []
+            effects = set()
+            for parent, opening in level:
+                trial = self._extend(parent, opening)
+                if trial.error is not None:
+                    raise failure_of(trial)
+                if kills < self._kills and (effect := (parent.plan, opening.effect)) not in effects:
+                    effects.add(effect)
+                    following += [(trial, later) for later in _sequels(trial)]
+            level = following
+
+    # Random points
+
+    def _wander(self) -> None:
+        __tracebackhide__ = True
+        for seed in itertools.count():
+            dice = Random(f"faults {seed}")
+            baseline = self._baseline(seed, twice=not seed)
+            for _ in range(10):
+                trial = baseline
+                for left in range(self._kills, 0, -1):
+                    if not trial.openings:
+                        break
+                    # The earliest of as many draws as there are faults to place leaves room for the others.
+                    trial = self._extend(trial, trial.openings[min(dice.choices(range(len(trial.openings)), k=left))])
+                    if trial.error is not None:
+                        raise failure_of(self._shrink(trial, baseline))
+
+    def _shrink(self, failed: Trial, baseline: Trial) -> Trial:
+        """The same failure with as few of its faults as will do."""
+        for plan in _smaller(failed.plan, baseline):
+            trial = try_plan(self._scenario, plan, most_points=self._most_points)
+            if trial.error is not None and trial.missed is None:
+                return self._shrink(trial, baseline)
+        return failed
+
+
+def _sequels(trial: Trial) -> Iterator[Opening]:
+    """Where the next fault of the same family could strike, less the places that differ in nothing."""
+    family = _family(trial.plan.strikes[-1].fault)
+    effects = set()
+    for opening in trial.openings:
+        if _family(opening.strike.fault) == family and opening.effect not in effects:
+            effects.add(opening.effect)
+            yield opening
+
+
+def _family(fault: Fault) -> str:
+    return "host" if fault in HOST_FAULTS else fault.partition("_")[0]
+
+
+def _smaller(plan: Plan, baseline: Trial) -> Iterator[Plan]:
+    strikes = plan.strikes
+    if len(strikes) < 2:
+        return
+    kinds = {(strike.fault, strike.point) for strike in strikes}
+    alone = (opening.strike for opening in baseline.openings)
+    yield from (baseline.plan.then(strike) for strike in alone if (strike.fault, strike.point) in kinds)
+    # Without a fault, the points after it come round less often, or more.
+    for dropped, shift in itertools.product(range(len(strikes)), (0, -1, 1, -2, -3)):
+        later = (
+            attrs.evolve(strike, occurrence=max(1, strike.occurrence + shift)) for strike in strikes[dropped + 1 :]
+        )
+        yield Plan(plan.seed, (*strikes[:dropped], *later))

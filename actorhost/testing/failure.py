@@ -1,0 +1,81 @@
+"""How a failed exploration is told."""
+
+from __future__ import annotations
+
+import linecache
+import textwrap
+import traceback
+
+from actorhost.core.errors import ObjectResetError, holds
+from actorhost.testing.errors import SimulationError
+from actorhost.testing.faults import is_users
+from actorhost.testing.trial import Trial
+
+LINES_BEFORE_PARTING = 8
+
+
+class ChaosFailure(SimulationError):
+    """A scenario failed. The message is its timeline, and `replay` is the token that runs it again."""
+
+    def __init__(self, story: str, replay: str) -> None:
+        super().__init__(story, replay)
+        self.story = story
+        self.replay = replay
+        self.command = f'simulate(scenario, replay="{replay}")'
+
+    def __str__(self) -> str:
+        return f"{self.story}\n\nRun it again with:\n  {self.command}"
+
+
+class NondeterminismError(ChaosFailure):
+    """Two runs of a scenario with the same seed and faults did not go the same way."""
+
+
+def failure_of(trial: Trial) -> ChaosFailure:
+    assert trial.error is not None
+    strikes = trial.plan.strikes
+    count = f"{len(strikes)} fault{'s' * (len(strikes) > 1)}: " + ", then ".join(map(str, strikes))
+    parts = [f"the scenario fails with {count if strikes else 'no fault at all'}", _indent(trial.timeline.story())]
+    parts.append(_describe(trial.error))
+    if holds(trial.error, ObjectResetError):
+        parts.append("Any call can be cut off. Make it as a client would: `await sim.retry(stub.method, ...)`.")
+    failure = ChaosFailure("\n\n".join(part for part in parts if part), trial.plan.token)
+    failure.__cause__ = trial.error
+    return failure
+
+
+def parting(first: Trial, second: Trial, length: int | None = None) -> NondeterminismError | None:
+    """Where two runs that should be alike, or alike for their first `length` lines, are not."""
+    at = first.timeline.first_difference(second.timeline, length)
+    if at is not None:
+        lines = [[*trial.timeline.lines(), "(the end)"] for trial in (first, second)]
+        shared = _indent(lines[0][max(0, at - LINES_BEFORE_PARTING) : at]) or "  (nothing)"
+        how = f"After:\n{shared}\none run went on with:\n  {lines[0][at]}\nand the other with:\n  {lines[1][at]}"
+    elif second.missed is not None:
+        how = f"In one run {second.missed}"
+    elif length is None and second.error is not None:
+        how = f"It passed once, and then failed:\n{_describe(second.error)}"
+    else:
+        return None
+    error = NondeterminismError(
+        f"the scenario is not deterministic: two runs with the same seed parted.\n\n{how}\n\n"
+        "Make all its state, fakes too, inside the scenario: other fixtures and globals are shared by all runs. "
+        "Take time from ctx.now() or sim.now(), and randomness from sim.random or the random module.",
+        second.plan.token,
+    )
+    error.__cause__ = second.error
+    return error
+
+
+def _describe(error: BaseException) -> str:
+    """The error, under the line of the user's code that it came from."""
+    text = "".join(traceback.format_exception_only(error)).rstrip()
+    frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__) if is_users(frame)]
+    if not frames:
+        return text
+    code, line = frames[-1]
+    return f"In {code.co_name}, line {line}:\n  {linecache.getline(code.co_filename, line).strip()}\n{text}"
+
+
+def _indent(lines: list[str]) -> str:
+    return textwrap.indent("\n".join(lines), "  ")

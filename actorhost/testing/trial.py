@@ -1,0 +1,158 @@
+"""One run of a scenario under a plan, which notes each place where another fault could have struck."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from typing import Any, TypeAlias
+
+import attrs
+import trio
+
+from actorhost.core.errors import holds, only_leaf
+from actorhost.core.events import logger
+from actorhost.host.context import current_activation
+from actorhost.host.ids import ObjectId
+from actorhost.testing.errors import SimulationError
+from actorhost.testing.faults import FAULTS, HOST_FAULTS, Fault, Strike, Trigger
+from actorhost.testing.machine import Machine
+from actorhost.testing.plans import Plan
+from actorhost.testing.sim import Sim
+from actorhost.testing.timeline import Timeline
+
+Scenario: TypeAlias = Callable[[Sim], Awaitable[Any]]
+
+
+@attrs.frozen
+class Opening:
+    """A fault that could have struck."""
+
+    strike: Strike
+    position: int
+    """How long the timeline was by then."""
+    effect: object
+    """Equal for two openings between which nothing happened that the fault could tell."""
+
+
+@attrs.frozen
+class Trial:
+    plan: Plan
+    timeline: Timeline
+    openings: list[Opening]
+    """Those that came after the plan's last strike."""
+    points_reached: int
+    result: Any
+    error: BaseException | None
+    missed: SimulationError | None
+    """Set if the run never came to one of the plan's strikes."""
+
+
+class _Scout:
+    def __init__(self, machine: Machine, plan: Plan, faults: Collection[Fault], most_points: float) -> None:
+        self.openings: list[Opening] = []
+        self.points_reached = 0
+        self.scope = trio.CancelScope()
+        self.gave_up = ""
+        self._machine = machine
+        self._strikes = {(strike.point, strike.occurrence) for strike in plan.strikes}
+        self._faults = [fault for fault in FAULTS if fault in faults]
+        self._most_points = most_points
+        self._occurrences: Counter[str] = Counter()
+        self._activity = 0
+
+    def give_up(self, reason: str) -> None:
+        self.gave_up = self.gave_up or reason
+        self.scope.cancel()
+
+    def stepped(self, task: trio.lowlevel.Task) -> None:
+        self._activity += task.context.get(current_activation) is not None
+
+    def reached(self, point: str, id: ObjectId | None) -> None:
+        self.points_reached += not point.startswith("await:")
+        if self.points_reached > self._most_points:
+            self.give_up("it goes on far longer than it did with no fault")
+        self._activity += point.startswith(("step:", "call:", "idle"))
+        self._occurrences[point] = occurrence = self._occurrences[point] + 1
+        if (point, occurrence) in self._strikes:
+            self._strikes.remove((point, occurrence))
+        elif self._faults and not self._strikes and self._machine.host is not None:
+            position, commits = len(self._machine.timeline), self._machine.platter.commits
+            for damage, fault in self._distinct_faults(point, id).items():
+                self.openings.append(
+                    Opening(Strike(fault, point, occurrence), position, (damage, self._activity, commits))
+                )
+
+    def _distinct_faults(self, point: str, id: ObjectId | None) -> dict[object, Fault]:
+        """The faults that apply here, by the damage that they do. With all synced, a power loss is only a crash."""
+        assert self._machine.host is not None
+        runtime, unsynced = self._machine.host.runtime, self._machine.platter.unsynced
+        found: dict[object, Fault] = {}
+        if point.startswith("call:"):
+            return found  # Nothing has happened yet that a fault could spoil.
+        if id is None and any(each.calls and not each.started for each in runtime.activations.values()):
+            return found  # Likewise: it would only turn away a call that has not begun.
+        for fault in self._faults:
+            if (fault == "evict") != (point == "idle"):
+                continue
+            if fault in HOST_FAULTS:
+                lost = {
+                    "crash": set(),
+                    "power_loss": unsynced,
+                    "torn_power_loss": unsynced & {runtime.store.index_path},
+                }
+                found.setdefault(frozenset(lost[fault]), fault)
+            elif id is not None and (point == "commit:before" or not fault.startswith("disk")):
+                found[fault, id] = fault
+        return found
+
+
+def try_plan(scenario: Scenario, plan: Plan, faults: Collection[Fault] = (), most_points: float = math.inf) -> Trial:
+    """Run a scenario, and then check the runtime's invariants. What goes wrong is returned, not raised."""
+    with Sim.fresh(plan.seed) as sim:
+        machine = sim._machine
+        machine.observer = scout = _Scout(machine, plan, faults, most_points)
+        machine.time.on_deadlock = lambda: scout.give_up("it waits for something that will never come")
+        machine.invariants.watching_crashes = True
+        machine.watching_awaits = bool(faults)
+        for strike in plan.strikes:
+            machine.arm(Trigger(strike, exact=True))
+
+        async def run() -> Any:
+            with scout.scope:
+                return await scenario(sim)
+            raise SimulationError(f"the scenario does not end: {scout.gave_up}")
+
+        result = error = missed = None
+        try:
+            result = trio.run(run, clock=sim)
+        except BaseException as raised:
+            error = only_leaf(raised)
+            if not _is_failure(error):
+                raise
+        if violations := machine.invariants.violations():
+            broken = SimulationError(
+                "actorhost broke its own rules, which is a bug in it:\n  " + "\n  ".join(violations)
+            )
+            broken.__cause__, error = error, broken
+        try:
+            machine.check_all_points_were_reached()
+        except SimulationError as unreached:
+            missed = unreached
+        return Trial(plan, machine.timeline, scout.openings, scout.points_reached, result, error, missed)
+
+
+def _is_failure(error: BaseException) -> bool:
+    """`pytest.fail` raises something that is no `Exception`. So do `pytest.skip` and Ctrl-C, which are let through."""
+    return (holds(error, Exception) or type(error).__name__ == "Failed") and not holds(error, KeyboardInterrupt)
+
+
+@contextlib.contextmanager
+def muted_log() -> Iterator[None]:
+    """Thousands of faults would bury the one that matters, and its timeline has the errors."""
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
