@@ -20,6 +20,7 @@ MIGRATIONS = [
         )""",
         "CREATE UNIQUE INDEX _ah_streams_by_id ON _ah_streams (stream_id)",
         "CREATE INDEX _ah_streams_by_age ON _ah_streams (created_at, stream_id)",
+        "CREATE INDEX _ah_streams_by_state ON _ah_streams (state, created_at, stream_id)",
         "CREATE INDEX _ah_streams_by_tag ON _ah_streams (tag, created_at, stream_id) WHERE tag IS NOT NULL",
         # The id is (stream << 32) + seq, so an append touches one page and a read is one range.
         "CREATE TABLE _ah_chunks (id INTEGER PRIMARY KEY, at INTEGER NOT NULL, chunk TEXT NOT NULL)",
@@ -65,9 +66,14 @@ class Log:
         return rows[0][0] if rows else None
 
     def newest(self, state: str | None, tag: str | None, after: tuple[int, str] | None, limit: int) -> list[Stream]:
+        # Each form leaves SQLite one index to walk.
+        if tag is not None:
+            wanted = "tag = ?1 AND state = coalesce(?2, state)"
+        else:
+            wanted = "TRUE" if state is None else "state = ?2"
         query = (
-            f"{_SELECT} WHERE {'?1 IS NULL' if tag is None else 'tag = ?1'} AND state = coalesce(?2, state) "
-            "AND (created_at, stream_id) < (?3, ?4) ORDER BY created_at DESC, stream_id DESC LIMIT ?5"
+            f"{_SELECT} WHERE {wanted} AND (created_at, stream_id) < (?3, ?4) "
+            "ORDER BY created_at DESC, stream_id DESC LIMIT ?5"
         )
         return [Stream(*row) for row in self._tables.read(query, (tag, state, *(after or (2**62, "")), limit))]
 

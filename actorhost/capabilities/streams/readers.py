@@ -14,6 +14,7 @@ import attrs
 import trio
 from typing_extensions import TypeVar
 
+from actorhost.capabilities.streams.errors import StreamSerializationError
 from actorhost.capabilities.streams.log import Log, Stream
 
 T = TypeVar("T", default=Any)
@@ -53,7 +54,7 @@ class BatchReader(Generic[T]):
         self._size = size
         self._decode = decode
         self._on_up_to_date = on_up_to_date
-        self._closed = False
+        self._reached_tail = self._closed = False
         audience.readers.add(self)
 
     def __aiter__(self) -> Self:
@@ -62,24 +63,40 @@ class BatchReader(Generic[T]):
     async def __anext__(self) -> list[Chunk[T]]:
         await trio.lowlevel.checkpoint()
         while not self._closed:
-            state = self._log.state_of(self._stream)
-            if texts := self._kept() if state is None else self._log.chunks(self._stream, self.position, self._size):
-                batch = [Chunk(seq, self._decode(text)) for seq, text in enumerate(texts, self.position)]
-                self.position += len(batch)
-                return batch
-            if self._on_up_to_date is not None:
+            if self._reached_tail and self._on_up_to_date is not None:
                 notify, self._on_up_to_date = self._on_up_to_date, None
                 notify()
-            elif state == "streaming":
+            state = self._log.state_of(self._stream)
+            texts = self._kept() if state is None else self._log.chunks(self._stream, self.position, self._size)
+            batch = self._decoded(texts)
+            # A short batch counts, because a reader behind a busy writer may never find nothing.
+            self._reached_tail = len(batch) == len(texts) < self._size
+            if batch:
+                self.position += len(batch)
+                return batch
+            if self._on_up_to_date is None:
+                if state != "streaming":
+                    break
                 await self._audience.lot.park()
-            else:
-                break
         raise StopAsyncIteration
 
     async def aclose(self) -> None:
         self._closed = True
+        self._audience.readers.discard(self)
         self._audience.lot.unpark_all()
         await trio.lowlevel.checkpoint()
+
+    def _decoded(self, texts: list[str]) -> list[Chunk[T]]:
+        """A chunk that does not fit its type raises only once those before it have been read."""
+        batch: list[Chunk[T]] = []
+        for seq, text in enumerate(texts, self.position):
+            try:
+                batch.append(Chunk(seq, self._decode(text)))
+            except StreamSerializationError as error:
+                if batch:
+                    break
+                raise StreamSerializationError(f"at seq {seq} of {self._stream.stream_id!r}, {error}") from error
+        return batch
 
     def _kept(self) -> list[str]:
         first, texts = self._audience.kept

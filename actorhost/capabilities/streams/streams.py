@@ -22,6 +22,7 @@ from actorhost.core.values import MIB, Codec
 from actorhost.lifecycle.capability import Capability
 
 BATCH_SIZE = 100
+MAX_REASON_CHARACTERS = 16_384
 
 _METADATA = Codec("the stream's metadata", "nothing: metadata holds plain values only", error=StreamSerializationError)
 
@@ -48,6 +49,7 @@ class Streams(Capability):
     def __init__(self, *, max_chunk_bytes: int = MIB) -> None:
         limit = check_count(max_chunk_bytes, "max_chunk_bytes")
         self._codec = Codec("the chunk", "read(id, type=...)", limit, StreamSerializationError)
+        self._max_bytes = limit
         self._audiences: weakref.WeakValueDictionary[int, Audience] = weakref.WeakValueDictionary()
 
     @functools.cached_property
@@ -58,7 +60,7 @@ class Streams(Capability):
         """Begin a stream, or go on with one that has not ended. Streams may share a `tag`."""
         if tag is not None:
             check_name(tag, "a tag")
-        text = _METADATA.encode(metadata)
+        text = attrs.evolve(_METADATA, max_bytes=self._max_bytes).encode(metadata)
         stream = self._log.get(check_name(id, "a stream's id"))
         if stream is None:
             stream = self._log.create(id, self.services.random.getrandbits(62), tag, self.services.now_us(), text)
@@ -89,7 +91,7 @@ class Streams(Capability):
         """Like `read`, in lists of what is there. `on_up_to_date` is called once, when the reader first has it all."""
         if not isinstance(start, int) or isinstance(start, bool):
             raise InvalidInputError(f"start must be the seq of a chunk, a whole number, not {start!r}")
-        _check_plain(on_up_to_date, "on_up_to_date")
+        on_up_to_date = _plain(on_up_to_date, "on_up_to_date")
         stream = self._find(id)
         if stream is None:
             raise StreamNotFoundError(f"this object has no stream {id[:300]!r}")
@@ -135,6 +137,9 @@ class Streams(Capability):
         for audience in self._audiences.values():
             audience.lot.unpark_all()
 
+    def on_stop(self, *, clean: bool) -> None:
+        self.on_wipe()  # A reader that has shielded itself would wait for ever.
+
     def _find(self, id: str) -> Stream | None:
         return self._log.get(check_text(id, "a stream's id"))
 
@@ -166,7 +171,7 @@ class Streams(Capability):
     def _settle(
         self, stream: Stream, state: StreamState, reason: str | None, commit: Callable[[], object] | None, discard: bool
     ) -> None:
-        _check_plain(commit, "commit")
+        commit = _plain(commit, "commit")
         if self._log.state_of(stream) != "streaming":
             return
         with self.services.storage.transaction():
@@ -179,7 +184,7 @@ class Streams(Capability):
                 self._emit("stream:closed", stream)
             if commit is not None:
                 commit()
-            if discard:
+            if discard and self._log.state_of(stream) is not None:  # Unless `commit` has deleted it.
                 self._keep_for_readers(stream)
                 self._remove(stream)
         self._wake_readers(stream)
@@ -234,10 +239,24 @@ class StreamWriter:
     def error(
         self, reason: object = None, *, commit: Callable[[], object] | None = None, discard: bool = False
     ) -> None:
-        """Like `close`, as errored. The reason is kept as text."""
-        self._streams._settle(self._stream, "errored", None if reason is None else str(reason), commit, discard)
+        """Like `close`, as errored. The reason is kept as text, and cut short if it is very long."""
+        text = None if reason is None else str(reason)[:MAX_REASON_CHARACTERS]
+        if isinstance(reason, BaseException):
+            text = text or type(reason).__name__
+        self._streams._settle(self._stream, "errored", text, commit, discard)
 
 
-def _check_plain(function: Callable[[], object] | None, what: str) -> None:
-    if function is not None and (not callable(function) or inspect.iscoroutinefunction(function)):
-        raise InvalidInputError(f"{what} must be a plain function that takes no arguments; it is not awaited")
+def _plain(function: Callable[[], object] | None, what: str) -> Callable[[], None] | None:
+    """Refuse a function whose work would never be done: at once if that shows, or else when it is called."""
+    if function is None:
+        return None
+    refusal = f"{what} must be a plain function that takes no arguments; it is not awaited"
+    if not callable(function) or inspect.iscoroutinefunction(function):
+        raise InvalidInputError(refusal)
+
+    def call() -> None:
+        if inspect.iscoroutine(result := function()):
+            result.close()
+            raise InvalidInputError(refusal)
+
+    return call
