@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, ClassVar, TypeVar
 
@@ -17,6 +18,7 @@ from actorhost.core.errors import InvalidInputError
 from actorhost.host.context import Context
 from actorhost.host.object import IS_HOOK, DurableObject, EnvT
 from actorhost.lifecycle.lifecycle import Lifecycle
+from actorhost.lifecycle.registry import check_function
 
 TaskMethod = TypeVar("TaskMethod", bound=Callable[[Any, Any, Step], Awaitable[object]])
 CallbackMethod = TypeVar("CallbackMethod", bound=Callable[[Any, Any, Schedule], object])
@@ -36,14 +38,35 @@ def callback(name: str) -> Callable[[CallbackMethod], CallbackMethod]:
 
 def _marker(kind: str, name: Any) -> Callable[[Any], Any]:
     if callable(name):
-        raise InvalidInputError(f'@{kind} needs the name to store it under: @{kind}("{name.__name__}")')
+        example = getattr(name, "__name__", "name")
+        raise InvalidInputError(f'@{kind} needs the name to store it under: @{kind}("{example}")')
     check_name(name, f"the name of a {kind}")
 
     def mark(method: Any) -> Any:
-        setattr(method, _MARKS, (*getattr(method, _MARKS, ()), (kind, name)))
+        function = _function_of(method)
+        if not callable(function) or not isinstance(getattr(function, "__dict__", None), dict):
+            raise InvalidInputError(f"@{kind}({name!r}) belongs on a method, not on {method!r}")
+        setattr(function, _MARKS, (*_marks(function), (kind, name)))
         return method
 
     return mark
+
+
+def _function_of(value: Any) -> Any:
+    return value.__func__ if isinstance(value, staticmethod | classmethod) else value
+
+
+def _marks(value: object) -> tuple[tuple[str, str], ...]:
+    return tuple(getattr(_function_of(value), "__dict__", {}).get(_MARKS, ()))
+
+
+def _check_method(cls: type, attribute: str, *parameters: str) -> None:
+    """Refuse as the class is defined what would otherwise fail each of its objects as it wakes."""
+    found = inspect.getattr_static(cls, attribute)
+    if inspect.isfunction(found):
+        check_function(found, f"{cls.__name__}.{attribute}", ("self", *parameters))
+    elif not hasattr(found, "__get__") or isinstance(found, staticmethod | classmethod):
+        check_function(getattr(cls, attribute), f"{cls.__name__}.{attribute}", parameters)
 
 
 def _marked(cls: type, kind: str) -> dict[str, str]:
@@ -52,7 +75,7 @@ def _marked(cls: type, kind: str) -> dict[str, str]:
     for base in reversed(cls.__mro__):
         own: dict[str, str] = {}
         for attribute, value in vars(base).items():
-            for marked_kind, name in getattr(value, "__dict__", {}).get(_MARKS, ()):
+            for marked_kind, name in _marks(value):
                 if marked_kind == kind and own.setdefault(name, attribute) != attribute:
                     raise InvalidInputError(f"{base.__name__}.{own[name]} and .{attribute} are both @{kind}({name!r})")
         found |= own
@@ -67,15 +90,23 @@ class Agent(DurableObject[EnvT]):
 
     task_options: ClassVar[TaskOptions] = TaskOptions()
 
+    __unreachable__: ClassVar[Mapping[str, str]] = {**DurableObject.__unreachable__, "on_error": IS_HOOK}
     __tasks__: ClassVar[Mapping[str, str]] = {}
     __callbacks__: ClassVar[Mapping[str, str]] = {}
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         cls.__tasks__, cls.__callbacks__ = _marked(cls, "task"), _marked(cls, "callback")
+        for attribute in cls.__tasks__.values():
+            _check_method(cls, attribute, "input", "step")
+        for attribute in cls.__callbacks__.values():
+            _check_method(cls, attribute, "payload", "schedule")
+        _check_method(cls, "on_error", "error", "source")
+        if not isinstance(cls.task_options, TaskOptions) and not hasattr(cls.task_options, "__get__"):
+            raise InvalidInputError(f"{cls.__name__}.task_options must be TaskOptions(...), not {cls.task_options!r}")
         cls.__unreachable__ = {
+            **Agent.__unreachable__,
             **cls.__unreachable__,
-            "on_error": IS_HOOK,
             **dict.fromkeys(cls.__tasks__.values(), IS_HANDLER),
             **dict.fromkeys(cls.__callbacks__.values(), "it is a schedule's callback. Use scheduler.set()."),
         }

@@ -63,6 +63,7 @@ class Activation:
         self._last_call: Call | None = None
         self._queue: deque[Call | Work] = deque()
         self._takers = 0
+        self._most_takers = math.inf
         self._holds = 1  # Until the start is over.
         self._busy = 1
         self._start_limit = trio.CancelScope()
@@ -113,6 +114,8 @@ class Activation:
     @contextlib.contextmanager
     def holding_events(self) -> Iterator[None]:
         self._holds += 1
+        # The next event may hold back the rest in its turn, and every task begun for them would be wasted.
+        self._most_takers = 1
         try:
             yield
         finally:
@@ -142,7 +145,7 @@ class Activation:
             self._holds += 1
             self.file.gate.hold(self._lift_hold)
             return
-        while self._takers < len(self._queue):
+        while self._takers < len(self._queue) and self._takers < self._most_takers:
             self._takers += 1
             self.spawn(self._take_event)
 
@@ -157,6 +160,9 @@ class Activation:
             return
         event = self._queue.popleft()
         self._busy -= 1  # The task now counts in the event's place.
+        if self._takers < len(self._queue):
+            self._most_takers += 1
+            self._admit()
         await (event.run(self) if isinstance(event, Call) else event())
 
     # Tasks
@@ -293,6 +299,7 @@ class Activation:
             storage = Storage(self.file, self.transactions, self.alarm)
             self.instance = instance = runtime.classes[self.id.namespace](Context(self, storage), runtime.env)
             self._start_limit.deadline = trio.current_time() + START_SECONDS
+            self.file.check()  # The constructor may have destroyed the object.
             await self.waker.start_clients()
             await instance.on_start()
             self._start_limit.deadline = math.inf
@@ -372,7 +379,7 @@ class Activation:
 
     def _report_end(self, ending: Ending, error: Exception) -> None:
         if self._deleting:
-            self.runtime.report("object:deleted", self.id)
+            pass  # That is reported once the file is gone.
         elif ending.clean:
             if self.started:
                 self.runtime.report(f"object:{ending.value}", self.id)
@@ -385,13 +392,24 @@ class Activation:
         if self._opened:
             self.file.revoke(ObjectResetError(f"{self.id!r} has left memory"))
             await store.close(self.id, self.file)
-        self.waker.closed(self.file if self._opened else None)
         if self._deleting:
-            try:
-                await store.remove(self.id)
-            except ActorHostError as error:
-                self.delete_error = error
+            await self._remove()
+        self.waker.closed(self.file if self._opened else None)
         if (last := self._last_call) is not None:
-            last.release(self.delete_error or (None if last.returned else ObjectResetError(f"{self.id!r} was deleted")))
+            late = ObjectResetError(f"{self.id!r} was deleted, and {last.method.name}() then awaited. Destroy it last.")
+            last.release(self.delete_error or (None if last.returned else late))
         self.runtime.closed(self)
         self.closed.set()
+
+    async def _remove(self) -> None:
+        runtime = self.runtime
+        try:
+            await runtime.store.remove(self.id)
+        except ActorHostError as error:
+            self.delete_error = error
+            runtime.report("object:reset", self.id, {"reason": f"it could not be deleted: {error}"}, error)
+            return
+        self.waker.found_no_file()
+        with contextlib.suppress(ActorHostError):  # An entry without a file does no harm.
+            await runtime.store.index.sync()
+        runtime.report("object:deleted", self.id)

@@ -159,13 +159,14 @@ async def _unless_cancelled(host: Host, call: Call) -> Any:
 class StreamCall(Call):
     """An event that runs an async generator, one item for each that its reader asks for."""
 
-    __slots__ = ("_asked", "_ending", "_item", "_scope")
+    __slots__ = ("_asked", "_ending", "_item", "_raised", "_scope")
 
     def __init__(self, id: ObjectId, method: Method, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
         super().__init__(id, method, args, kwargs)
         self._scope = trio.CancelScope()
         self._asked = trio.Event()
         self._item = Reply()
+        self._raised: Exception | None = None
         self._ending: Exception | None = None
 
     def ask(self) -> Reply:
@@ -179,11 +180,11 @@ class StreamCall(Call):
         self._scope.cancel()
 
     def release(self, reason: Exception | None) -> None:
-        self._ending = self._ending or reason or StopAsyncIteration()
+        self._ending = self._ending or reason or self._raised or StopAsyncIteration()
         self._item.release(self._ending)
 
     async def run(self, activation: Activation) -> None:
-        ending: Exception = StopAsyncIteration()
+        self.task = trio.lowlevel.current_task()
         try:
             with self._scope:
                 async with contextlib.aclosing(self._invoke(activation)) as items:
@@ -194,11 +195,14 @@ class StreamCall(Call):
                         activation.file.gate.hold(self._item.release)
                         await self._asked.wait()
         except BaseException as error:
-            ending = contain(error)
+            self._raised = contain(error)
             if self._scope.cancel_called:
-                self._report(activation, ending)
+                self._report(activation, self._raised)
+        finally:
+            self.task = None
+        self.returned = True
         if activation.answered(self):
-            activation.file.gate.hold(lambda reason: self.release(reason or ending))
+            activation.file.gate.hold(self.release)
 
 
 class Stream:

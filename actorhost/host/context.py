@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, TypeVarTuple
 
 import trio
 
-from actorhost.core.errors import InvalidInputError, ObjectResetError, UsageError, holds
+from actorhost.core.errors import InvalidInputError, ObjectResetError, TransactionError, UsageError, holds
 from actorhost.core.fence import current_fence
 from actorhost.core.times import to_datetime
 from actorhost.host.ending import Ending
@@ -128,9 +128,11 @@ class Context:
         """Remove the object: its file, its alarm and its jobs. A later call finds an empty one.
 
         The code that asks may go on to return, and its caller gets that answer once the file is gone. All else, and
-        any further await, is cancelled.
+        any further await, is cancelled. Until the file is gone, a crash brings the object back as it last committed.
         """
         self._check()
+        if self._activation.transactions.active:
+            raise TransactionError("destroy() cannot be undone, so it cannot be called inside a transaction")
         self._activation.delete()
 
     def _check(self) -> None:
