@@ -6,6 +6,7 @@ import heapq
 import itertools
 from collections.abc import Callable
 from contextvars import ContextVar
+from typing import TypeAlias
 
 import attrs
 import trio
@@ -15,7 +16,9 @@ from actorhost.core.times import SECOND
 from actorhost.core.trio_internals import deadline_of, descendants, has_exited, waits_for_children
 from actorhost.lifecycle.capability import Services
 
-NEW_GROUND = (2, 0)
+Place: TypeAlias = tuple[int, ...]
+
+NEW_GROUND: Place = (2,)
 """The place in line of a step that has no outcome yet."""
 MAX_ROUNDS_FOR_QUIET = 100
 
@@ -61,7 +64,7 @@ class Branches:
         self._poke = poke
         self._root: trio.lowlevel.Task | None = None
         self.waits: dict[Wait, None] = {}
-        self._line: list[tuple[tuple[int, int], int, trio.lowlevel.Task]] = []
+        self._line: list[tuple[Place, int, trio.lowlevel.Task]] = []
         self._tickets = itertools.count()
         self._stirred = False
         self._blockers: set[trio.lowlevel.Task] = set()
@@ -144,7 +147,7 @@ class Branches:
     def replaying(self) -> bool:
         return bool(self._line)
 
-    async def take_turn(self, place: tuple[int, int]) -> None:
+    async def take_turn(self, place: Place) -> None:
         """Wait until the steps that ended earlier have been replayed, and the code after them has run.
 
         It cannot be cancelled: a step that gave its result once gives it again.

@@ -7,7 +7,6 @@ import json
 from collections.abc import Callable
 from typing import Any, cast
 
-import attrs
 import trio
 
 from actorhost.capabilities.tasks import rules
@@ -15,42 +14,33 @@ from actorhost.capabilities.tasks.attempt import Attempt
 from actorhost.capabilities.tasks.errors import (
     RunNotFoundError,
     RunNotRetryableError,
-    StepFailedError,
     TaskCancelledError,
 )
 from actorhost.capabilities.tasks.expiry import Expiry
-from actorhost.capabilities.tasks.failures import Failures
+from actorhost.capabilities.tasks.failures import Failures, original
 from actorhost.capabilities.tasks.inbox import Inbox
 from actorhost.capabilities.tasks.journal import Journal, read_entries, remove_entries, write_entry
 from actorhost.capabilities.tasks.options import TaskOptions
-from actorhost.capabilities.tasks.resumption import Resumption, resumption
+from actorhost.capabilities.tasks.progress import Progress
+from actorhost.capabilities.tasks.resumption import Resumption, reopened, resumption
 from actorhost.capabilities.tasks.rules import Cancel, Claim, Complete, Fail, Park, Settlement
 from actorhost.capabilities.tasks.runs import Run, Runs
 from actorhost.capabilities.tasks.snapshots import FailedRun, RunSnapshot, SettledRun
 from actorhost.capabilities.tasks.step import Step
 from actorhost.capabilities.tasks.views import INPUT, METADATA, RESULT, snapshot
+from actorhost.capabilities.tasks.waiters import Waiters
+from actorhost.capabilities.tasks.wakes import Wakes
 from actorhost.core.annotations import input_type, result_type
-from actorhost.core.errors import ErrorInfo, FencedError, only_leaf
+from actorhost.core.errors import FencedError
 from actorhost.core.times import to_datetime
 from actorhost.lifecycle.capability import Services
 from actorhost.lifecycle.registry import Registry, call
 
-RUN_JOB = "run"
-RUNS_CHECKED_AT_EVERY_START = 100
-
 _NOT_WAITING: dict[str, object] = {"wait_reason": None, "wake_at": None, "awaited": None, "queued": False}
 
 
-@attrs.define
-class _Waiters:
-    """Those who wait for one run. They get its last row, because the run itself may not be retained."""
-
-    done: trio.Event = attrs.field(factory=trio.Event)
-    last: tuple[Run, str] | None = None
-
-
 class Engine:
-    """A run has at most one job, whose id is the run's number. Every change to the two is made in one turn."""
+    """Every change to a run is made in one turn with the change to its job."""
 
     def __init__(self, services: Services, definitions: Registry, options: TaskOptions, failures: Failures) -> None:
         self.services = services
@@ -62,7 +52,8 @@ class Engine:
         self._handlers = definitions.functions
         self._failures = failures
         self._attempts: dict[str, Attempt] = {}
-        self._waiters: dict[str, _Waiters] = {}
+        self._wakes = Wakes(services, self.runs)
+        self._waiters = Waiters()
 
     def view(self, run: Run, metadata: str | None = None) -> RunSnapshot[Any]:
         return snapshot(run, metadata or self.runs.metadata(run), self._handlers.get(run.definition))
@@ -73,22 +64,14 @@ class Engine:
     # Making runs due
 
     def start(self) -> None:
-        """See that every unsettled run can wake, under the options that the code has now."""
-        runs = self.runs.unsettled(RUNS_CHECKED_AT_EVERY_START + 1)
-        spare = self.services.follows_storage_fault
-        if len(runs) > RUNS_CHECKED_AT_EVERY_START:
-            runs = self.runs.unsettled() if spare or self.services.once_per_host() else []
-        for run in runs:
-            if spare and run.state == "running":
-                self.runs.update(run.number, spared=True)
-            if self.services.jobs.get(str(run.number)) is None:
-                self._arrange(run)
-        self._call_next()
+        if self.services.follows_storage_fault:
+            self.runs.spare_running()
+        self._wakes.restore()
         self.expiry.arrange()
 
     def accept(self, run: Run, metadata: str, input: str) -> Run:
         run = self.runs.add(run, metadata, input)
-        self._arrange(run)
+        self._wakes.arrange(run)
         self.emit("task:accepted", run)
         return run
 
@@ -97,7 +80,7 @@ class Engine:
         self.inbox.add(run.number, type, id, now, payload)
         self.emit("task:event", run, event_type=type, id=id)
         if run.awaited is not None and type in json.loads(run.awaited):
-            self._arrange(self.runs.update(run.number, wake_at=now, awaited=None))
+            self._wakes.arrange(self.runs.update(run.number, wake_at=now, awaited=None))
         elif attempt := self._attempts.get(run.token):
             self.services.unless_undone(lambda: attempt.branches.hear(type))
 
@@ -107,10 +90,10 @@ class Engine:
         plan = Resumption.from_json(run.resumption)
         if plan.refusal is not None:
             raise RunNotRetryableError(f"run {run.run_id!r} cannot be retried: {plan.refusal}. Start a new run.")
+        names = set(plan.steps)
         for entry in read_entries(self.services.tables, run.number, results=False):
-            if entry.name in plan.steps:
-                fresh = attrs.evolve(entry, state="new", failures=0, until=None, finished_at=None)
-                write_entry(self.services.tables, run.number, fresh)
+            if entry.name in names:
+                write_entry(self.services.tables, run.number, reopened(entry))
         if deadline is None and not rules.overdue(run, self.services.now_us()):
             deadline = run.deadline
         cleared = dict.fromkeys(("settled_at", "outcome", "resumption"))
@@ -124,28 +107,9 @@ class Engine:
             memory_errors=0,
             **cleared,
         )
-        self._arrange(run)
+        self._wakes.arrange(run)
         self.emit("task:retried", run)
         return run
-
-    def _arrange(self, run: Run, *, standing: bool = False) -> None:
-        """Bring an unsettled run's job into line with its row."""
-        self._set_job(run, rules.next_wake(run, self.services.now_us()), standing)
-
-    def _set_job(self, run: Run, when: int | None, standing: bool = False) -> None:
-        if when is None:
-            self.services.jobs.cancel(str(run.number))
-        else:
-            self.services.jobs.push(RUN_JOB, to_datetime(when), id=str(run.number), standing=standing)
-
-    def _has_room(self, leaving: Run | None = None) -> bool:
-        live = len(self._attempts) - (leaving is not None and leaving.token in self._attempts)
-        return self.options.max_concurrent is None or live < self.options.max_concurrent
-
-    def _call_next(self, leaving: Run | None = None) -> None:
-        """If there is room, make the first queued run due. As it begins, it calls the one after it."""
-        if self._has_room(leaving) and (first := self.runs.first_queued()):
-            self._set_job(first, self.services.now_us())
 
     # Attempts
 
@@ -154,22 +118,30 @@ class Engine:
         if run is None or run.settled_at is not None:
             return
         verdict = rules.on_wake(run, self.services.now_us(), defined=run.definition in self._handlers)
-        if isinstance(verdict, Claim):
-            first = self.runs.first_queued()
-            if not self._has_room() or (first is not None and first.number < number):
-                self._arrange(self.runs.update(number, queued=True))
-                return
-        journal = Journal(self.services.tables, number)
         if run.state == "running":
-            lost = journal.interrupted()
+            lost = Journal(self.services.tables, number).interrupted()
             self.emit("task:attempt:interrupted", run, attempt=run.attempt, step=lost.name if lost else None)
-        if isinstance(verdict, Claim):
-            await self._attempt(run, journal, verdict)
-        else:
+        if not isinstance(verdict, Claim):
             self._carry_out(run, verdict)
+        elif rules.must_queue(run, self.runs.first_queued(), room=self._has_room):
+            self._queue(run, verdict)
+        else:
+            await self._attempt(run, verdict)
 
-    async def _attempt(self, run: Run, journal: Journal, claim: Claim) -> None:
+    @property
+    def _has_room(self) -> bool:
+        return self.options.max_concurrent is None or len(self._attempts) < self.options.max_concurrent
+
+    def _queue(self, run: Run, claim: Claim) -> None:
+        """From here on only a free place or its deadline moves the run. An event would undo the call to that place."""
+        if run.state == "running":
+            cut_off = {"wait_reason": "interrupted", "interruptions": claim.interruptions}
+            self.runs.update(run.number, state="waiting", wake_at=self.services.now_us(), **cut_off)
+        self._wakes.arrange(self.runs.update(run.number, queued=True, awaited=None))
+
+    async def _attempt(self, run: Run, claim: Claim) -> None:
         services, handler = self.services, self._handlers[run.definition]
+        journal = Journal(services.tables, run.number)
         interrupted = journal.interrupted() if run.state == "running" or run.wait_reason == "interrupted" else None
         was_queued = run.queued
         run = self.runs.update(
@@ -183,10 +155,11 @@ class Engine:
         )
         self.emit("task:attempt:started", run, attempt=run.attempt)
         attempt = self._attempts[run.token] = Attempt(services, run, journal, self._conclude)
-        if was_queued:
-            self._call_next()
+        if was_queued and self._has_room:
+            self._wakes.call_next()
         await services.storage.sync()
-        await attempt.supervise(functools.partial(self._call, handler, run, Step(self, attempt, interrupted)))
+        step = Step(Progress(self, attempt), interrupted)
+        await attempt.supervise(functools.partial(self._call, handler, run, step))
 
     async def _call(self, handler: Callable[..., object], run: Run, step: Step) -> object:
         return await call(handler, INPUT.decode(self.runs.input(run), input_type(handler)), step)
@@ -216,8 +189,8 @@ class Engine:
             interruptions=park.interruptions,
             memory_errors=park.memory_errors,
         )
-        self._arrange(run, standing=park.only_events)
-        self._call_next(leaving=run)
+        self._wakes.arrange(run, standing=park.only_events)
+        self._wakes.call_next()
         self.emit(
             "task:waiting", run, reason=park.reason, wake_at=None if park.until is None else to_datetime(park.until)
         )
@@ -242,7 +215,7 @@ class Engine:
                 state, reason, more = "cancelled", TaskCancelledError(why or "cancelled"), {"reason": why}
                 outcome = METADATA.encode(why)
             case Fail(raised):
-                reason, info = _original(raised)
+                reason, info = original(raised)
                 state, outcome, more = "failed", info.to_json(), {"error": info.name}
                 attempt = self._attempts.get(run.token)
                 entries = read_entries(services.tables, run.number, results=False)
@@ -252,8 +225,8 @@ class Engine:
             run.number, state=state, outcome=outcome, resumption=plan, settled_at=now, **_NOT_WAITING
         )
         metadata = self.runs.metadata(run)
-        self._set_job(run, None)
-        self._call_next(leaving=run)
+        self._wakes.clear(run)
+        self._wakes.call_next()
         self.emit(f"task:{state}", run, reason if state == "failed" else None, **more)
         if state == "failed":
             self._failures.announce(cast(FailedRun, self.view(run, metadata)), reason)
@@ -266,9 +239,7 @@ class Engine:
 
     def _settled(self, run: Run, metadata: str, reason: Exception) -> None:
         self._stop_attempt(run, reason)
-        if waiters := self._waiters.pop(run.token, None):
-            waiters.last = run, metadata
-            waiters.done.set()
+        self._waiters.tell(run, metadata)
 
     def _stop_attempt(self, run: Run, reason: Exception) -> None:
         if attempt := self._attempts.pop(run.token, None):
@@ -288,12 +259,10 @@ class Engine:
             settled = self.view(run)
             await trio.lowlevel.checkpoint()
             return cast(SettledRun[Any], settled)
-        waiters = self._waiters.setdefault(run.token, _Waiters())
-        await waiters.done.wait()
-        if waiters.last is None:
+        if (last := await self._waiters.wait(run)) is None:
             await self.services.storage.sync()  # Raises if the object has died.
             raise RunNotFoundError(f"run {run.run_id!r} was removed by delete_all()")
-        return cast(SettledRun[Any], self.view(*waiters.last))
+        return cast(SettledRun[Any], self.view(*last))
 
     def spare_attempts(self) -> None:
         """A clean stop spends none of a run's `interruptions`."""
@@ -306,14 +275,4 @@ class Engine:
         attempts, self._attempts = self._attempts, {}
         for attempt in attempts.values():
             attempt.stop(reason)
-        waiters, self._waiters = self._waiters, {}
-        for waiting in waiters.values():
-            waiting.done.set()
-
-
-def _original(raised: Exception) -> tuple[Exception, ErrorInfo]:
-    """The error that failed a run: that of the step, if a failed step's error went uncaught."""
-    error = cast(Exception, only_leaf(raised))
-    if not isinstance(error, StepFailedError):
-        return error, ErrorInfo.of(error)
-    return error if error.__cause__ is None else cast(Exception, only_leaf(error.__cause__)), error.error
+        self._waiters.dismiss()

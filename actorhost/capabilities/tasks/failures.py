@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from datetime import timedelta
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from actorhost.capabilities.tasks import errors
 from actorhost.capabilities.tasks.snapshots import FailedRun
-from actorhost.core.errors import ActorHostError, ErrorInfo
+from actorhost.core.errors import ActorHostError, ErrorInfo, only_leaf
 from actorhost.lifecycle.capability import Services
 from actorhost.lifecycle.jobs import Job
 
@@ -51,6 +51,14 @@ class Failures:
         run = FailedRun(**{**job.details, "error": info}, metadata=job.payload())
         error = self._originals.pop(job.id, None) or _rebuilt(info)
         await self._services.call_on_error(self._on_error, error, run)
+
+
+def original(raised: Exception) -> tuple[Exception, ErrorInfo]:
+    """The error that failed a run: that of the step, if a failed step's error went uncaught."""
+    error = cast(Exception, only_leaf(raised))
+    if not isinstance(error, errors.StepFailedError):
+        return error, ErrorInfo.of(error)
+    return error if error.__cause__ is None else cast(Exception, only_leaf(error.__cause__)), error.error
 
 
 def _rebuilt(info: ErrorInfo) -> ActorHostError:

@@ -31,6 +31,7 @@ class Entry:
     finished_at: int | None = None
     expired: int | None = None
     """If it was abandoned because one of the handler's own timeouts expired: which, counting from the innermost."""
+    at_most_once: bool = False
     error: str | None = None
     result: str | None = None
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 
 import attrs
+import trio
 
 from actorhost.capabilities.tasks import errors
 from actorhost.capabilities.tasks.journal import Entry
-from actorhost.core.errors import ErrorInfo
+from actorhost.core.errors import ErrorInfo, only_leaf
 
 _NOT_THE_HANDLERS = (
     errors.DuplicateTaskStepError,
@@ -20,12 +22,13 @@ _NOT_THE_HANDLERS = (
     errors.TaskReplayDivergedError,
     errors.TaskSerializationError,
 )
+_NO_PROOF_OF_FAILURE = (errors.StepInterruptedError.__name__, errors.TaskSerializationError.__name__)
 
 
 @attrs.frozen
 class Resumption:
     steps: Sequence[str] = ()
-    """The failed steps that are to run again. Every other step replays."""
+    """The steps that failed the run, and are to run again. Every other step replays."""
     refusal: str | None = None
 
     def to_json(self) -> str:
@@ -41,26 +44,61 @@ def resumption(
 ) -> Resumption:
     """A run that has acted on its failure, with a refund say, must not go on as if it had not."""
     causes = list(_causes(error, set()))
+    ids = set(map(id, causes))
     for exception, step in reacted_to:
-        if any(exception is cause for cause in causes):
-            return Resumption(refusal=f"its handler went on to the step {step!r} after the failure")
+        if any(id(leaf) in ids for leaf in _leaves(exception)):
+            return _went_on(step)
 
+    culprits = _culprits(error, causes, entries)
+    for culprit in culprits:
+        if culprit.at_most_once and _may_have_worked(culprit):
+            return Resumption(refusal=f"the step {culprit.name!r} runs at most once, and may have had its effect")
+    first_failure = min((culprit.moment for culprit in culprits), default=math.inf)
+    names = {culprit.name for culprit in culprits}
+    for entry in entries:
+        if entry.position > first_failure and (entry.finished_at or entry.attempts) and entry.name not in names:
+            return _went_on(entry.name)
+    return Resumption(sorted(names))
+
+
+def reopened(entry: Entry) -> Entry:
+    """A step that failed its run, as it is to be met again."""
+    return attrs.evolve(entry, state="new", failures=0, until=None, finished_at=None, expired=None)
+
+
+def _culprits(error: BaseException, causes: Sequence[BaseException], entries: Sequence[Entry]) -> list[Entry]:
     named = {cause.step for cause in causes if isinstance(cause, errors.StepFailedError)}
     failed = [entry for entry in entries if entry.state == "failed"]
-    culprits = [entry for entry in failed if entry.name in named]
-    if failed and not culprits and not isinstance(error, _NOT_THE_HANDLERS):
-        # The handler raised an error of its own, which is taken to answer the last step that failed.
-        culprits = [max(failed, key=lambda entry: entry.moment)]
+    if culprits := [entry for entry in failed if entry.name in named]:
+        return culprits
+    if isinstance(only_leaf(error), _NOT_THE_HANDLERS):
+        return []
+    timed_out = [entry for entry in entries if entry.state == "abandoned" and entry.expired is not None]
+    if timed_out and any(isinstance(cause, trio.TooSlowError) for cause in causes):
+        # The handler's own timeout, which a replay would otherwise expire again. It cut off all that ran together.
+        last = max(timed_out, key=lambda entry: entry.moment)
+        return [entry for entry in timed_out if entry.moment > last.position]
+    # The handler raised an error of its own, which is taken to answer the last step that failed.
+    return sorted(failed, key=lambda entry: entry.moment)[-1:]
 
-    for culprit in culprits:
-        if ErrorInfo.from_json(culprit.error or "").name == errors.StepInterruptedError.__name__:
-            return Resumption(refusal=f"the step {culprit.name!r} runs at most once, and may have had its effect")
-    first_failure = min((culprit.moment for culprit in culprits), default=None)
-    names = [culprit.name for culprit in culprits]
-    for entry in entries:
-        if first_failure and entry.position > first_failure and entry.finished_at and entry.name not in names:
-            return Resumption(refusal=f"its handler went on to the step {entry.name!r} after the failure")
-    return Resumption(names)
+
+def _may_have_worked(entry: Entry) -> bool:
+    if entry.state == "abandoned":
+        return entry.attempts > entry.failures
+    return ErrorInfo.from_json(entry.error or "").name in _NO_PROOF_OF_FAILURE
+
+
+def _went_on(step: str) -> Resumption:
+    return Resumption(refusal=f"its handler went on to the step {step!r} after the failure")
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    """`except*` hands out copies of groups, so only these keep their identity."""
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            yield from _leaves(inner)
+    else:
+        yield error
 
 
 def _causes(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:

@@ -84,6 +84,12 @@ def on_wake(run: Run, now: int, *, defined: bool) -> Claim | Park | Fail:
     return Claim(count)
 
 
+def must_queue(run: Run, first_queued: Run | None, *, room: bool) -> bool:
+    """Whether a run that is ready to be claimed waits its turn instead. One that was cut off takes its place back."""
+    behind = first_queued is not None and first_queued.number < run.number
+    return not room or (behind and run.state != "running")
+
+
 def on_outcome(run: Run, now: int, outcome: Complete | Fail | Park) -> Complete | Fail | Park:
     """What becomes of a run whose attempt has come to an end. A cancel never gets here: it has ended the attempt."""
     if late := overdue(run, now):

@@ -107,7 +107,10 @@ class Runs:
         return self._all(query, before, *states, limit)
 
     def unsettled(self, limit: int = -1) -> list[Run]:
-        return self._all(f"{_SELECT} WHERE settled_at IS NULL LIMIT ?", limit)
+        return self._all(f"{_SELECT} WHERE settled_at IS NULL ORDER BY number LIMIT ?", limit)
+
+    def spare_running(self) -> None:
+        self._tables.write("UPDATE _ah_runs SET spared = 1 WHERE settled_at IS NULL AND state = 'running'")
 
     def first_queued(self) -> Run | None:
         return next(iter(self._all(f"{_SELECT} WHERE queued ORDER BY number LIMIT 1")), None)

@@ -22,7 +22,7 @@ MIGRATIONS = [
             id INTEGER PRIMARY KEY, name TEXT NOT NULL, kind TEXT NOT NULL, position INTEGER NOT NULL,
             started_at INTEGER NOT NULL, state TEXT NOT NULL, moment INTEGER NOT NULL,
             attempts INTEGER NOT NULL, failures INTEGER NOT NULL, until INTEGER, finished_at INTEGER, expired INTEGER,
-            error TEXT, result TEXT
+            at_most_once INTEGER NOT NULL, error TEXT, result TEXT
         )""",
         """CREATE TABLE _ah_run_events (
             number INTEGER PRIMARY KEY, run INTEGER NOT NULL, consumed INTEGER NOT NULL, type TEXT NOT NULL, id TEXT,

@@ -121,7 +121,7 @@ class Tasks(Capability):
             check_name(idempotency_key, "an idempotency_key", longest=2048)
         texts = METADATA.encode(metadata), INPUT.encode(input, input_type(self._definitions.functions[name]))
         policy = None if interruptions is None else self._options.policy.overridden_by(interruptions).to_json()
-        bound = self._instant(deadline, "a deadline")
+        bound = self._deadline(deadline)
         run = known = self._join(name, run_id, idempotency_key)
         if run is None:
             token = services.random.randbytes(12).hex()
@@ -196,13 +196,17 @@ class Tasks(Capability):
         self._engine.deliver(run, type, id, text)
         return True
 
+    @overload
+    def retry(self, run_id: Receipt[R], *, deadline: Instant | None = None) -> Receipt[R]: ...
+    @overload
+    def retry(self, run_id: str, *, deadline: Instant | None = None) -> Receipt[Any]: ...
     def retry(self, run_id: str | Receipt[Any], *, deadline: Instant | None = None) -> Receipt[Any]:
         """Resume a failed run. The step that failed it gets its attempts afresh, and the others replay.
 
         A deadline that has passed is dropped, unless a new one is given. `RunNotRetryableError` is raised if the run
         has not failed, or if it went on to other steps after the failure.
         """
-        run = self._engine.resume(self._require(run_id), self._instant(deadline, "a deadline"))
+        run = self._engine.resume(self._require(run_id), self._deadline(deadline))
         return _receipt(run, accepted=True)
 
     @overload
@@ -231,11 +235,14 @@ class Tasks(Capability):
         limit: int | None = None,
     ) -> int:
         """Remove the settled runs that match, with their journals, and say how many. The oldest go first."""
-        before = self._instant(settled_before, "settled_before") or NEVER
+        before = (
+            NEVER if settled_before is None else instant_us(settled_before, self.services.now_us(), "settled_before")
+        )
         count = -1 if limit is None else check_count(limit, "limit")
         runs = self._engine.runs.settled(_states(status, SETTLED), before, count)
         for run in runs:
             self._engine.delete(run)
+        self._engine.expiry.arrange()
         return len(runs)
 
     @overload
@@ -246,8 +253,11 @@ class Tasks(Capability):
         """A view that sees the runs of one definition only."""
         return TaskHandle(self, self._definitions.name_of(definition))
 
-    def _instant(self, when: Instant | None, what: str) -> int | None:
-        return None if when is None else instant_us(when, self.services.now_us(), what)
+    def _deadline(self, when: Instant | None) -> int | None:
+        if when is None:
+            return None
+        # Twice, so that a timedelta too is refused, before anything is stored, if it reaches back past 1970.
+        return instant_us(to_datetime(instant_us(when, self.services.now_us(), "a deadline")), 0, "a deadline")
 
     def _find(self, run_id: str | Receipt[Any]) -> Run | None:
         return self._engine.runs.by_id(run_id.run_id if isinstance(run_id, Receipt) else check_text(run_id, "a run id"))
