@@ -72,6 +72,16 @@ class Bench:
         await self.sim.advance(0)
         return receipt
 
+    async def send(self, type, payload=None, *, run_id="r", **options):
+        """Send an event, and let the run go as far as it can with no time passing."""
+        sent = await self.sim.retry(self.call, "send_event", run_id, type, payload, **options)
+        await self.sim.advance(0)
+        return sent
+
+    async def kill(self):
+        await self.host.kill(self.stub)
+        await self.sim.advance(0)
+
     async def get(self, run_id="r"):
         return await self.sim.retry(self.call, "get", run_id)
 
@@ -121,6 +131,11 @@ class Bench:
             raise ConnectionError(f"{name} is down")
         return name
 
+    @property
+    def told(self):
+        """What `on_error` has heard: each run's id, and the class of its error."""
+        return [(run.run_id, type(error)) for error, run in self.failures]
+
     def payloads(self, type):
         return [event.payload for event in self.events if event.type == type]
 
@@ -136,3 +151,34 @@ def on_bench(scenario, *, seed=0):
         return await scenario(Bench(sim))
 
     return simulate(simulated, seed=seed)
+
+
+def under_each_fault(scenario, fault, points=("commit:before", "commit:after")):
+    """Run `scenario(bench)` with no fault, then with one at each time that a point is reached. Give the results."""
+    clean = on_bench(scenario)
+    results = [clean.result]
+    for point in points:
+        count = sum(f")  {point}" in line for line in clean.trace)
+        assert count, point
+        for occurrence in range(1, count + 1):
+
+            async def struck(bench, point=point, occurrence=occurrence):
+                bench.sim.kill_at(point, occurrence=occurrence, fault=fault)
+                return await scenario(bench)
+
+            results.append(on_bench(struck).result)
+    return results
+
+
+async def race(**branches):
+    """The name and result of the first of `branches` to end."""
+    won = []
+
+    async def run(name, branch):
+        won.append((name, await branch()))
+        nursery.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        for name, branch in branches.items():
+            nursery.start_soon(run, name, branch)
+    return won[0]

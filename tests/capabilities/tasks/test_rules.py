@@ -1,22 +1,150 @@
 """The pure rules, as tables."""
 
+import attrs
 import pytest
 
-from actorhost import MissingTaskDefinitionError, NonRetryableError, Retry, StepTimeoutError, TaskSerializationError
+from actorhost import (
+    MissingTaskDefinitionError,
+    NonRetryableError,
+    Retry,
+    StepTimeoutError,
+    TaskDeadlineExceededError,
+    TaskInterruptionsExhaustedError,
+    TaskMemoryLimitSealed,
+    TaskSerializationError,
+)
 from actorhost.capabilities.tasks.options import DEFAULT_RETRY
-from actorhost.capabilities.tasks.rules import Claim, on_wake, retry_wait
+from actorhost.capabilities.tasks.rules import (
+    Claim,
+    Complete,
+    Fail,
+    Park,
+    joint_park,
+    must_queue,
+    next_wake,
+    on_outcome,
+    on_wake,
+    retry_wait,
+)
 from actorhost.capabilities.tasks.runs import Run
 from actorhost.core.times import SECOND
 from tests.capabilities.tasks.bench import DAY
 
+NOW = 1000 * SECOND
+OUT_OF_MEMORY = Fail(MemoryError())
 
-@pytest.mark.parametrize(("state", "interrupted"), [("pending", False), ("waiting", False), ("running", True)])
-def test_a_due_run_is_claimed_if_it_has_a_definition_and_fails_if_not(state, interrupted):
-    run = Run(1, "r", None, "token", "job@v1", True, 0, state)
-    assert on_wake(run, defined=True) == Claim(interrupted)
-    error = on_wake(run, defined=False).error
-    assert isinstance(error, MissingTaskDefinitionError)
-    assert "job@v1" in str(error)
+
+def row(state="running", number=5, retry=None, **fields):
+    policy = retry and DEFAULT_RETRY.overridden_by(retry).to_json()
+    return Run(number, "r", None, "token", "job@v1", True, 0, state, interruption_policy=policy, **fields)
+
+
+def backoff(seconds, **counts):
+    return Park("interrupted", NOW + seconds * SECOND, **counts)
+
+
+def plain(verdict):
+    return type(verdict.error) if isinstance(verdict, Fail) else verdict
+
+
+@pytest.mark.parametrize(
+    ("run", "defined", "verdict"),
+    [
+        (row("pending"), True, Claim(0)),
+        (row("waiting"), True, Claim(0)),
+        (row("running"), True, Claim(0)),
+        (row("pending"), False, MissingTaskDefinitionError),
+        (row("waiting"), False, MissingTaskDefinitionError),
+        (row(retry=Retry(1)), False, MissingTaskDefinitionError),
+        (row("pending", deadline=NOW + 1), True, Claim(0)),
+        (row("pending", deadline=NOW), True, TaskDeadlineExceededError),
+        (row("waiting", deadline=NOW - 1, queued=True), False, TaskDeadlineExceededError),
+        (row(deadline=NOW, retry=Retry(1)), True, TaskDeadlineExceededError),
+        (row("pending", retry=Retry(1)), True, Claim(0)),
+        (row("waiting", retry=Retry(3), interruptions=2), True, Claim(2)),
+        (row(retry=Retry(1)), True, TaskInterruptionsExhaustedError),
+        (row(retry=Retry(3, 10)), True, backoff(10, interruptions=1)),
+        (row(retry=Retry(3, 10), interruptions=1), True, backoff(20, interruptions=2)),
+        (row(retry=Retry(3, 10), interruptions=2), True, TaskInterruptionsExhaustedError),
+        (row(retry=Retry(3, 10), interruptions=2, spared=True), True, Claim(2)),
+        (row(retry=Retry(3, 0), interruptions=1), True, Claim(2)),
+        (row(retry=Retry(3, 10), memory_errors=2), True, backoff(10, interruptions=1, memory_errors=2)),
+    ],
+)
+def test_what_becomes_of_a_run_that_is_due(run, defined, verdict):
+    assert plain(on_wake(run, NOW, defined=defined)) == verdict
+
+
+@pytest.mark.parametrize(
+    ("run", "outcome", "verdict"),
+    [
+        (row(deadline=NOW + 1), Complete(1), Complete(1)),
+        (row(), Fail(OSError()), OSError),
+        (row(interruptions=2, memory_errors=2), Park("sleep", 9), Park("sleep", 9, interruptions=0, memory_errors=0)),
+        (row(deadline=NOW), Complete(1), TaskDeadlineExceededError),
+        (row(deadline=NOW), Fail(OSError()), TaskDeadlineExceededError),
+        (row(deadline=NOW), Park("sleep", 9), TaskDeadlineExceededError),
+        (row(deadline=NOW), OUT_OF_MEMORY, TaskDeadlineExceededError),
+        (row(), OUT_OF_MEMORY, backoff(30, memory_errors=1)),
+        (row(), Fail(ExceptionGroup("", [OSError(), MemoryError()])), backoff(30, memory_errors=1)),
+        (row(memory_errors=1, interruptions=2), OUT_OF_MEMORY, backoff(60, memory_errors=2, interruptions=2)),
+        (row(memory_errors=2), OUT_OF_MEMORY, TaskMemoryLimitSealed),
+    ],
+)
+def test_what_becomes_of_a_run_whose_attempt_has_ended(run, outcome, verdict):
+    assert plain(on_outcome(run, NOW, outcome)) == verdict
+
+
+@pytest.mark.parametrize(
+    ("run", "without_deadline", "with_deadline"),
+    [
+        (row("pending"), NOW, NOW),
+        (row("running"), NOW, NOW),
+        (row("waiting", wake_at=NOW + 1), NOW + 1, NOW + 1),
+        (row("waiting", wake_at=NOW + 9), NOW + 9, NOW + 5),
+        (row("waiting"), None, NOW + 5),
+        (row("pending", queued=True), None, NOW + 5),
+        (row("waiting", wake_at=NOW - 1, queued=True), None, NOW + 5),
+    ],
+)
+def test_when_a_run_next_wakes(run, without_deadline, with_deadline):
+    assert next_wake(run, NOW) == without_deadline
+    assert next_wake(attrs.evolve(run, deadline=NOW + 5), NOW) == with_deadline
+
+
+@pytest.mark.parametrize(
+    ("state", "first", "queues_despite_room"),
+    [
+        ("pending", None, False),
+        ("pending", 4, True),
+        ("pending", 5, False),
+        ("waiting", 4, True),
+        ("waiting", 6, False),
+        ("running", 4, False),
+    ],
+)
+def test_who_has_to_queue(state, first, queues_despite_room):
+    first_queued = first and row("pending", first, queued=True)
+    assert must_queue(row(state), first_queued, room=True) == queues_despite_room
+    assert must_queue(row(state), first_queued, room=False)
+
+
+def event(until, *types, only_events=True):
+    return Park("event", until, frozenset(types), only_events)
+
+
+@pytest.mark.parametrize(
+    ("parks", "joint"),
+    [
+        ([Park("sleep", 9), Park("retry", 5)], Park("retry", 5)),
+        ([event(None, "a"), event(None, "b")], event(None, "a", "b")),
+        ([event(None, "a"), event(7, "b")], event(7, "a", "b")),
+        ([event(None, "a"), Park("sleep", 9)], Park("sleep", 9, frozenset("a"))),
+        ([event(7, "a"), Park("sleep", 9)], event(7, "a", only_events=False)),
+    ],
+)
+def test_the_park_of_several_branches(parks, joint):
+    assert joint_park(parks) == joint_park(parks[::-1]) == joint
 
 
 @pytest.mark.parametrize(
