@@ -1,0 +1,134 @@
+import pytest
+
+from actorhost import NonRetryableError, RunNotFoundError, RunSettledError
+from objects.checkout import Checkout, Order, Outcome
+from objects.fakes import FakeShop
+
+SMALL, LARGE = Order("order-1", 500), Order("order-1", 100_000)
+SHIPPED = Outcome("shipped", "parcel-1")
+
+
+async def buy(sim, shop, order, *decisions):
+    """Take an order to its end, as a client that repeats its calls. Gives the settled run and the ledger."""
+    async with sim.open_host([Checkout], env=shop) as host:
+        till = host.get(Checkout, "till-1")
+        await sim.retry(till.place, order)
+        for approved in decisions:
+            await sim.settle()
+            await sim.retry(till.decide, order.id, approved=approved)
+        return await sim.retry(till.finished, order.id), await sim.retry(till.ledger)
+
+
+def assert_refunded(shop, ledger, order):
+    assert list(shop.charges.values()) == [order.cents]
+    assert (shop.refunds, shop.parcels) == (shop.charges, {})
+    assert ledger == [(order.id, order.cents), (order.id, -order.cents)]
+
+
+async def test_an_approved_order_is_charged_booked_and_shipped_once(sim):
+    shop = FakeShop()
+    run, ledger = await buy(sim, shop, LARGE, True)
+    assert run.result == SHIPPED
+    assert (list(shop.charges.values()), shop.refunds, len(shop.parcels)) == ([100_000], {}, 1)
+    assert ledger == [("order-1", 100_000)]
+    assert shop.emails in ([], [("order-1", "shipped: parcel-1")])
+
+
+async def test_a_rejected_order_is_refunded_once(sim):
+    shop = FakeShop()
+    run, ledger = await buy(sim, shop, LARGE, False)
+    assert run.result == Outcome("refunded", "rejected")
+    assert_refunded(shop, ledger, LARGE)
+    assert shop.emails in ([], [("order-1", "refunded: rejected")])
+
+
+async def test_an_order_that_cannot_be_shipped_is_refunded(sim):
+    shop = FakeShop(failures={"ship": [NonRetryableError("out of stock") for _ in range(9)]})
+    run, ledger = await buy(sim, shop, SMALL)
+    assert run.result == Outcome("refunded", "out of stock")
+    assert_refunded(shop, ledger, SMALL)
+
+
+async def test_an_order_waits_out_of_memory_and_is_refunded_if_nobody_decides(sim):
+    shop = FakeShop()
+    async with sim.open_host([Checkout], env=shop) as host:
+        till = host.get(Checkout, "till-1")
+        await till.place(LARGE)
+        await sim.advance("71 hours")
+        assert (host.is_resident(till), shop.calls) == (False, ["charge"])
+        sim.power_loss()
+        await sim.advance("2 hours")
+        assert shop.emails == [("order-1", "refunded: not approved in time")]
+        assert_refunded(shop, await till.ledger(), LARGE)
+        with pytest.raises(RunSettledError):
+            await till.decide("order-1", approved=True)
+
+
+async def test_only_the_first_order_and_the_first_decision_count(sim):
+    shop = FakeShop(latency=1)
+    async with sim.open_host([Checkout], env=shop) as host:
+        till = host.get(Checkout, "till-1")
+        for approved in (True, False):
+            await till.place(LARGE)
+            await till.decide("order-1", approved=approved)
+            assert (await till.finished("order-1")).result == SHIPPED
+    assert shop.calls == ["charge", "ship", "email"]
+
+
+async def test_a_declined_order_is_neither_booked_nor_shipped(sim):
+    shop = FakeShop(failures={"charge": [NonRetryableError("card declined")]})
+    run, ledger = await buy(sim, shop, SMALL)
+    assert run.result == Outcome("unpaid", "card declined")
+    assert (ledger, shop.charges, shop.parcels) == ([], {}, {})
+
+
+async def test_a_charge_that_the_bank_never_confirms_is_voided(sim):
+    class SilentBank(FakeShop):
+        async def charge(self, cents, key):
+            await super().charge(cents, key)
+            raise ConnectionError("no answer")
+
+    shop = SilentBank()
+    run, ledger = await buy(sim, shop, SMALL)
+    assert (run.result, ledger) == (Outcome("unpaid", "no answer"), [])
+    assert list(shop.charges.values()) == list(shop.refunds.values()) == [500]
+
+
+async def test_a_refund_outlasts_a_long_outage(sim):
+    shop = FakeShop(failures={"refund": [ConnectionError("down") for _ in range(10)]})
+    _, ledger = await buy(sim, shop, LARGE, False)
+    assert_refunded(shop, ledger, LARGE)
+
+
+async def test_a_refund_that_cannot_be_made_fails_the_run_and_is_not_claimed(sim):
+    shop = FakeShop(failures={"refund": [NonRetryableError("account closed")]})
+    run, ledger = await buy(sim, shop, LARGE, False)
+    assert (run.error.message, ledger, shop.emails) == ("account closed", [("order-1", 100_000)], [])
+
+
+@pytest.mark.parametrize("fault", ["kill", "power_loss"])
+@pytest.mark.parametrize(
+    ("point", "calls"),
+    [
+        ("step:charge:after", ["charge", "charge", "ship", "email"]),
+        ("step:book-charge:after", ["charge", "ship", "email"]),
+        ("step:ship:after", ["charge", "ship", "ship", "email"]),
+        ("step:receipt:before", ["charge", "ship"]),
+        ("step:receipt:after", ["charge", "ship", "email"]),
+    ],
+)
+async def test_a_cut_step_runs_again_under_its_key_but_a_receipt_does_not(sim, point, calls, fault):
+    shop = FakeShop()
+    sim.kill_at(point, fault=fault)
+    run, ledger = await buy(sim, shop, SMALL)
+    assert (run.result, ledger, shop.calls) == (SHIPPED, [("order-1", 500)], calls)
+    assert len(shop.charges) == len(shop.parcels) == 1
+
+
+async def test_a_free_order_and_a_decision_on_an_unknown_one_are_refused(sim):
+    async with sim.open_host([Checkout], env=FakeShop()) as host:
+        till = host.get(Checkout, "till-1")
+        with pytest.raises(ValueError, match="must cost something"):
+            await till.place(Order("order-1", 0))
+        with pytest.raises(RunNotFoundError):
+            await till.decide("order-1", approved=True)
