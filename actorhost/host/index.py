@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -16,6 +15,7 @@ from actorhost.core.errors import ActorHostError, CorruptFileError, HostClosedEr
 from actorhost.host.entry import Entry
 from actorhost.host.ids import ObjectId, name_from_column, name_to_column
 from actorhost.host.world import World
+from actorhost.storage.disk import exists
 from actorhost.storage.file import File
 from actorhost.storage.format import Format, blaming
 from actorhost.storage.gate import Output
@@ -97,21 +97,33 @@ class WakeIndex:
         if self._file is not None:
             await self._file.close()
         with blaming(self._path):
-            connection = await self._world.disk.run(lambda: self._connect(failure))
+            connection = await self._connect(failure)
         self._file = File(self._world.disk, self._path, connection, self, self._on_dirty)
         for id, entry in list(self._unsaved.items()):
             self.put(id, entry)
 
-    def _connect(self, failure: Exception | None) -> sqlite3.Connection:
+    async def _connect(self, failure: Exception | None) -> sqlite3.Connection:
+        run = self._world.disk.run
+        if not isinstance(failure, CorruptFileError):
+            try:
+                return await run(lambda: self._connect_as_is(after_failed_sync=failure is not None))
+            except CorruptFileError as error:
+                if failure is not None:  # Objects are running, on the word of entries that are gone.
+                    self.on_corrupt(error)
+        return await run(self._rebuild)
+
+    def _connect_as_is(self, *, after_failed_sync: bool) -> sqlite3.Connection:
+        with blaming(self._path):
+            if not exists(self._path):
+                raise CorruptFileError(self._path, "it is missing")
+            return INDEX_FORMAT.open(self._world.disk, self._path, lambda connection, path: None, after_failed_sync)[0]
+
+    def _rebuild(self) -> sqlite3.Connection:
         disk = self._world.disk
-        open_index = functools.partial(INDEX_FORMAT.open, disk, self._path, lambda connection, path: None)
-        if self._path.exists() and not isinstance(failure, CorruptFileError):
-            with contextlib.suppress(CorruptFileError), blaming(self._path):
-                return open_index(failure is not None)[0]
         disk.remove(self._path)
         rows = (_row(*listing) for listing in self._survey())
         disk.create(self._path, INDEX_FORMAT.image(lambda connection: connection.executemany(_PUT, rows)))
-        return open_index(False)[0]
+        return self._connect_as_is(after_failed_sync=False)
 
     async def close(self) -> None:
         async with self._opening:

@@ -74,7 +74,7 @@ class Residency:
         if activation.ended:
             return
         if not self._waiting:
-            self._note_movement()
+            self._note_movement(in_line=True)
         self._waiting[activation] = admitted = trio.Event()
         self.promote(activation)
         if not admitted.is_set():
@@ -112,7 +112,7 @@ class Residency:
         if activation in self._open:
             self._open.remove(activation)
             self._closing -= 1
-            self._note_movement()
+            self._note_movement(in_line=not activation.depth)
             self._balance()
 
     def _balance(self, *, stalled: bool = False) -> None:
@@ -123,6 +123,8 @@ class Residency:
                     break
                 self._open.add(activation)
                 self._waiting.pop(activation).set()
+                if not activation.depth:
+                    self._note_movement(in_line=True)
             heapq.heappop(self._line)
         while self._idle and len(self._open) - self._closing + len(self._waiting) > self._limit:
             next(iter(self._idle)).hibernate()
@@ -132,14 +134,16 @@ class Residency:
             return self._ceiling - ((self._ceiling - self._room) >> depth)
         return self._room if stalled else self._limit
 
-    def _note_movement(self) -> None:
+    def _note_movement(self, *, in_line: bool) -> None:
+        """Callees that come and go show that there is no deadlock, but bring no other object nearer to its turn."""
         self._stalled_since = trio.current_time()
-        self._next_stall_check = self._stalled_since + STALL_SECONDS
+        check = self._stalled_since + STALL_SECONDS
+        self._next_stall_check = check if in_line else min(check, self._next_stall_check)
         if self._waiting:
             self._wake_by(self._next_stall_check)
 
     def _relieve_stall(self, now: float) -> None:
-        self._balance(stalled=not self._closing)
+        self._balance(stalled=len(self._open) - self._closing >= self._limit)
         self._next_stall_check = now + (STALL_SECONDS if len(self._open) < self._room else DEADLOCK_SECONDS)
         if now >= self._stalled_since + DEADLOCK_SECONDS:
             for activation in [activation for activation in self._waiting if activation.depth]:

@@ -15,7 +15,7 @@ from actorhost.host.ids import ObjectId, name_from_column, name_to_column
 from actorhost.host.index import Listing, WakeIndex
 from actorhost.host.port import stored_wake
 from actorhost.host.world import World
-from actorhost.storage.disk import Disk
+from actorhost.storage.disk import Disk, exists
 from actorhost.storage.file import Owner
 from actorhost.storage.format import blaming, has_wal
 from actorhost.storage.object_file import OBJECT_FORMAT, ObjectFile, new_image, peek, read_facts
@@ -91,7 +91,7 @@ class Store:
         """Open the file of an object that has an entry. None if it has no file and is not to get one."""
         disk, path = self._disk, self.path(id)
         with blaming(path):
-            if new := not path.exists():
+            if new := not exists(path):
                 if not create:
                     return None
                 image = new_image({"namespace": id.namespace, "id": id.hex, "name": name_to_column(id.name)})

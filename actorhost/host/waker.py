@@ -218,7 +218,9 @@ class Waker:
         # An activation that ended before `begin` has not read its entry.
         entry = self._entry if self._entry.awake else self._index.peek(id)
         if entry is None:
-            pass
+            if file is not None:
+                # The index is down. If it is being rebuilt, it may have read the file before the last commit.
+                self._index.put(id, None if self._no_file else Entry(wake=0))
         elif self._no_file:
             self._index.put(id, None)
         elif file is not None and file.failure is None:

@@ -153,6 +153,15 @@ class Disk:
             os.close(descriptor)
 
 
+def exists(path: Path) -> bool:
+    """`Path.exists` also says no to some errors, and a file that is taken to be missing is made anew."""
+    try:
+        os.stat(path)
+    except FileNotFoundError:
+        return False
+    return True
+
+
 def read_only(path: Path) -> contextlib.closing[sqlite3.Connection]:
     """Look into a database that nobody is about to open, or that is open already, and leave no trace."""
     # A connection that cannot write creates a WAL if there is none, and is unable to remove it.
