@@ -1,0 +1,184 @@
+"""SIGKILLs real hosts under load, at random moments, and checks that nothing promised was lost.
+
+    python -m tests.chaos.soak --kills 1000 --seed 1
+
+The files go where TMPDIR says. The seed decides the load and the waits, but timing is real, so no two runs are alike.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import shutil
+import signal
+import sqlite3
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from random import Random
+
+from tests.chaos.soak_load import serve
+
+STUCK_SECONDS = 30
+CHILD_SECONDS = 600
+"""A child ends itself after this long, even if its parent is gone."""
+
+
+class Soak:
+    """The parent has no threads and opens no host, so it can fork, and a child is up within milliseconds."""
+
+    def __init__(self, directory, log, seed):
+        self.problems = []
+        self.totals = Counter()
+        self._data = directory / "data"
+        self._log = log
+        self._random = Random(seed)
+        self._unread = b""
+        self._acknowledged, self._done = set(), set()
+        self._furthest = {}
+
+    def kill_one(self, life):
+        random, started, acknowledged = self._random, self.totals["started"], len(self._acknowledged)
+        with self._child(life):
+            if random.random() < 0.25:  # As it starts, or recovers from the last kill.
+                time.sleep(random.uniform(0, 0.03))
+            else:
+                enough = acknowledged + random.randint(1, 60)
+                if not self._wait_until(lambda: len(self._acknowledged) >= enough, STUCK_SECONDS):
+                    self.problems.append(f"host {life} stopped answering")
+                time.sleep(random.uniform(0, 0.02))
+        self._read_log()
+        self.totals["kills"] += 1
+        self.totals["kills before the host had opened"] += self.totals["started"] == started
+
+    def finish(self, patience):
+        """A last host, which nobody calls, has to do all that is owed."""
+        # Even reading would recover the files, which is the host's job.
+        copy = shutil.copytree(self._data, self._data.with_name("as-killed"))
+        owed = {id for id, (_, done) in self._read_files(copy).items() if not done}
+        self.totals["wakes left to the last host"], started = len(owed), self.totals["started"]
+        self._done.clear()
+        with self._child(None) as pid:
+            self._wait_until(lambda: self.totals["started"] > started, STUCK_SECONDS)
+            self._wait_until(lambda: owed <= self._done, patience)
+            os.kill(pid, signal.SIGTERM)
+            if not self._wait_until(lambda: _has_ended(pid), STUCK_SECONDS):
+                self.problems.append("the last host did not shut down")
+        work = self._read_files(self._data)
+        self.problems += [f"acknowledged write lost: {id}" for id in sorted(self._acknowledged - work.keys())]
+        for id, (kind, done) in work.items():
+            self.totals[f"{kind}s committed"] += 1
+            if done != 1:
+                self.problems.append(f"{'done twice' if done else 'wake lost'}: {kind} {id}")
+        self.totals["objects"] = len(list(self._data.glob("objects/*/*.sqlite")))
+
+    @contextlib.contextmanager
+    def _child(self, life):
+        random = Random(self._random.random())
+        if not (pid := os.fork()):
+            try:
+                signal.alarm(CHILD_SECONDS)
+                serve(self._data, self._log.name, life, random)
+            finally:
+                os._exit(0)
+        try:
+            yield pid
+        finally:
+            os.kill(pid, signal.SIGKILL)  # It has not been waited for, so the id is still our child's.
+            _, status = os.waitpid(pid, 0)
+        if life is not None and os.waitstatus_to_exitcode(status) != -signal.SIGKILL:
+            self.problems.append(f"host {life} ended by itself, with status {status}")
+
+    def _wait_until(self, condition, patience):
+        """Give up once the log has been silent for `patience` seconds."""
+        limit = time.monotonic() + CHILD_SECONDS
+        heard = time.monotonic()
+        while not condition():
+            if self._read_log():
+                heard = time.monotonic()
+            if time.monotonic() > min(heard + patience, limit):
+                return False
+            time.sleep(0.001)
+        return True
+
+    def _read_log(self):
+        *lines, self._unread = (self._unread + self._log.read()).split(b"\n")
+        for line in lines:
+            match json.loads(line):
+                case ["acknowledged", id]:
+                    self._acknowledged.add(id)
+                    self.totals["calls acknowledged"] += 1
+                case ["done", id]:
+                    self._done.add(id)
+                case ["step", id, place]:
+                    # A step begins only once the result of the one before it is durable.
+                    furthest = self._furthest.get(id, -1)
+                    if place < furthest:
+                        self.problems.append(f"completed step repeated: {place} of run {id}")
+                    self._furthest[id] = max(place, furthest)
+                    self.totals["steps begun again after a cut" if place == furthest else "steps begun"] += 1
+                case ["problem", problem]:
+                    self.problems.append(problem)
+                case [other]:
+                    self.totals[other] += 1
+        return bool(lines)
+
+    def _read_files(self, data):
+        work = {}
+        for path in data.rglob("*.sqlite"):
+            with contextlib.closing(sqlite3.connect(path)) as connection:
+                if (findings := connection.execute("PRAGMA integrity_check").fetchall()) != [("ok",)]:
+                    self.problems.append(f"{path} fails integrity_check: {findings}")
+                if connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'work'").fetchall():
+                    rows = connection.execute("SELECT id, kind, done FROM work").fetchall()
+                    total = connection.execute("SELECT value FROM _ah_kv WHERE key = 'total'").fetchall()
+                    if total != [(str(len(rows)),)]:
+                        self.problems.append(f"half a turn: {path} has {len(rows)} rows and a total of {total}")
+                    work.update((id, (kind, done)) for id, kind, done in rows)
+        return work
+
+
+def _has_ended(pid):
+    return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--kills", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seconds", type=float, default=1800, help="fail if the kills take longer than this")
+    parser.add_argument("--patience", type=float, default=10, help="how long the last host may be silent")
+    parser.add_argument("--without", help="one of tests/promises/mechanisms.py to remove, to see the checks fail")
+    options = parser.parse_args()
+    if options.without:
+        import pytest
+
+        from tests.promises import mechanisms
+
+        getattr(mechanisms, options.without)(pytest.MonkeyPatch())
+
+    began, directory = time.monotonic(), Path(tempfile.mkdtemp(prefix="actorhost-soak-"))
+    (directory / "data").mkdir()
+    (directory / "log").touch()
+    with (directory / "log").open("rb", buffering=0) as log:
+        soak = Soak(directory, log, options.seed)
+        for life in range(options.kills):
+            soak.kill_one(life)
+            if time.monotonic() > began + options.seconds:
+                soak.problems.append("out of time")
+            if soak.problems:
+                break
+        soak.finish(options.patience)
+
+    for name, total in sorted(soak.totals.items()):
+        print(f"{total:>9,}  {name}")
+    print(f"{len(soak.problems):>9,}  problems, in {time.monotonic() - began:.0f} s", *soak.problems[:20], sep="\n")
+    if soak.problems:
+        sys.exit(f"The files and the log are in {directory}")
+    shutil.rmtree(directory)
+
+
+if __name__ == "__main__":
+    main()

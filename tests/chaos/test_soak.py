@@ -1,0 +1,40 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def soak(tmp_path):
+    """In a process of its own, because this one may have threads, and so cannot fork."""
+
+    def run(arguments):
+        return subprocess.run(
+            [sys.executable, "-m", "tests.chaos.soak", *arguments.split()],
+            cwd=Path(__file__).parents[2],
+            env={**os.environ, "TMPDIR": str(tmp_path)},
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+
+    return run
+
+
+def test_real_kills_lose_nothing(soak):
+    result = soak("--kills 15")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "15  kills\n" in result.stdout
+    assert "steps begun\n" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("mechanism", "finding"),
+    [("takeover", "wake lost"), ("output_gate", "write lost"), ("journal_replay", "step repeated")],
+)
+def test_the_soak_notices_a_missing_mechanism(soak, mechanism, finding):
+    # A kill has to land in the right moment, so there are more tries than are nearly ever needed.
+    results = (soak(f"--kills 6 --seed {seed} --patience 0.5 --without {mechanism}") for seed in range(20))
+    assert any(result.returncode and finding in result.stdout for result in results)
