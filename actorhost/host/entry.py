@@ -43,6 +43,9 @@ def after_clean_end(entry: Entry, wake: int | None, held: bool, now: int) -> Ent
 def after_death(entry: Entry, wake: int | None, held: bool, now: int, chance: float) -> Entry:
     if wake is None or wake > now:
         return Entry(wake, held=held)
+    if now < entry.resume:
+        # No due work had begun, so none is to blame. A longer backoff after each such death might never end.
+        return after_clean_end(entry, wake, held, now)
     if entry.deaths <= FREE_DEATHS:
         return Entry(wake, held=held, deaths=entry.deaths)
     backoff = min(FIRST_BACKOFF << min(entry.deaths - FREE_DEATHS - 1, 16), LONGEST_BACKOFF)

@@ -35,8 +35,9 @@ class Wakes:
         runtime = self._runtime
         for id, entry in self._index.unfinished():
             if entry.awake:
+                resume = entry.resume
                 entry = after_death(entry, 0, entry.held, runtime.world.clock.now(), runtime.world.random.random())
-                if entry.resume:
+                if entry.resume > resume:
                     runtime.report_backoff(id, entry)
             self._index.put(id, attrs.evolve(entry, wake=entry.resume))
         for namespace in self._index.namespaces_with_wakes():

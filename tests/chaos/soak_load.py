@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import logging
 import os
 import signal
 import time
@@ -15,8 +16,8 @@ from actorhost import Agent, DurableObject, Event, callback, open_host, task
 CLIENTS = 8
 STEPS = 3
 DELAYS = (0, 0.01, 0.05, 0.2, 1, 60)
-DOWNTIME_SECONDS = 600
-"""The last host's clock is this far ahead, which is past every delay and every backoff."""
+LEAP_SECONDS = 600
+"""Once the last host has taken over, its clock leaps this far, which is past every delay and every backoff."""
 
 
 class Log:
@@ -113,6 +114,9 @@ async def _serve(directory, log, life, random):
     with trio.open_signal_receiver(signal.SIGTERM) as signals:
         async with open_host(directory, [Timers, Jobs], env=log, on_event=log.notice, **options) as host:
             log("started")
+            if life is None:
+                real = time.time
+                time.time = lambda: real() + LEAP_SECONDS
             async with trio.open_nursery() as nursery:
                 for _ in range(0 if life is None else CLIENTS):
                     nursery.start_soon(_client, host, log, life, ids, random)
@@ -122,9 +126,7 @@ async def _serve(directory, log, life, random):
 def serve(directory, log_path, life, random):
     """Run a host until it is told to stop. The last one, whose `life` is None, gets no calls."""
     log = Log(log_path)
-    if life is None:
-        real = time.time
-        time.time = lambda: real() + DOWNTIME_SECONDS
+    logging.disable()  # The same errors come as events.
     try:
         trio.run(_serve, directory, log, life, random)
     except Exception:

@@ -1,6 +1,7 @@
 """Each fault that chaos, or the hunt for it, has turned up in the runtime."""
 
 import itertools
+from datetime import timedelta
 
 import pytest
 import trio
@@ -56,3 +57,31 @@ async def test_a_file_that_cannot_be_looked_at_is_not_taken_for_a_missing_one(si
             await counter.add()
         moved.replace(path)
         assert await sim.retry(counter.add) == 2
+
+
+class Sleeper(DurableObject):
+    async def set_alarm(self, seconds):
+        self.ctx.storage.set_alarm(timedelta(seconds=seconds))
+
+    async def alarm(self, info):
+        await trio.sleep(0.2)
+        self.env.append("rang")
+
+
+@pytest.mark.parametrize("fault", ["crash", "kill"])
+async def test_deaths_in_which_due_work_had_no_part_do_not_put_it_off_further(sim, fault):
+    rung = []
+    async with sim.open_host([Sleeper], env=rung) as host:
+        sleeper = host.get(Sleeper, "a")
+
+        async def die_after(seconds):
+            await sim.advance(seconds)
+            sim.crash() if fault == "crash" else await host.kill(sleeper)
+
+        await sleeper.set_alarm(0)
+        for _ in range(3):
+            await die_after(0.1)
+        for _ in range(5):
+            await sleeper.set_alarm(0)
+            await die_after(0.9)
+        assert rung

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from tests.chaos.programs import check, programs
 from tests.promises import mechanisms
 
-EXAMPLES = int(os.environ.get("CHAOS_EXAMPLES", 100))
+EXAMPLES = int(os.environ.get("CHAOS_EXAMPLES", 120))
 SEED = int(os.environ.get("CHAOS_SEED", 0))
 
 
