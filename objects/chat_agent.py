@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 
 import attrs
 
-from actorhost import Agent, FailedRun, Schedule, SettledRun, Step, StepFailedError, StreamWriter, task
+from actorhost import Agent, FailedRun, Schedule, SettledRun, Step, StepFailedError, StreamWriter, TaskOptions, task
 
 
 @attrs.frozen
@@ -44,14 +44,13 @@ class ChatAgent(Agent[Assistant]):
     it is over exactly one of them is open: the next begins in the turn that ends the last, so a reader finds no gap.
     """
 
+    task_options = TaskOptions(max_concurrent=1)
     max_rounds = 8
 
     async def send(self, id: str, text: str) -> None:
         """Queue a message under an `id` of the client's choosing."""
-        kv = self.ctx.storage.kv
         with self.ctx.storage.transaction():
-            if self.tasks.run(self._answer, (text, kv.get("latest")), run_id=id).accepted:
-                kv.put("latest", id)
+            if self.tasks.run(self._answer, text, run_id=id).accepted:
                 self._begin_part(id, 0)
 
     async def watch(self, id: str) -> AsyncIterator[str | Retraction]:
@@ -76,11 +75,7 @@ class ChatAgent(Agent[Assistant]):
                 self.streams.open(stream.stream_id).error(error)
 
     @task("answer@v1")
-    async def _answer(self, input: tuple[str, str | None], step: Step) -> str:
-        text, previous = input
-        if previous is not None:
-            # With max_concurrent=1 instead, this message would overtake one that has parked to retry a step.
-            await self.tasks.wait(previous)
+    async def _answer(self, text: str, step: Step) -> str:
         await step.transaction("hear", self._remember, Message("user", text))
         for round in range(self.max_rounds):
             message = await step.do(f"think:{round}", self._think, step.run_id)

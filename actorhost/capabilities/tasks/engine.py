@@ -81,6 +81,8 @@ class Engine:
         self.emit("task:event", run, event_type=type, id=id)
         if run.awaited is not None and type in json.loads(run.awaited):
             self._wakes.arrange(self.runs.update(run.number, wake_at=now, awaited=None))
+            if run.queued:
+                self._wakes.call_next()
         elif attempt := self._attempts.get(run.token):
             self.services.unless_undone(lambda: attempt.branches.hear(type))
 
@@ -185,7 +187,7 @@ class Engine:
             wait_reason=park.reason,
             wake_at=park.until,
             awaited=json.dumps(sorted(park.events)) if park.events else None,
-            queued=False,
+            queued=rules.keeps_place(park, self.options.max_concurrent),
             interruptions=park.interruptions,
             memory_errors=park.memory_errors,
         )

@@ -38,7 +38,10 @@ class TaskOptions:
     step_timeout: timedelta = attrs.field(default=None, converter=_timeout)
     """The default for one attempt at a step, which is otherwise five minutes."""
     max_concurrent: int | None = attrs.field(default=None, converter=_cap)
-    """How many attempts may be live at once. The other runs wait, oldest first. A parked run takes no place."""
+    """How many attempts may be live at once. The other runs wait, oldest first.
+
+    A parked run takes no place, except that under a cap of 1 nothing overtakes a run that waits to try again.
+    """
     retain_for: timedelta | None = attrs.field(default=None, converter=_retention)
     """How long a settled run is kept. Otherwise it is kept until it is deleted."""
     policy: Policy = attrs.field(init=False, repr=False)

@@ -104,9 +104,20 @@ def on_outcome(run: Run, now: int, outcome: Complete | Fail | Park) -> Complete 
     return Park("interrupted", now + count * MEMORY_BACKOFF, interruptions=run.interruptions, memory_errors=count)
 
 
+def keeps_place(park: Park, max_concurrent: int | None) -> bool:
+    """A cap of one is a queue, and a failure must not change its order. A run that chooses to wait steps aside."""
+    return max_concurrent == 1 and park.reason in ("retry", "interrupted")
+
+
+def is_backing_off(run: Run, now: int) -> bool:
+    return run.state == "waiting" and run.wake_at is not None and run.wake_at > now
+
+
 def next_wake(run: Run, now: int) -> int | None:
     """When an unsettled run's job is due. It has none while only an event or a free place can move it."""
-    own = None if run.queued else run.wake_at if run.state == "waiting" else now
+    own = run.wake_at if run.state == "waiting" else now
+    if run.queued and not is_backing_off(run, now):
+        own = None
     return min((when for when in (own, run.deadline) if when is not None), default=None)
 
 

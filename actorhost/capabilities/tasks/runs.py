@@ -32,7 +32,7 @@ class Run:
     awaited: str | None = None
     """The types of event that would end its park, as JSON."""
     queued: bool = False
-    """It is due, and waits for one of the `max_concurrent` places."""
+    """It is in line for one of the `max_concurrent` places, and no younger run may begin."""
     status: str | None = None
     deadline: int | None = None
     interruption_policy: str | None = None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from actorhost.capabilities.tasks.rules import next_wake
+from actorhost.capabilities.tasks.rules import is_backing_off, next_wake
 from actorhost.capabilities.tasks.runs import Run, Runs
 from actorhost.core.times import to_datetime
 from actorhost.lifecycle.capability import Services
@@ -40,8 +40,9 @@ class Wakes:
 
     def call_next(self) -> None:
         """Make the first queued run due. If it finds no room it queues again; if it begins, it calls the next."""
-        if first := self._runs.first_queued():
-            self._push(first, self._services.now_us(), standing=False)
+        now = self._services.now_us()
+        if (first := self._runs.first_queued()) and not is_backing_off(first, now):
+            self._push(first, now, standing=False)
 
     def _push(self, run: Run, when: int, standing: bool) -> None:
         self._services.jobs.push(RUN_JOB, to_datetime(when), id=str(run.number), standing=standing)

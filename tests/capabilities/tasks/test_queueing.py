@@ -76,6 +76,43 @@ async def test_a_parked_run_frees_its_place_and_comes_back_ahead_of_younger_runs
     assert bench.timeline == [("b", 0), ("A", 100), ("c", 200)]
 
 
+@pytest.mark.parametrize("fault", [None, "kill", "power_loss"])
+@pytest.mark.parametrize(("cap", "delay", "order"), [(1, 60, "aabc"), (1, 0, "aabc"), (2, 60, "abca")])
+async def test_only_under_a_cap_of_one_does_a_run_keep_its_place_for_a_retry(sim, bench, cap, delay, order, fault):
+    async def job(name, step):
+        await step.do(name, bench.work(1, fails=name == "a"), retries=Retry(delay=delay))
+
+    bench.options = TaskOptions(max_concurrent=cap)
+    async with bench.open(job) as host:
+        for name in "abc":
+            await bench.start(name, run_id=name)
+        await sim.advance(5)
+        if fault is not None:
+            await host.kill(bench.stub) if fault == "kill" else sim.power_loss()
+        await sim.settle()
+    assert "".join(bench.log) == order
+
+
+@pytest.mark.parametrize("move", ["cancel", "send_event"])
+async def test_a_run_that_keeps_its_place_for_a_retry_can_still_be_moved(sim, bench, move):
+    async def job(name, step):
+        async with trio.open_nursery() as nursery:
+            if name == "a":
+                nursery.start_soon(lambda: step.do("flaky", bench.work(fails=1), retries=Retry(delay=DAY)))
+                await step.wait_for_event("e", "go")
+                nursery.cancel_scope.cancel()
+        bench.note(name)
+
+    bench.options = TaskOptions(max_concurrent=1)
+    async with bench.open(job):
+        for name in "ab":
+            await bench.start(name, run_id=name)
+        await sim.advance(60)
+        await bench.call(move, "a", "go")
+        await sim.settle()
+    assert bench.times("b") == [60]
+
+
 async def test_a_run_that_is_cut_off_keeps_its_place(sim, bench):
     async with queue(bench, "Ab"):
         await sim.advance(70)
