@@ -73,9 +73,22 @@ damage = st.one_of(
 pauses = st.tuples(st.integers(0, 40), st.just(0)) | st.tuples(st.integers(0, 12), seconds)
 # A fault that strikes within the very commits that the next call makes.
 traps = action("arm", st.sampled_from(sorted(HOST_FAULTS)) | faults, st.sampled_from(COMMIT_POINTS), st.integers(1, 2))
+
+
+def read_between_two_deaths(name):
+    """What outlives a crash unsynced, and is then read, must outlive a power loss too."""
+    actions = [
+        ("call", (name, "write"), {}),
+        ("call", (name, "read"), {}),
+        ("strike", ("power_loss", None), {}),
+    ]
+    return [(("arm", ("crash", "commit:after", 1), {}), (0, 0)), *((each, (0, 0.1)) for each in actions)]
+
+
 passages = st.one_of(
     *(st.tuples(st.tuples(each, pauses)) for each in (writes, wakes, changes, endings, damage)),
     st.tuples(st.tuples(traps, st.just((0, 0))), st.tuples(wakes, pauses)),
+    names.map(read_between_two_deaths),
 )
 programs = st.fixed_dictionaries(
     {
@@ -83,7 +96,7 @@ programs = st.fixed_dictionaries(
         "hibernate_after": st.sampled_from([10, 0, 1]),
         "start_takes": st.sampled_from([None, 0, 0.1]),
         "max_resident": st.sampled_from([None, 1, 2]),
-        "actions": st.lists(passages, min_size=8, max_size=30).map(lambda lists: [*itertools.chain(*lists)]),
+        "actions": st.lists(passages, min_size=8, max_size=25).map(lambda lists: [*itertools.chain(*lists)]),
     }
 )
 

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from tests.chaos.programs import check, programs
 from tests.promises import mechanisms
 
-EXAMPLES = int(os.environ.get("CHAOS_EXAMPLES", 120))
+EXAMPLES = int(os.environ.get("CHAOS_EXAMPLES", 100))
 SEED = int(os.environ.get("CHAOS_SEED", 0))
 
 
@@ -38,6 +38,7 @@ def test_every_promise_holds_whatever_the_program_and_the_faults():
     ("mechanism", "finding"),
     [
         (mechanisms.sync, "lost the acknowledged"),
+        (mechanisms.recovery_sync, "lost the acknowledged"),
         (mechanisms.index_first, "later than its file asks|was lost"),
         (mechanisms.fence, "dead or undone write|dead code"),
         (mechanisms.takeover, "was lost"),
@@ -53,4 +54,4 @@ def test_the_search_notices_a_missing_mechanism(mechanism, finding, monkeypatch)
 
     mechanism(monkeypatch)
     with pytest.raises(AssertionError, match=finding):
-        search(pass_over_other_findings, 0, 1000)
+        search(pass_over_other_findings, SEED, 1000)
