@@ -95,7 +95,7 @@ class Store:
                 if not create:
                     return None
                 image = new_image({"namespace": id.namespace, "id": id.hex, "name": name_to_column(id.name)})
-                await disk.run(lambda: disk.create(path, image))
+                await disk.run(lambda: self._create(path, image))
             unclean = has_wal(path)
             frozen = None
             # An object that is new, or that is woken for due work, is about to write. One that is called may not.
@@ -106,6 +106,10 @@ class Store:
                 lambda: OBJECT_FORMAT.open(disk, path, read_facts, id in self._faulted)
             )
         return ObjectFile(disk, path, connection, facts, owner, self.committer.ask, frozen=bool(frozen))
+
+    def _create(self, path: Path, image: bytes) -> None:
+        self._disk.make_directory(self._objects)
+        self._disk.create(path, image)
 
     async def close(self, id: ObjectId, file: ObjectFile) -> None:
         await file.close()

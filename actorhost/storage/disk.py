@@ -50,6 +50,7 @@ class Disk:
         self._threads = trio.CapacityLimiter(THREADS)
         self._sync_seconds = QUICK_SYNC_SECONDS
         self._reads_left_to_threads = 0
+        self._durable_directories: set[Path] = set()
 
     async def run(self, work: Callable[[], T]) -> T:
         """Do blocking work off the event loop."""
@@ -134,10 +135,14 @@ class Disk:
         self._remove_sidecars(path)
 
     def make_directory(self, path: Path) -> None:
-        if not path.is_dir():
-            self.make_directory(path.parent)
+        # One that is there may have been made by a thread or a process that has not synced it.
+        if path not in self._durable_directories or not path.is_dir():
+            if not path.parent.is_dir():
+                self.make_directory(path.parent)
             path.mkdir(exist_ok=True)
-            self._sync_directory(path.parent)
+            with contextlib.suppress(PermissionError):  # Then it is not ours, and we did not make it.
+                self._sync_directory(path.parent)
+            self._durable_directories.add(path)
 
     def _remove_sidecars(self, path: Path) -> None:
         for suffix in ("-wal", "-shm"):

@@ -66,6 +66,8 @@ class Engine:
     def start(self) -> None:
         if self.services.follows_storage_fault:
             self.runs.spare_running()
+        if self.options.max_concurrent != 1:
+            self._wakes.release_kept_places()
         self._wakes.restore()
         self.expiry.arrange()
 

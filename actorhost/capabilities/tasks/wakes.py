@@ -28,6 +28,11 @@ class Wakes:
                 self.arrange(run)
         self.call_next()
 
+    def release_kept_places(self) -> None:
+        """For when the cap is no longer one."""
+        while (first := self._runs.first_queued()) and is_backing_off(first, self._services.now_us()):
+            self._runs.update(first.number, queued=False)
+
     def arrange(self, run: Run, *, standing: bool = False) -> None:
         when = next_wake(run, self._services.now_us())
         if when is None:

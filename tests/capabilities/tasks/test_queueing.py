@@ -185,7 +185,9 @@ async def shake(bench):
     async def check_that_no_place_is_wasted():
         runs = await bench.call("list", limit=1000)
         ready = [run for run in runs if run.state == "pending" or (run.state == "waiting" and run.wake_at <= sim.now())]
-        assert not ready or sum(run.state == "running" for run in runs) == bench.options.max_concurrent
+        cap = bench.options.max_concurrent
+        kept = cap == 1 and any(run.state == "waiting" and run.reason in ("retry", "interrupted") for run in runs)
+        assert not ready or kept or sum(run.state == "running" for run in runs) == cap
         return runs
 
     for last in (False, True):
