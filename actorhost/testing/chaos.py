@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Unpack
 
 from actorhost.core.errors import InvalidInputError
-from actorhost.testing.explore import Options, explore
+from actorhost.testing.explore import Options, check_options, explore
 from actorhost.testing.failure import ChaosFailure
 from actorhost.testing.sim import Sim
 from actorhost.testing.simulate import simulate
@@ -25,6 +25,7 @@ def chaos(*bare: Any, **options: Unpack[Options]) -> Callable[[Callable[..., Awa
     """
     if bare:
         raise InvalidInputError("chaos needs its parentheses, and takes its options by name: @chaos(), @chaos(kills=2)")
+    options = check_options(options)
 
     def decorate(scenario: Callable[..., Awaitable[object]]) -> Callable[..., None]:
         parameters = dict(inspect.signature(scenario).parameters)

@@ -12,6 +12,7 @@ from typing import Any
 
 import trio
 
+from actorhost.core.checks import suggest
 from actorhost.core.errors import InvalidInputError
 from actorhost.core.times import SECOND, Duration, duration_us
 from actorhost.host.host import Classes, Host, open_host_in
@@ -21,6 +22,9 @@ from actorhost.testing.errors import SimulationError
 from actorhost.testing.faults import Strike, Trigger, await_point
 
 Program = Callable[[Host], Awaitable[object]]
+
+START_SECONDS = 10
+"""On top of the timeout, for a child that is slow to start or has blocked its event loop."""
 
 
 def run_until_killed(
@@ -43,7 +47,7 @@ def run_until_killed(
     seconds = duration_us(timeout, "timeout") / SECOND
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=_child, args=(sender, trigger, program, directory, list(classes), options))
+    child = context.Process(target=_child, args=(sender, trigger, seconds, program, directory, list(classes), options))
     with receiver:
         with sender:
             try:
@@ -51,9 +55,14 @@ def run_until_killed(
             except Exception as error:
                 raise InvalidInputError(f"all that goes to a child process must be picklable: {error}") from error
         try:
-            report = receiver.recv() if receiver.poll(seconds) else f"it did not reach {kill_at!r} within {seconds:g} s"
+            answered = receiver.poll(seconds + START_SECONDS)
+            report = receiver.recv() if answered else f"it did not reach {kill_at!r} within {seconds:g} s, and is stuck"
         except EOFError:
-            report = f"it ended before it reached {kill_at!r}"
+            child.join(START_SECONDS)
+            report = (
+                f"it ended with exit code {child.exitcode} before it reached {kill_at!r}. See its standard error. "
+                "It must be able to import the program and the classes."
+            )
         finally:
             child.kill()
             child.join()
@@ -66,10 +75,23 @@ class _Executioner(trio.abc.Instrument):
     def __init__(self, parent: Connection, trigger: Trigger) -> None:
         self._parent = parent
         self._trigger = trigger
+        self._points: set[str] = set()
 
     def probe(self, point: str, id: ObjectId | None) -> None:
+        self._points.add(point)
         if self._trigger.fires(point, id):
-            self._parent.send(None)
+            self._die(None)
+
+    async def give_up_after(self, seconds: float) -> None:
+        await trio.sleep(seconds)
+        strike, seen = self._trigger.strike, self._trigger.seen
+        hint = f"It came there {seen} of {strike.occurrence} times." if seen else suggest(strike.point, self._points)
+        self._die(f"it did not reach {strike.point!r} within {seconds:g} s. {hint}")
+
+    def _die(self, report: str | None) -> None:
+        try:
+            self._parent.send(report)
+        finally:
             os.kill(os.getpid(), signal.SIGKILL)
 
     def after_task_step(self, task: trio.lowlevel.Task) -> None:
@@ -78,11 +100,18 @@ class _Executioner(trio.abc.Instrument):
 
 
 def _child(
-    parent: Connection, trigger: Trigger, program: Program | None, directory: str, classes: Classes, options: Any
+    parent: Connection,
+    trigger: Trigger,
+    seconds: float,
+    program: Program | None,
+    directory: str,
+    classes: Classes,
+    options: Any,
 ) -> None:
     executioner = _Executioner(parent, trigger)
 
     async def main() -> None:
+        trio.lowlevel.spawn_system_task(executioner.give_up_after, seconds)
         async with open_host_in(World(probe=executioner.probe), directory, classes, **options) as host:
             if program is not None:
                 await program(host)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import time
 from collections.abc import Callable
@@ -11,7 +10,8 @@ import trio
 import trio.testing
 
 from actorhost.core.times import SECOND
-from actorhost.core.trio_internals import anyone_waits_for_idle, descendants
+from actorhost.core.trio_internals import anyone_waits_for_idle
+from actorhost.testing.threads import a_thread_is_working
 
 DEADLOCK_SECONDS = 2
 
@@ -58,7 +58,7 @@ class VirtualTime(trio.abc.Instrument):
         """trio asks this when no task is ready."""
         if deadline <= self.seconds:
             return 0
-        if _a_thread_is_working():
+        if a_thread_is_working():
             return math.inf
         if self._waiting_for_threads.unpark_all():
             return 0
@@ -86,7 +86,7 @@ class VirtualTime(trio.abc.Instrument):
         """Wait until nothing more can happen at this instant."""
         while True:
             await trio.testing.wait_all_tasks_blocked()
-            if _a_thread_is_working():
+            if a_thread_is_working():
                 await self._waiting_for_threads.park()
                 continue
             # Deadlines that differ only by rounding are one instant.
@@ -98,15 +98,3 @@ class VirtualTime(trio.abc.Instrument):
     async def advance(self, length: int) -> None:
         await trio.sleep_until(max(self.seconds, (round(self.seconds * SECOND) + length) / SECOND))
         await self.quiet()
-
-
-def _a_thread_is_working() -> bool:
-    """One that is inside `trio.from_thread.run` is not: it waits for a task, which may be waiting for time to pass."""
-    threads, root = trio.testing.active_thread_count(), trio.lowlevel.current_root_task()
-    if not threads or root is None:
-        return False
-    return threads > sum(
-        outer.f_code is trio.to_thread.run_sync.__code__ and inner.f_code.co_name == "run"
-        for task in descendants(root)
-        for (outer, _), (inner, _) in itertools.pairwise(task.iter_await_frames())
-    )

@@ -9,24 +9,53 @@ from typing import TypedDict, Unpack
 
 import attrs
 
-from actorhost.core.checks import check_count
+from actorhost.core.checks import check_count, suggest
 from actorhost.core.errors import InvalidInputError
 from actorhost.core.events import logger
-from actorhost.testing.failure import failure_of, parting
+from actorhost.testing.failure import ChaosFailure, failure_of, parting, unconfirmed
 from actorhost.testing.faults import FAULTS, HOST_FAULTS, Fault, check_fault
 from actorhost.testing.plans import Plan
-from actorhost.testing.trial import Opening, Scenario, Trial, muted_log, try_plan
+from actorhost.testing.trial import Opening, Scenario, Trial, check_runnable, muted_log, try_plan
 
 MAX_RUNS = 10_000
 RANDOM_RUNS = 500
+SPARE_STEPS = 50_000
+"""A run with faults is given up after this many steps of trio's tasks, on top of twenty times those without."""
 
 
 class Options(TypedDict, total=False):
     kills: int
-    faults: Iterable[Fault]
+    faults: Iterable[Fault] | str
     seeds: int
     max_runs: int | None
     random: bool
+
+
+def check_options(options: Options) -> Options:
+    """All the options, checked and spelled one way."""
+    for name in options:
+        if name not in Options.__annotations__:
+            raise InvalidInputError(f"there is no option {name!r}. {suggest(name, Options.__annotations__)}")
+    random, max_runs = options.get("random", False), options.get("max_runs")
+    if not isinstance(random, bool):
+        raise InvalidInputError(f"random must be True or False, not {random!r}")
+    seeds = check_count(options.get("seeds", 1), "seeds")
+    if random and seeds > 1:
+        raise InvalidInputError("a random search takes new seeds as it goes, so bound it with max_runs, not seeds")
+    return Options(
+        kills=check_count(options.get("kills", 1), "kills", least=0),
+        faults=_check_faults(options.get("faults", FAULTS)),
+        seeds=seeds,
+        max_runs=(RANDOM_RUNS if random else MAX_RUNS) if max_runs is None else check_count(max_runs, "max_runs"),
+        random=random,
+    )
+
+
+def _check_faults(given: object) -> tuple[Fault, ...]:
+    names = given.split(",") if isinstance(given, str) else given
+    if not (faults := tuple(map(check_fault, names)) if isinstance(names, Iterable) else ()):
+        raise InvalidInputError(f"faults must list some of {', '.join(FAULTS)}, not {given!r}. For none, pass kills=0.")
+    return faults
 
 
 @attrs.frozen
@@ -53,8 +82,9 @@ def explore(scenario: Scenario, **options: Unpack[Options]) -> Report:
     in the report, and is logged.
     """
     __tracebackhide__ = True
+    check_runnable(scenario)
     with muted_log():
-        report = _Search(scenario, **options).run()
+        report = _Search(scenario, check_options(options)).run()
     if not report.complete:
         logger.warning("explore(%s): %s", getattr(scenario, "__name__", "scenario"), report)
     return report
@@ -65,29 +95,16 @@ class _OutOfRuns(Exception):
 
 
 class _Search:
-    def __init__(
-        self,
-        scenario: Scenario,
-        *,
-        kills: int = 1,
-        faults: Iterable[Fault] = FAULTS,
-        seeds: int = 1,
-        max_runs: int | None = None,
-        random: bool = False,
-    ) -> None:
-        if not callable(scenario):
-            raise InvalidInputError(f"a scenario is a function, `async def scenario(sim)`, not {scenario!r}")
+    def __init__(self, scenario: Scenario, options: Options) -> None:
         self._scenario = scenario
-        self._kills = check_count(kills, "kills", least=0)
-        self._faults = {check_fault(fault) for fault in ([faults] if isinstance(faults, str) else faults)}
-        self._seeds = check_count(seeds, "seeds")
-        self._max_runs = (
-            (RANDOM_RUNS if random else MAX_RUNS) if max_runs is None else check_count(max_runs, "max_runs")
-        )
-        self._random = random
+        self._kills = options["kills"]
+        self._faults = _check_faults(options["faults"])
+        self._seeds = options["seeds"]
+        self._max_runs = options["max_runs"] or MAX_RUNS
+        self._random = options["random"]
         self._runs = 0
         self._points: dict[str, None] = {}
-        self._most_points = float("inf")
+        self._limit: int | None = None
 
     def run(self) -> Report:
         __tracebackhide__ = True
@@ -97,31 +114,38 @@ class _Search:
             return Report(self._runs, list(self._points), complete=False)
         return Report(self._runs, list(self._points), complete=True)
 
-    def _try(self, plan: Plan) -> Trial:
+    def _try(self, plan: Plan, *, scouting: bool) -> Trial:
         if self._runs >= self._max_runs:
             raise _OutOfRuns
         self._runs += 1
-        more_to_come = not plan.strikes or len(plan.strikes) < self._kills
-        return try_plan(self._scenario, plan, self._faults if more_to_come else (), self._most_points)
+        return try_plan(self._scenario, plan, self._faults if scouting else (), self._limit if plan.strikes else None)
 
     def _baseline(self, seed: int, *, twice: bool) -> Trial:
         __tracebackhide__ = True
-        trial = self._try(Plan(seed))
+        trial = self._try(Plan(seed), scouting=True)
         if trial.error is not None:
             raise failure_of(trial)
-        self._most_points = 20 * trial.points_reached + 10_000
+        self._limit = max(self._limit or 0, 20 * trial.steps + SPARE_STEPS)
         self._points.update((opening.strike.point, None) for opening in trial.openings)
-        if twice and (difference := parting(trial, self._try(trial.plan))):
+        if twice and (difference := parting(trial, self._try(trial.plan, scouting=False))):
             raise difference
         return trial
 
-    def _extend(self, parent: Trial, opening: Opening) -> Trial:
+    def _extend(self, parent: Trial, opening: Opening, *, scouting: bool) -> Trial:
         """Run as `parent` did up to an opening, and strike there."""
         __tracebackhide__ = True
-        trial = self._try(parent.plan.then(opening.strike))
+        trial = self._try(parent.plan.then(opening.strike), scouting=scouting)
         if difference := parting(parent, trial, opening.position):
             raise difference
         return trial
+
+    def _blame(self, failed: Trial) -> ChaosFailure:
+        """What earlier runs have left behind can fail a run too, and then its token would not replay."""
+        if try_plan(self._scenario, Plan(failed.plan.seed), limit=self._limit).error is not None:
+            return unconfirmed(failed, "it passed with no fault, and now fails with none")
+        if try_plan(self._scenario, failed.plan, limit=self._limit).error is None:
+            return unconfirmed(failed, "a run that failed passed when it was repeated")
+        return failure_of(failed)
 
     # Every point
 
@@ -130,16 +154,19 @@ class _Search:
         baselines = [self._baseline(seed, twice=not seed) for seed in range(self._seeds)]
         level = [(trial, opening) for trial in baselines for opening in trial.openings]
         for kills in range(1, self._kills + 1):
+            last = kills == self._kills
             if len(level) > self._max_runs - self._runs:
                 Random(0).shuffle(level)  # What there is time for is spread over the whole scenario.
+                last = True
             following = []
             effects = set()
             for parent, opening in level:
-                trial = self._extend(parent, opening)
+                scouting = not last and (parent.plan, opening.effect) not in effects
+                trial = self._extend(parent, opening, scouting=scouting)
                 if trial.error is not None:
-                    raise failure_of(trial)
-                if kills < self._kills and (effect := (parent.plan, opening.effect)) not in effects:
-                    effects.add(effect)
+                    raise self._blame(trial)
+                if scouting:
+                    effects.add((parent.plan, opening.effect))
                     following += [(trial, later) for later in _sequels(trial)]
             level = following
 
@@ -156,14 +183,15 @@ class _Search:
                     if not trial.openings:
                         break
                     # The earliest of as many draws as there are faults to place leaves room for the others.
-                    trial = self._extend(trial, trial.openings[min(dice.choices(range(len(trial.openings)), k=left))])
+                    opening = trial.openings[min(dice.choices(range(len(trial.openings)), k=left))]
+                    trial = self._extend(trial, opening, scouting=left > 1)
                     if trial.error is not None:
-                        raise failure_of(self._shrink(trial, baseline))
+                        raise self._blame(self._shrink(trial, baseline))
 
     def _shrink(self, failed: Trial, baseline: Trial) -> Trial:
         """The same failure with as few of its faults as will do."""
         for plan in _smaller(failed.plan, baseline):
-            trial = try_plan(self._scenario, plan, most_points=self._most_points)
+            trial = try_plan(self._scenario, plan, limit=self._limit)
             if trial.error is not None and trial.missed is None:
                 return self._shrink(trial, baseline)
         return failed

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import linecache
+import os
+import sysconfig
 import textwrap
 import traceback
 
@@ -12,6 +14,13 @@ from actorhost.testing.faults import is_users
 from actorhost.testing.trial import Trial
 
 LINES_BEFORE_PARTING = 8
+
+_LIBRARIES = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
+_BE_DETERMINISTIC = (
+    "Make all its state, fakes too, inside the scenario: other fixtures and globals are shared by all runs. "
+    "Take time from ctx.now() or sim.now(), and randomness from sim.random or the random module. "
+    "Fake what is slow in a thread."
+)
 
 
 class ChaosFailure(SimulationError):
@@ -36,7 +45,7 @@ def failure_of(trial: Trial) -> ChaosFailure:
     strikes = trial.plan.strikes
     count = f"{len(strikes)} fault{'s' * (len(strikes) > 1)}: " + ", then ".join(map(str, strikes))
     parts = [f"the scenario fails with {count if strikes else 'no fault at all'}", _indent(trial.timeline.story())]
-    parts.append(_describe(trial.error))
+    parts.append(trial.timeline.without_directory(_describe(trial.error)))
     if holds(trial.error, ObjectResetError):
         parts.append("Any call can be cut off. Make it as a client would: `await sim.retry(stub.method, ...)`.")
     failure = ChaosFailure("\n\n".join(part for part in parts if part), trial.plan.token)
@@ -58,23 +67,35 @@ def parting(first: Trial, second: Trial, length: int | None = None) -> Nondeterm
     else:
         return None
     error = NondeterminismError(
-        f"the scenario is not deterministic: two runs with the same seed parted.\n\n{how}\n\n"
-        "Make all its state, fakes too, inside the scenario: other fixtures and globals are shared by all runs. "
-        "Take time from ctx.now() or sim.now(), and randomness from sim.random or the random module.",
+        f"the scenario is not deterministic: two runs with the same seed parted.\n\n{how}\n\n{_BE_DETERMINISTIC}",
         second.plan.token,
     )
     error.__cause__ = second.error
     return error
 
 
+def unconfirmed(trial: Trial, doubt: str) -> NondeterminismError:
+    """A failure that cannot be put down to its faults."""
+    error = NondeterminismError(
+        f"the scenario is not deterministic: {doubt}. At first {failure_of(trial).story}\n\n{_BE_DETERMINISTIC}",
+        trial.plan.token,
+    )
+    error.__cause__ = trial.error
+    return error
+
+
 def _describe(error: BaseException) -> str:
     """The error, under the line of the user's code that it came from."""
+    if isinstance(error, BaseExceptionGroup):
+        return "\n\n".join(dict.fromkeys(map(_describe, error.exceptions)))
     text = "".join(traceback.format_exception_only(error)).rstrip()
     frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__) if is_users(frame)]
     if not frames:
         return text
-    code, line = frames[-1]
-    return f"In {code.co_name}, line {line}:\n  {linecache.getline(code.co_filename, line).strip()}\n{text}"
+    # Not the line in pytest.fail or a mock that raised it, unless the scenario itself is installed as a library.
+    code, line = ([each for each in frames if not each[0].co_filename.startswith(_LIBRARIES)] or frames)[-1]
+    source = linecache.getline(code.co_filename, line).strip()
+    return f"In {code.co_name} ({os.path.basename(code.co_filename)}, line {line}):\n  {source}\n{text}"
 
 
 def _indent(lines: list[str]) -> str:

@@ -28,6 +28,11 @@ def check_fault(name: object) -> Fault:
     return cast(Fault, check_choice(spelled, FAULTS, "a fault"))
 
 
+def printable(text: str) -> str:
+    """Text of the user's, on one line and with nothing that a terminal would act on."""
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
 @attrs.frozen
 class Strike:
     """A fault at the nth time that a point is reached."""
@@ -42,7 +47,7 @@ class Strike:
 
     def __str__(self) -> str:
         again = f" (occurrence {self.occurrence})" if self.occurrence > 1 else ""
-        return f"{self.fault.replace('_', ' ')} at {self.point}{again}"
+        return f"{self.fault.replace('_', ' ')} at {printable(self.point)}{again}"
 
 
 @attrs.define

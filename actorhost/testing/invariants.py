@@ -21,8 +21,9 @@ from actorhost.storage.object_file import Facts, peek
 _EARLIEST_JOB = "SELECT min(due) FROM _ah_jobs WHERE state NOT IN ('held', 'failed')"
 _UNSETTLED_RUNS = """
     SELECT run_id, queued, state = 'waiting' AND awaited IS NOT NULL AND wake_at IS NULL AND deadline IS NULL,
-        (SELECT count(*) FROM _ah_jobs WHERE owner = 'tasks' AND id = CAST(number AS TEXT) AND state != 'failed')
+        CAST(number AS TEXT)
     FROM _ah_runs WHERE settled_at IS NULL"""
+_RUN_JOBS = "SELECT id FROM _ah_jobs WHERE owner = 'tasks' AND state != 'failed'"
 
 
 class Invariants:
@@ -92,8 +93,10 @@ def _lost_wakes(connection: sqlite3.Connection, facts: Facts, entry: Entry) -> I
     """Follows the chain from a run to its job, to the object's wake, to the index."""
     if "schema:tasks" in facts:
         runs = connection.execute(_UNSETTLED_RUNS).fetchall()
-        for run_id, queued, awaits_event, has_job in runs:
-            if not (has_job or awaits_event or (queued and any(other[3] for other in runs))):
+        jobs = {id for (id,) in connection.execute(_RUN_JOBS)} if runs and "schema:lifecycle" in facts else set()
+        queue_moves = any(job in jobs for *_, job in runs)
+        for run_id, queued, awaits_event, job in runs:
+            if not (job in jobs or awaits_event or (queued and queue_moves)):
                 yield f"the run {run_id!r} is not settled, and nothing will wake it"
     alarm, lifecycle = (wake_of(facts, client, facts.get(f"held:{client}")) for client in ("alarm", "lifecycle"))
     if "schema:lifecycle" in facts and "held:lifecycle" not in facts:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import sqlite3
 from collections.abc import AsyncIterator, Callable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,7 +15,7 @@ import attrs
 import trio
 
 from actorhost.core.checks import suggest
-from actorhost.core.errors import ObjectResetError, UsageError
+from actorhost.core.errors import ActorHostError, ObjectResetError, UsageError
 from actorhost.core.events import Event, check_sink
 from actorhost.core.times import instant_us
 from actorhost.host.ending import Ending
@@ -28,6 +29,7 @@ from actorhost.testing.errors import SimulationError
 from actorhost.testing.faults import HOST_FAULTS, Fault, Trigger, await_point
 from actorhost.testing.invariants import Invariants
 from actorhost.testing.spinning import SpinWatch
+from actorhost.testing.threads import ThreadPacer
 from actorhost.testing.timeline import Timeline
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -49,6 +51,7 @@ class Machine:
         self.invariants = Invariants(directory)
         self.host: Host | None = None
         self.observer: Observer | None = None
+        self.thread_pacer: ThreadPacer | None = None
         self._host_random = Random(f"host {seed}")
         self._disk_random = Random(f"disk {seed}")
         self._triggers: list[Trigger] = []
@@ -62,7 +65,7 @@ class Machine:
         sink = check_sink(on_event)
 
         def notice(event: Event) -> None:
-            self.timeline.note_event(event)
+            self.timeline.note_event(event, closing=self.host is not None and self.host.runtime.closing)
             self.spin_watch.notice_event(event)
             if self.host is not None:
                 self.invariants.notice_event(event, self.host.runtime)
@@ -110,11 +113,31 @@ class Machine:
         else:
             host.runtime.activation(id).end(Ending.KILLED, ObjectResetError(f"{id!r} was killed{where}"))
 
+    def has_open_turn(self, id: ObjectId | None) -> bool:
+        """Whether an object whose code is suspended has writes that could be committed now."""
+        activation = self.host.runtime.activations.get(id.hex) if self.host and id else None
+        return activation is not None and activation.file.dirty and not activation.transactions.active
+
+    def commit_before_crash(self, id: ObjectId) -> None:
+        """Commit an open turn as a quicker disk would have: at a short await, the committer is not always in time."""
+        assert self.host is not None
+        runtime = self.host.runtime
+        activation = runtime.activations[id.hex]
+        file = activation.file
+        with contextlib.suppress(ActorHostError, OSError, sqlite3.Error):
+            if runtime.context.copy().run(activation.may_commit) and file.dirty:
+                file.buffer_readers()
+                runtime.world.disk.commit(file.path, file.connection())
+                file.dirty = False
+                self.timeline.note(id, "commit")
+
     def _new_disk(self) -> SimulatedDisk:
         return SimulatedDisk(self.platter, self._disk_random)
 
     def _task_stepped(self, task: trio.lowlevel.Task) -> None:
         self.spin_watch.notice_step(task)
+        if self.thread_pacer is not None:
+            self.thread_pacer.notice_step(task)
         if self.observer is not None:
             self.observer.stepped(task)
         if self.watching_awaits and (found := await_point(task)):

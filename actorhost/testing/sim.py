@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
+import os
 import random
+import shutil
 import tempfile
 from collections.abc import Awaitable, Callable, Iterator
 from datetime import datetime
@@ -26,6 +29,18 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_RETRIES = 50
+MEMORY_DIRECTORY = "/dev/shm"
+
+
+@functools.cache
+def _memory_has_room() -> bool:
+    return os.access(MEMORY_DIRECTORY, os.W_OK) and shutil.disk_usage(MEMORY_DIRECTORY).free > 2**30
+
+
+def _scratch_directory() -> tempfile.TemporaryDirectory[str]:
+    """Files in memory are quicker. A temporary directory that the user has chosen comes first."""
+    in_memory = "TMPDIR" not in os.environ and tempfile.gettempdir() == "/tmp" and _memory_has_room()
+    return tempfile.TemporaryDirectory(prefix="actorhost-", dir=MEMORY_DIRECTORY if in_memory else None)
 
 
 class Sim(trio.abc.Clock):
@@ -47,7 +62,7 @@ class Sim(trio.abc.Clock):
     @contextlib.contextmanager
     def fresh(cls, seed: int = 0) -> Iterator[Sim]:
         """A machine with an empty disk, to be given to `trio.run` as its clock."""
-        with tempfile.TemporaryDirectory(prefix="actorhost-") as directory, seeded_scheduling(seed):
+        with _scratch_directory() as directory, seeded_scheduling(seed):
             outside = random.getstate()
             random.seed(f"module {seed}")
             try:

@@ -12,7 +12,8 @@ from actorhost.core.errors import InvalidInputError
 from actorhost.testing.failure import failure_of
 from actorhost.testing.plans import Plan
 from actorhost.testing.sim import Sim
-from actorhost.testing.trial import try_plan
+from actorhost.testing.threads import ThreadPacer
+from actorhost.testing.trial import check_runnable, try_plan
 
 T = TypeVar("T")
 
@@ -32,6 +33,7 @@ def simulate(
     `replay` takes the token of a `ChaosFailure`, which has the seed and the faults, and raises it again if it recurs.
     """
     __tracebackhide__ = True
+    check_runnable(scenario)
     if replay is not None:
         if seed or kill_at is not None:
             raise InvalidInputError("a replay token has its own seed and faults, so pass it alone")
@@ -42,6 +44,7 @@ def simulate(
             raise trial.missed
         return Simulation(trial.result, trial.timeline.lines())
     with Sim.fresh(seed) as sim:
+        sim._machine.thread_pacer = ThreadPacer()
         if kill_at is not None:
             sim.kill_at(kill_at)
         result = trio.run(scenario, sim, clock=sim)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import traceback
+from collections import defaultdict
 from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -10,9 +12,11 @@ from typing import NamedTuple
 from actorhost.core.events import Event
 from actorhost.host.ids import ObjectId
 from actorhost.testing.clock import VirtualTime
+from actorhost.testing.faults import printable
 
 STORY_LINES_AROUND = 25
 """A long story keeps this many lines on each side of a fault, and at its end."""
+STORY_ERROR_CHARACTERS = 300
 
 _TOLD = {
     "object:started": "wakes",
@@ -63,13 +67,24 @@ class Timeline:
         if not point.startswith("await:"):  # Those are only looked for when a fault may strike at one.
             self._lines.append(_Line(self._time.seconds, id, point, _tell_point(point)))
 
-    def note_event(self, event: Event) -> None:
+    def note_event(self, event: Event, *, closing: bool) -> None:
         id = None if event.id is None else ObjectId(event.namespace, event.id, event.name)
         text = event.type + "".join(f" {key}={value}" for key, value in event.payload.items())
-        told = _TOLD[event.type].format_map(event.payload) if event.type in _TOLD else None
+        # A capability of the user's may emit one of our types, with another payload.
+        told = _TOLD[event.type].format_map(defaultdict(str, event.payload)) if event.type in _TOLD else None
+        if closing and event.type == "object:evicted":
+            told = "stops, as the host closes"
         if event.error is not None:
-            told = f"{told or event.type}: {type(event.error).__name__}: {event.error}".replace(self._directory, ".")
-        self._lines.append(_Line(self._time.seconds, id, text.replace(self._directory, "."), told))
+            error = self.without_directory("".join(traceback.format_exception_only(event.error)).strip())
+            error = error.removeprefix(f"{type(event.error).__module__}.")
+            told = (
+                f"{told or event.type}: {error[:STORY_ERROR_CHARACTERS]}{'...' * (len(error) > STORY_ERROR_CHARACTERS)}"
+            )
+        self._lines.append(_Line(self._time.seconds, id, self.without_directory(text), told))
+
+    def without_directory(self, text: str) -> str:
+        """Each run has another."""
+        return text.replace(self._directory, ".")
 
     def first_difference(self, other: Timeline, length: int | None) -> int | None:
         pairs = itertools.zip_longest(self._lines[:length], other._lines[:length])
@@ -111,4 +126,4 @@ def _time(line: _Line) -> str:
 
 def _format(line: _Line, text: str, width: int = 0) -> str:
     who = "host" if line.id is None else repr(line.id)
-    return f"{_time(line):>{width}}  {who}  {text if text.isprintable() else repr(text)[1:-1]}"
+    return f"{_time(line):>{width}}  {who}  {printable(text)}"

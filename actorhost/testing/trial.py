@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import math
+import random
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from typing import Any, TypeAlias
@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import attrs
 import trio
 
-from actorhost.core.errors import holds, only_leaf
+from actorhost.core.errors import InvalidInputError, UsageError, holds, only_leaf
 from actorhost.core.events import logger
 from actorhost.host.context import current_activation
 from actorhost.host.ids import ObjectId
@@ -20,6 +20,7 @@ from actorhost.testing.faults import FAULTS, HOST_FAULTS, Fault, Strike, Trigger
 from actorhost.testing.machine import Machine
 from actorhost.testing.plans import Plan
 from actorhost.testing.sim import Sim
+from actorhost.testing.threads import ThreadPacer
 from actorhost.testing.timeline import Timeline
 
 Scenario: TypeAlias = Callable[[Sim], Awaitable[Any]]
@@ -42,7 +43,8 @@ class Trial:
     timeline: Timeline
     openings: list[Opening]
     """Those that came after the plan's last strike."""
-    points_reached: int
+    steps: int
+    """How many times trio ran a task."""
     result: Any
     error: BaseException | None
     missed: SimulationError | None
@@ -50,15 +52,16 @@ class Trial:
 
 
 class _Scout:
-    def __init__(self, machine: Machine, plan: Plan, faults: Collection[Fault], most_points: float) -> None:
+    def __init__(self, machine: Machine, plan: Plan, faults: Collection[Fault], limit: int | None) -> None:
         self.openings: list[Opening] = []
-        self.points_reached = 0
+        self.steps = 0
         self.scope = trio.CancelScope()
         self.gave_up = ""
         self._machine = machine
-        self._strikes = {(strike.point, strike.occurrence) for strike in plan.strikes}
+        self._strikes = {(strike.point, strike.occurrence): strike for strike in plan.strikes}
+        self._seed = plan.seed
         self._faults = [fault for fault in FAULTS if fault in faults]
-        self._most_points = most_points
+        self._limit = limit
         self._occurrences: Counter[str] = Counter()
         self._activity = 0
 
@@ -68,21 +71,31 @@ class _Scout:
 
     def stepped(self, task: trio.lowlevel.Task) -> None:
         self._activity += task.context.get(current_activation) is not None
+        self.steps += 1
+        if self.steps == self._limit:
+            self.give_up("it goes on far longer than it did with no fault")
 
     def reached(self, point: str, id: ObjectId | None) -> None:
-        self.points_reached += not point.startswith("await:")
-        if self.points_reached > self._most_points:
-            self.give_up("it goes on far longer than it did with no fault")
         self._activity += point.startswith(("step:", "call:", "idle"))
         self._occurrences[point] = occurrence = self._occurrences[point] + 1
-        if (point, occurrence) in self._strikes:
-            self._strikes.remove((point, occurrence))
+        if strike := self._strikes.pop((point, occurrence), None):
+            self._prepare(strike, id)
         elif self._faults and not self._strikes and self._machine.host is not None:
             position, commits = len(self._machine.timeline), self._machine.platter.commits
             for damage, fault in self._distinct_faults(point, id).items():
                 self.openings.append(
                     Opening(Strike(fault, point, occurrence), position, (damage, self._activity, commits))
                 )
+
+    def _prepare(self, strike: Strike, id: ObjectId | None) -> None:
+        # Otherwise every replay would draw the same next number, and a branch on it could go one way in them all.
+        random.seed(f"module {self._seed} {strike}")
+        if strike.fault == "crash" and id is not None and self._commits_first(strike.point, id):
+            self._machine.commit_before_crash(id)
+
+    def _commits_first(self, point: str, id: ObjectId | None) -> bool:
+        """At an await, a crash comes just after the turn's commit, and the other faults just before it."""
+        return point.startswith("await:") and self._machine.has_open_turn(id)
 
     def _distinct_faults(self, point: str, id: ObjectId | None) -> dict[object, Fault]:
         """The faults that apply here, by the damage that they do. With all synced, a power loss is only a crash."""
@@ -102,17 +115,26 @@ class _Scout:
                     "power_loss": unsynced,
                     "torn_power_loss": unsynced & {runtime.store.index_path},
                 }
-                found.setdefault(frozenset(lost[fault]), fault)
+                found.setdefault((frozenset(lost[fault]), fault == "crash" and self._commits_first(point, id)), fault)
             elif id is not None and (point == "commit:before" or not fault.startswith("disk")):
                 found[fault, id] = fault
         return found
 
 
-def try_plan(scenario: Scenario, plan: Plan, faults: Collection[Fault] = (), most_points: float = math.inf) -> Trial:
+def check_runnable(scenario: object) -> None:
+    if not callable(scenario):
+        raise InvalidInputError(f"a scenario is a function, `async def scenario(sim)`, not {scenario!r}")
+    if trio.lowlevel.in_trio_run():
+        raise UsageError("explore and simulate start trio themselves, so call them from a plain `def`, or use @chaos()")
+
+
+def try_plan(scenario: Scenario, plan: Plan, faults: Collection[Fault] = (), limit: int | None = None) -> Trial:
     """Run a scenario, and then check the runtime's invariants. What goes wrong is returned, not raised."""
+    limit = plan.limit or limit
     with Sim.fresh(plan.seed) as sim:
         machine = sim._machine
-        machine.observer = scout = _Scout(machine, plan, faults, most_points)
+        machine.observer = scout = _Scout(machine, plan, faults, limit)
+        machine.thread_pacer = ThreadPacer()
         machine.time.on_deadlock = lambda: scout.give_up("it waits for something that will never come")
         machine.invariants.watching_crashes = True
         machine.watching_awaits = bool(faults)
@@ -130,7 +152,7 @@ def try_plan(scenario: Scenario, plan: Plan, faults: Collection[Fault] = (), mos
         except BaseException as raised:
             error = only_leaf(raised)
             if not _is_failure(error):
-                raise
+                raise error from error.__cause__
         if violations := machine.invariants.violations():
             broken = SimulationError(
                 "actorhost broke its own rules, which is a bug in it:\n  " + "\n  ".join(violations)
@@ -140,12 +162,16 @@ def try_plan(scenario: Scenario, plan: Plan, faults: Collection[Fault] = (), mos
             machine.check_all_points_were_reached()
         except SimulationError as unreached:
             missed = unreached
-        return Trial(plan, machine.timeline, scout.openings, scout.points_reached, result, error, missed)
+        if limit is not None and scout.steps >= limit:
+            plan = attrs.evolve(plan, limit=limit)
+        return Trial(plan, machine.timeline, scout.openings, scout.steps, result, error, missed)
 
 
 def _is_failure(error: BaseException) -> bool:
     """`pytest.fail` raises something that is no `Exception`. So do `pytest.skip` and Ctrl-C, which are let through."""
-    return (holds(error, Exception) or type(error).__name__ == "Failed") and not holds(error, KeyboardInterrupt)
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(_is_failure, error.exceptions)) and not holds(error, KeyboardInterrupt)
+    return isinstance(error, Exception) or type(error).__name__ == "Failed"
 
 
 @contextlib.contextmanager

@@ -1,0 +1,130 @@
+"""Runs leave nothing for each other, and a scenario that does is told so."""
+
+import contextlib
+import gc
+import itertools
+import logging
+import os
+import random
+import tempfile
+
+import pytest
+import trio
+
+from actorhost.testing import ChaosFailure, NondeterminismError, explore, simulate
+from tests.testing.scenarios import Box, faults_in, put_once
+
+
+def test_each_run_starts_from_the_same_state():
+    starts = []
+
+    async def scenario(sim):
+        order = []
+
+        async def note(number):
+            order.append(number)
+
+        async with trio.open_nursery() as nursery:
+            for number in range(8):
+                nursery.start_soon(note, number)
+        starts.append((random.random(), sim.random.random(), sim.now(), *order, *sim.directory.iterdir()))
+        await put_once(sim)
+        await sim.advance("1 day")
+
+    assert explore(scenario).runs == len(starts)
+    assert len(set(starts)) == 1
+
+
+@pytest.mark.parametrize("ending", [None, AssertionError, KeyboardInterrupt])
+def test_a_search_leaves_the_process_as_it_found_it(ending, caplog):
+    directories = []
+
+    async def scenario(sim):
+        directories.append(sim.directory)
+        async with sim.open_host([Box]) as host:
+            await sim.retry(host.get(Box, "b").put)
+            if ending and "CRASH" in str(faults_in(sim)):
+                raise ending
+
+    def state():
+        scheduler = trio._core._run
+        return (
+            random.getstate(),
+            scheduler._r.getstate(),
+            scheduler._ALLOW_DETERMINISTIC_SCHEDULING,
+            logging.getLogger("actorhost").disabled,
+            len(os.listdir("/dev/fd")),
+        )
+
+    gc.collect()
+    gc.disable()  # Descriptors are to be closed, not collected.
+    try:
+        before = state()
+        with pytest.raises(ending) if ending else contextlib.nullcontext():
+            explore(scenario)
+        assert state() == before
+    finally:
+        gc.enable()
+    assert not any(directory.exists() for directory in directories)
+    assert not caplog.records
+
+
+def test_a_chosen_temporary_directory_is_used(monkeypatch, tmp_path):
+    async def scenario(sim):
+        return sim.directory.parent
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    assert simulate(scenario).result == tmp_path.resolve()
+
+
+def nondeterminism(scenario):
+    with pytest.raises(NondeterminismError, match="not deterministic") as caught:
+        explore(scenario)
+    assert isinstance(caught.value, ChaosFailure)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize("source", ["a global counter", "os.urandom", "a counter that tells only late"])
+def test_two_runs_that_part_are_shown_where_they_do(source):
+    counter, names = itertools.count(), []
+    draw = {
+        "a global counter": lambda: str(next(counter)),
+        "os.urandom": lambda: os.urandom(8).hex(),
+        "a counter that tells only late": lambda: str(next(counter) // 2),
+    }[source]
+
+    async def scenario(sim):
+        names.append(draw())
+        async with sim.open_host([Box]) as host:
+            for name in (names[-1], "last"):
+                await sim.retry(host.get(Box, name).put)
+
+    one, other = nondeterminism(scenario).split("one run went on with:")[1].split("and the other with:")
+    assert f"Box({names[0]!r})" in one
+    assert f"Box({names[-1]!r})" in other
+
+
+@pytest.mark.parametrize(
+    ("room", "message"), [(1, "It passed once, and then failed"), (4, "passed with no fault, and now fails with none")]
+)
+def test_a_fake_that_runs_share_is_not_blamed_on_a_fault(room, message):
+    shared = []
+
+    async def scenario(sim):
+        await put_once(sim)
+        shared.append("email")
+        assert len(shared) <= room
+
+    told = nondeterminism(scenario)
+    assert message in told
+    assert "assert len(shared) <= room" in told
+
+
+def test_a_failure_that_would_not_replay_is_not_blamed_on_a_fault():
+    runs = itertools.count()
+
+    async def scenario(sim):
+        await put_once(sim)
+        assert next(runs) != 4
+
+    assert "passed when it was repeated" in nondeterminism(scenario)

@@ -1,0 +1,110 @@
+"""What a failure says, and its token."""
+
+import pickle
+import shlex
+
+import pytest
+
+from actorhost import InvalidInputError, NonRetryableError
+from actorhost.testing import SimulationError, simulate
+from tests.testing.scenarios import Box, failure_of, faults_in, headline, put_once, run_task
+
+
+def repeats(name):
+    async def scenario(sim):
+        effects = []
+
+        async def handler(self, step):
+            await step.do(name, effects.append, "charge")
+
+        await run_task(sim, handler)
+        assert len(effects) == 1, "charged twice"
+
+    return scenario
+
+
+def test_a_failure_reads_from_the_fault_to_the_command():
+    failure = failure_of(repeats("charge"), faults="kill")
+
+    lines = iter(str(failure).splitlines())
+    for text in [
+        "the scenario fails with 1 fault: kill at step:charge:after",
+        "0:00:00  Runner('r')  call begin()",
+        "commit",
+        "step 'charge' begins",
+        "*** KILL at step:charge:after ***",
+        "run was cut off, and replays",
+        "step 'charge' begins",
+        "run completes",
+        "In scenario (test_story.py, line",
+        'assert len(effects) == 1, "charged twice"',
+        "AssertionError: charged twice",
+        f'simulate(scenario, replay="{failure.replay}")',
+    ]:
+        assert any(text in line for line in lines), f"{text!r} is missing, or out of order:\n{failure}"
+    assert str(pickle.loads(pickle.dumps(failure))) == str(failure)
+
+
+@pytest.mark.parametrize("name", ['it\'s $HOME; `a` "b" *', "a,b@c%20:after", "limit5", " zażółć\n\x1b[2J "])
+def test_any_step_name_gives_a_token_that_needs_no_quotes_and_a_story_that_is_safe_to_print(name):
+    failure = failure_of(repeats(name), faults="kill")
+    assert shlex.quote(failure.replay) == failure.replay
+    assert all(line.isprintable() for line in str(failure).split("\n"))
+    assert headline(failure).endswith(":after")
+
+
+def test_a_long_story_keeps_what_is_around_the_fault_and_the_end():
+    async def scenario(sim):
+        async with sim.open_host([Box]) as host:
+            for value in range(150):
+                await sim.retry(host.get(Box, "b").put, value)
+                await sim.advance(1)
+        assert not faults_in(sim)
+
+    with pytest.raises(SimulationError) as caught:
+        simulate(scenario, replay="seed0,kill@commit:before@75")
+    timeline = str(caught.value).split("\n\n")[1].splitlines()
+
+    assert len(timeline) < 100
+    gaps = [at for at, line in enumerate(timeline) if line.endswith(" more ...")]
+    (fault,) = (at for at, line in enumerate(timeline) if "KILL" in line)
+    assert gaps[0] < fault - 10 < fault + 10 < gaps[1] < len(timeline) - 10
+    assert "0:02:30" in timeline[-1]
+
+
+def test_an_error_that_only_a_run_saw_is_in_the_story_on_one_short_line():
+    async def handler(self, step):
+        raise NonRetryableError("no\nfunds" + "!" * 10_000)
+
+    async def scenario(sim):
+        await run_task(sim, handler)
+        raise ValueError
+
+    failure = failure_of(scenario)
+    assert headline(failure) == "no fault at all"
+    assert r"run fails: NonRetryableError: no\nfunds!" in str(failure)
+    assert len(str(failure)) < 2_000
+
+
+@pytest.mark.parametrize(
+    "token",
+    ["", "kill@idle@1", "seed0,idle", "seed0,flood@idle@1", "seed0,kill@idle@0", "seed0,limit0", "seed0,", 0],
+)
+def test_what_is_no_token_is_refused(token):
+    with pytest.raises(InvalidInputError, match="not a replay token"):
+        simulate(put_once, replay=token)
+
+
+def test_a_token_may_come_with_its_quotes():
+    assert "EVICT at idle" in str(simulate(put_once, replay=' "seed0,evict@idle@1"\n').trace)
+
+
+def test_a_token_that_no_longer_fits_the_code_does_not_pass():
+    with pytest.raises(SimulationError, match="'step:gone:after' was never reached"):
+        simulate(put_once, replay="seed0,kill@step:gone:after@1")
+
+
+@pytest.mark.parametrize("options", [{"seed": 1}, {"kill_at": "idle"}])
+def test_a_token_stands_alone(options):
+    with pytest.raises(InvalidInputError, match="pass it alone"):
+        simulate(put_once, replay="seed0", **options)
