@@ -13,7 +13,6 @@ import trio
 
 from actorhost.core.errors import InvalidInputError, UsageError, holds, only_leaf
 from actorhost.core.events import logger
-from actorhost.host.context import current_activation
 from actorhost.host.ids import ObjectId
 from actorhost.testing.errors import SimulationError
 from actorhost.testing.faults import FAULTS, HOST_FAULTS, Fault, Strike, Trigger
@@ -34,7 +33,7 @@ class Opening:
     position: int
     """How long the timeline was by then."""
     effect: object
-    """Equal for two openings between which nothing happened that the fault could tell."""
+    """Equal for two openings with no commit, call or callback between them. One stands for both in a pair."""
 
 
 @attrs.frozen
@@ -70,13 +69,12 @@ class _Scout:
         self.scope.cancel()
 
     def stepped(self, task: trio.lowlevel.Task) -> None:
-        self._activity += task.context.get(current_activation) is not None
         self.steps += 1
         if self.steps == self._limit:
             self.give_up("it goes on far longer than it did with no fault")
 
     def reached(self, point: str, id: ObjectId | None) -> None:
-        self._activity += point.startswith(("step:", "call:", "idle"))
+        self._note_activity(point, id)
         self._occurrences[point] = occurrence = self._occurrences[point] + 1
         if strike := self._strikes.pop((point, occurrence), None):
             self._prepare(strike, id)
@@ -86,6 +84,19 @@ class _Scout:
                 self.openings.append(
                     Opening(Strike(fault, point, occurrence), position, (damage, self._activity, commits))
                 )
+
+    def _note_activity(self, point: str, id: ObjectId | None) -> None:
+        """Count, since the last commit, the places by which the user's code may have done something new outside."""
+        if point == "commit:after":
+            self._activity = 0
+        elif point == "commit:before":
+            self._activity = self._activity or 1
+        elif point.startswith("await:") and id is not None:
+            self._activity += not self._machine.has_open_turn(id)
+        else:
+            self._activity += point.startswith(("call:", "idle")) or (
+                point.startswith("step:") and point.endswith(":after")
+            )
 
     def _prepare(self, strike: Strike, id: ObjectId | None) -> None:
         # Otherwise every replay would draw the same next number, and a branch on it could go one way in them all.

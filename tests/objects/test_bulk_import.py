@@ -1,6 +1,7 @@
 import pytest
 
 from actorhost import NonRetryableError
+from actorhost.testing import chaos
 from objects.bulk_import import BulkImport, PriceList, Row
 from objects.fakes import FakeSupplier
 
@@ -34,11 +35,17 @@ async def run_import(sim, supplier, source=SOURCE):
         return await follow(sim, job), await sim.retry(job.finished), await sim.retry(job.prices)
 
 
+@chaos()
 async def test_each_row_is_imported_and_reported_once_in_order(sim):
     supplier = FakeSupplier(["a,1", "b,?", "c,3", "d,4", "e,5"], latency=1, slow={2: 2})
     seen, run, prices = await run_import(sim, supplier)
     assert seen == [Row(0, "a", 1), Row(1, "b", None), Row(2, "c", 3), Row(3, "d", 4), Row(4, "e", 5)]
     assert (run.result, prices) == (5, [("a", 1), ("c", 3), ("d", 4), ("e", 5)])
+
+
+@chaos(kills=2, faults=["kill"])
+async def test_that_holds_through_any_two_kills(sim):
+    await test_each_row_is_imported_and_reported_once_in_order.__wrapped__(sim)
 
 
 async def test_pages_are_fetched_side_by_side_up_to_the_bound(sim):

@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 
 from actorhost import InvalidInputError, NonRetryableError, StreamNotFoundError
+from actorhost.testing import chaos
 from objects.chat_agent import ChatAgent, Message, Retraction, ToolCall
 from objects.fakes import FakeAssistant
 
@@ -43,6 +44,17 @@ async def converse(sim, assistant, *texts, cls=Chat):
         return screens, await sim.retry(chat.history), await sim.retry(chat.parts, "message-1")
 
 
+@chaos(kills=2, faults=["kill"])
+async def test_a_reply_is_whole_through_any_two_kills(sim):
+    assistant = FakeAssistant()
+    screens, history, parts = await converse(sim, assistant, "Thanks!")
+    assert [message.role for message in history] == ["user", "assistant"]
+    assert screens == [history[1].text]
+    assert screens[0] in assistant.said
+    assert [part for part in parts if part[0] != "errored"] == [("completed", screens[0])]
+
+
+@chaos()
 async def test_messages_are_answered_in_order_and_no_reply_is_spliced(sim):
     assistant = FakeAssistant()
     screens, history, parts = await converse(sim, assistant, QUESTION, "Thanks!")

@@ -1,6 +1,7 @@
 import pytest
 
 from actorhost import NonRetryableError, RunNotFoundError, RunSettledError
+from actorhost.testing import chaos
 from objects.checkout import Checkout, Order, Outcome
 from objects.fakes import FakeShop
 
@@ -25,6 +26,7 @@ def assert_refunded(shop, ledger, order):
     assert ledger == [(order.id, order.cents), (order.id, -order.cents)]
 
 
+@chaos()
 async def test_an_approved_order_is_charged_booked_and_shipped_once(sim):
     shop = FakeShop()
     run, ledger = await buy(sim, shop, LARGE, True)
@@ -34,6 +36,12 @@ async def test_an_approved_order_is_charged_booked_and_shipped_once(sim):
     assert shop.emails in ([], [("order-1", "shipped: parcel-1")])
 
 
+@chaos(kills=2, faults=["kill"])
+async def test_that_holds_through_any_two_kills(sim):
+    await test_an_approved_order_is_charged_booked_and_shipped_once.__wrapped__(sim)
+
+
+@chaos()
 async def test_a_rejected_order_is_refunded_once(sim):
     shop = FakeShop()
     run, ledger = await buy(sim, shop, LARGE, False)

@@ -1,5 +1,7 @@
 import trio
 
+from actorhost import ObjectResetError
+from actorhost.testing import chaos
 from objects.counter import Counter
 
 
@@ -12,3 +14,17 @@ async def test_concurrent_additions_all_count_and_survive_a_power_loss(sim):
         sim.power_loss()
         assert await counter.read() == 5050
         assert await host.get(Counter, "bob").read() == 0
+
+
+@chaos(kills=2)
+async def test_an_addition_that_is_answered_counts_and_one_that_is_cut_off_may(sim):
+    async with sim.open_host([Counter]) as host:
+        counter, total = host.get(Counter, "alice"), 0
+        for amount in (1, 10):
+            try:
+                assert await counter.add(amount) == total + amount
+                possible = {total + amount}
+            except ObjectResetError:
+                possible = {total, total + amount}
+            total = await sim.retry(counter.read)
+            assert total in possible

@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 
+from actorhost.testing import chaos
 from objects.rate_limiter import RateLimiter, Verdict
 
 
@@ -33,3 +34,14 @@ async def test_a_request_that_could_never_be_allowed_is_an_error(sim, tokens):
     async with sim.open_host([RateLimiter]) as host:
         with pytest.raises(ValueError, match="from 1 to 10"):
             await host.get(RateLimiter, "client").take(tokens)
+
+
+@chaos()
+async def test_no_fault_lets_more_through_or_keeps_the_bucket_from_refilling(sim):
+    async with sim.open_host([RateLimiter]) as host:
+        limiter = host.get(RateLimiter, "client")
+        verdicts = [await sim.retry(limiter.take, 4) for _ in range(3)]
+        # Tokens whose answer was lost stay taken.
+        assert sum(verdict.allowed for verdict in verdicts) in (1, 2)
+        await sim.settle()
+        assert await sim.retry(limiter.take, 5) == Verdict(allowed=True, retry_after=timedelta())

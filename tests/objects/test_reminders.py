@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 import trio
 
+from actorhost.testing import chaos
 from objects.reminders import Reminders
 
 
@@ -50,3 +51,14 @@ async def test_a_reminder_that_could_not_be_delivered_is_not_upcoming(sim):
         await alice.once("tea", 1, "undeliverable")
         await sim.settle()
         assert await alice.upcoming() == []
+
+
+@chaos()
+async def test_each_reminder_is_shown_once(sim):
+    phone = Phone()
+    async with sim.open_host([Reminders], env=phone) as host:
+        alice = host.get(Reminders, "alice")
+        await sim.retry(alice.once, "tea", "1 hour", "Tea")
+        await sim.retry(alice.repeat, "pills", "0 9 * * *", "Pills")
+        await sim.advance("2 days")
+    assert list(phone.shown.values()) == [("alice", text) for text in ("Tea", "Pills", "Pills")]

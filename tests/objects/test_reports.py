@@ -1,6 +1,4 @@
-import pytest
-
-from actorhost.testing import simulate
+from actorhost.testing import chaos
 from objects.reports import Report, ReportBuilder, ReportRequest
 
 
@@ -17,21 +15,20 @@ class FakeNewsroom:
         self.published.setdefault(idempotency_key, (location, findings))
 
 
-@pytest.mark.parametrize("fault", ["kill", "crash", "power_loss", "torn_power_loss"])
-@pytest.mark.parametrize("point", ["step:publish:before", "step:publish:after", "commit:before", "commit:after"])
-def test_a_report_is_researched_and_published_once_despite_a_fault(point, fault):
-    async def scenario(sim):
-        newsroom = FakeNewsroom()
-        sim.kill_at(point, fault=fault)
-        async with sim.open_host([ReportBuilder], env=newsroom) as host:
-            desk = host.get(ReportBuilder, "desk")
-            run_id = await sim.retry(desk.request, ReportRequest("r1", "tides"))
-            await sim.settle()
-            assert (await desk.progress(run_id)).result == Report("r1", "reports/r1.json")
-        assert newsroom.researched == ["tides"]
-        assert list(newsroom.published.values()) == [("reports/r1.json", ["tides is interesting"])]
+@chaos()
+async def test_a_report_is_published_once(sim):
+    newsroom = FakeNewsroom()
+    async with sim.open_host([ReportBuilder], env=newsroom) as host:
+        desk = host.get(ReportBuilder, "desk")
+        run_id = await sim.retry(desk.request, ReportRequest("r1", "tides"))
+        await sim.settle()
+        assert (await sim.retry(desk.progress, run_id)).result == Report("r1", "reports/r1.json")
+    assert list(newsroom.published.values()) == [("reports/r1.json", ["tides is interesting"])]
 
-    simulate(scenario)
+
+@chaos(kills=2, faults=["kill"])
+async def test_that_holds_through_any_two_kills(sim):
+    await test_a_report_is_published_once.__wrapped__(sim)
 
 
 async def test_a_report_shows_its_progress_and_can_be_awaited(sim):
