@@ -65,10 +65,12 @@ from actorhost.core.errors import (
 from actorhost.core.events import Event
 from actorhost.core.retry import Retry
 from actorhost.core.times import Duration, Instant
-from actorhost.host.context import Context, current_object
+from actorhost.host.context import Context
+from actorhost.host.current import current_object
 from actorhost.host.host import Host, open_host
 from actorhost.host.ids import ObjectId
 from actorhost.host.object import AlarmInfo, DurableObject
+from actorhost.host.sockets import WebSocket
 from actorhost.host.stub import Namespace
 from actorhost.lifecycle.capability import Again, Capability, GiveUp, Hold, Outcome, RetryAt, Services
 from actorhost.lifecycle.jobs import Job, JobState
@@ -160,6 +162,7 @@ __all__ = [
     "UnknownMethodError",
     "UsageError",
     "WaitingRun",
+    "WebSocket",
     "callback",
     "current_object",
     "current_step",

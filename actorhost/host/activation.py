@@ -16,11 +16,13 @@ from actorhost.core.errors import ActorHostError, ObjectResetError, OverloadedEr
 from actorhost.core.fence import Fence, current_fence
 from actorhost.host.alarm import Alarm
 from actorhost.host.calls import Call
-from actorhost.host.context import Context, current_activation
+from actorhost.host.context import Context
+from actorhost.host.current import current_activation
 from actorhost.host.ending import Ending
 from actorhost.host.ids import ObjectId, name_from_column, name_to_column
 from actorhost.host.object import DurableObject
 from actorhost.host.port import Port
+from actorhost.host.sockets import RESET
 from actorhost.host.waker import Waker
 from actorhost.storage.object_file import ObjectFile
 from actorhost.storage.storage import Storage
@@ -51,6 +53,7 @@ class Activation:
         """Those that are waiting or running, in the order made."""
         self.reserved: dict[object, str] = {}
         """Methods that stubs may not reach, and why."""
+        self.request_handlers: list[Callable[[Any], Awaitable[Any]]] = []
         self.depth = 0
         self.probing = runtime.world.probe is not None
         self.started = False
@@ -335,8 +338,8 @@ class Activation:
         If it is one of the object's calls that asks, that call may still answer, so long as it does not await.
         """
         self._deleting = True
-        task = trio.lowlevel.current_task()
-        if last := next((call for call in self.calls if call.task is task), None):
+        task = trio.lowlevel.current_task() if trio.lowlevel.in_trio_task() else None
+        if task and (last := next((call for call in self.calls if call.task is task), None)):
             del self.calls[last]
             self._last_call = last
         self.end(Ending.KILLED, ObjectResetError(f"{self.id!r} was deleted"))
@@ -352,6 +355,8 @@ class Activation:
             # The last writes are the host's, whoever's code has led here.
             self.runtime.context.copy().run(self._seal, ending, refusal)
         self._fence.revoke(functools.partial(ObjectResetError, f"this instance of {self.id!r} is dead: {refusal}"))
+        if not ending.clean:
+            self.runtime.close_room(self.id, RESET)
         self._forget_instance()
         self._queue.clear()
         calls, self.calls = self.calls, {}
@@ -368,6 +373,7 @@ class Activation:
 
     def _forget_instance(self) -> None:
         self.instance = None
+        self.request_handlers = []
         self.__dict__.pop("alarm", None)  # It knows Lifecycle, and so the instance.
 
     def _seal(self, ending: Ending, refusal: Exception) -> None:

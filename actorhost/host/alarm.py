@@ -9,7 +9,7 @@ from typing import Any
 from actorhost.core.errors import UsageError, contain
 from actorhost.core.times import SECOND, Instant, instant_us, to_datetime
 from actorhost.host.ending import Ending
-from actorhost.host.object import AlarmInfo, DurableObject
+from actorhost.host.object import AlarmInfo, DurableObject, overrides
 from actorhost.host.port import Port
 
 RETRIES = 6
@@ -141,7 +141,7 @@ class Alarm:
         return self._running is not None and self._running == self._file.facts.get(_SERIAL)
 
     def _has_handler(self) -> bool:
-        return self._class.alarm is not DurableObject.alarm
+        return overrides(self._class, "alarm")
 
     def _check_is_ours(self) -> None:
         if self._shown is not None:

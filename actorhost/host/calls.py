@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import copy
 import math
 import weakref
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 import trio
 
+from actorhost.core.crossing import checkpoint, in_trio_task, new_event
 from actorhost.core.errors import UsageError, contain
 from actorhost.core.fence import current_fence
-from actorhost.host.context import current_activation
 from actorhost.host.copying import IMMUTABLE, copy_value
+from actorhost.host.current import current_activation
 from actorhost.host.ids import ObjectId
 from actorhost.host.methods import Method, refuse
 
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class Reply:
-    """One value or error, on its way to one waiting task."""
+    """One value or error, on its way to one waiting task, of trio's or of asyncio's."""
 
     __slots__ = ("_arrived", "done", "error", "value")
 
@@ -32,7 +34,7 @@ class Reply:
         self.done = False
         self.value: object = None
         self.error: BaseException | None = None
-        self._arrived: trio.Event | None = None
+        self._arrived: trio.Event | asyncio.Event | None = None
 
     def release(self, reason: Exception | None) -> None:
         """Let the caller have it, or have `reason` in its place. This is the reply's `Output` at the gate."""
@@ -46,9 +48,9 @@ class Reply:
 
     async def wait(self) -> Any:
         if self.done:
-            await trio.lowlevel.checkpoint()
+            await checkpoint()
         else:
-            self._arrived = self._arrived or trio.Event()
+            self._arrived = self._arrived or new_event()
             await self._arrived.wait()
         if self.error is not None:
             raise self.error
@@ -74,7 +76,7 @@ class Call(Reply):
 
     def __init__(self, id: ObjectId, method: Method, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
         super().__init__()
-        if kwargs or (args and not IMMUTABLE.issuperset(map(type, args))):
+        if method.copies and (kwargs or (args and not IMMUTABLE.issuperset(map(type, args)))):
             args, kwargs = copy_value((args, kwargs), f"the arguments of {method.name}()")
         self.id = id
         self.method = method
@@ -90,7 +92,7 @@ class Call(Reply):
         """Put the call in line. One that an object makes waits for that object's writes first."""
         caller = current_activation.get()
         if caller is None:
-            host.runtime.submit(self, inline=self.method.instant)
+            host.runtime.submit(self, inline=self.method.instant and in_trio_task())
             return
         if (fence := current_fence.get()) is not None:
             fence.check()
@@ -130,7 +132,7 @@ class Call(Reply):
         return method.function(instance, *self._args, **self._kwargs)
 
     def _copy(self, result: object) -> object:
-        return copy_value(result, f"what {self.method.name}() gave")
+        return copy_value(result, f"what {self.method.name}() gave") if self.method.copies else result
 
     async def result(self) -> Any:
         try:
@@ -143,8 +145,9 @@ def make_call(
     host: Host, id: ObjectId, method: Method, args: tuple[object, ...], kwargs: dict[str, object]
 ) -> Coroutine[Any, Any, Any]:
     """Make the call now, so that calls start in the order written even if their tasks do not."""
+    host.runtime.check_caller()
     call = Call(id, method, args, kwargs)
-    if trio.current_effective_deadline() == -math.inf:
+    if in_trio_task() and trio.current_effective_deadline() == -math.inf:
         return _unless_cancelled(host, call)
     call.send(host)
     return call.result()
@@ -159,13 +162,14 @@ async def _unless_cancelled(host: Host, call: Call) -> Any:
 class StreamCall(Call):
     """An event that runs an async generator, one item for each that its reader asks for."""
 
-    __slots__ = ("_asked", "_ending", "_item", "_raised", "_scope")
+    __slots__ = ("_asked", "_detached", "_ending", "_item", "_raised", "_scope")
 
     def __init__(self, id: ObjectId, method: Method, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
         super().__init__(id, method, args, kwargs)
         self._scope = trio.CancelScope()
         self._asked = trio.Event()
         self._item = Reply()
+        self._detached = False
         self._raised: Exception | None = None
         self._ending: Exception | None = None
 
@@ -177,7 +181,8 @@ class StreamCall(Call):
         return self._item
 
     def cancel(self) -> None:
-        self._scope.cancel()
+        if not self._detached:
+            self._scope.cancel()
 
     def release(self, reason: Exception | None) -> None:
         self._ending = self._ending or reason or self._raised or StopAsyncIteration()
@@ -187,22 +192,31 @@ class StreamCall(Call):
         self.task = trio.lowlevel.current_task()
         try:
             with self._scope:
-                async with contextlib.aclosing(self._invoke(activation)) as items:
-                    async for item in items:
-                        self._asked = trio.Event()
-                        self._item.value = self._copy(item)
-                        activation.file.check()
-                        activation.file.gate.hold(self._item.release)
-                        await self._asked.wait()
+                await self._produce(activation)
         except BaseException as error:
             self._raised = contain(error)
-            if self._scope.cancel_called:
+            if self._scope.cancel_called or self._detached:
                 self._report(activation, self._raised)
         finally:
             self.task = None
         self.returned = True
         if activation.answered(self):
             activation.file.gate.hold(self.release)
+
+    async def _produce(self, activation: Activation) -> None:
+        async with contextlib.aclosing(self._invoke(activation)) as items:
+            async for item in items:
+                await self._offer(activation, item)
+
+    async def _offer(self, activation: Activation, item: object, *, last: bool = False) -> None:
+        """Send an item, and wait until the next is wanted. After the `last`, the reader's leaving stops nothing."""
+        self._asked = trio.Event()
+        self._item.value = self._copy(item)
+        activation.file.check()
+        activation.file.gate.hold(self._item.release)
+        self._detached = last
+        if not last:
+            await self._asked.wait()
 
 
 class Stream:
@@ -212,6 +226,13 @@ class Stream:
         self._host = host
         self._call = call
         self._started = self._reading = self._closed = False
+        self._first: Reply | None = None
+
+    def begin(self, send: Callable[[], None]) -> None:
+        """Ask for the first item, and have `send` put the call in line."""
+        self._started, self._first = True, self._call.ask()
+        weakref.finalize(self, _cancel_soon, self._host.runtime.token, self._call)
+        send()
 
     def __aiter__(self) -> Stream:
         return self
@@ -219,16 +240,16 @@ class Stream:
     async def __anext__(self) -> Any:
         if self._reading:
             raise UsageError("two tasks are reading one stream. Call the method once for each.")
-        await trio.lowlevel.checkpoint_if_cancelled()
         if self._closed:
             raise StopAsyncIteration
+        self._host.runtime.check_caller()
+        if in_trio_task():
+            await trio.lowlevel.checkpoint_if_cancelled()
         self._reading = True
         try:
-            item = self._call.ask()
             if not self._started:
-                self._started = True
-                weakref.finalize(self, _cancel_soon, trio.lowlevel.current_trio_token(), self._call)
-                self._call.send(self._host)
+                self.begin(lambda: self._call.send(self._host))
+            item, self._first = self._first or self._call.ask(), None
             return await item.wait()
         except BaseException:
             self._close()
@@ -238,7 +259,7 @@ class Stream:
 
     async def aclose(self) -> None:
         self._close()
-        await trio.lowlevel.checkpoint()
+        await checkpoint()
 
     def _close(self) -> None:
         self._closed = True

@@ -5,19 +5,20 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextvars import ContextVar
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, TypeVarTuple
 
 import trio
 
-from actorhost.core.errors import InvalidInputError, ObjectResetError, TransactionError, UsageError, holds
+from actorhost.core.errors import InvalidInputError, ObjectResetError, TransactionError, holds
 from actorhost.core.fence import current_fence
 from actorhost.core.times import to_datetime
 from actorhost.host.ending import Ending
 from actorhost.host.ids import ObjectId
 from actorhost.host.object import DurableObject
+from actorhost.host.sockets import Room, WebSocket, auto_responded_at, tags_of
 from actorhost.storage.storage import Storage
 
 if TYPE_CHECKING:
@@ -29,23 +30,11 @@ Args = TypeVarTuple("Args")
 
 BLOCK_SECONDS = 30
 
-current_activation: ContextVar[Activation | None] = ContextVar("actorhost.activation", default=None)
 _current_block: ContextVar[object] = ContextVar("actorhost.block", default=None)
 
 
 class _Aborted(BaseException):
     """Unwinds the code that called `abort`, past any `except Exception`."""
-
-
-def current_object() -> Any:
-    """The object whose code is running."""
-    activation = current_activation.get()
-    if activation is None:
-        raise UsageError("current_object() was called outside any object's code")
-    if activation.instance is None:
-        activation.file.check()
-        raise UsageError("current_object() was called before the object's __init__ had returned")
-    return activation.instance
 
 
 class Context:
@@ -134,6 +123,36 @@ class Context:
         if self._activation.transactions.active:
             raise TransactionError("destroy() cannot be undone, so it cannot be called inside a transaction")
         self._activation.delete()
+
+    # WebSockets
+
+    def accept_web_socket(self, ws: WebSocket, tags: Iterable[str] = (), *, subprotocol: str | None = None) -> None:
+        """In `web_socket_open`, take a socket. From then on the host holds it, whether or not the object is awake."""
+        self._room().accept(ws, tags, subprotocol)
+
+    def get_web_sockets(self, tag: str | None = None) -> list[WebSocket]:
+        """The open sockets, or those with a tag, oldest first."""
+        self._activation.file.check()
+        room = self._activation.runtime.rooms.get(self.id.hex)
+        return [] if room is None else room.sockets(tag)
+
+    def get_tags(self, ws: WebSocket) -> list[str]:
+        return tags_of(ws)
+
+    def set_web_socket_auto_response(self, request: str | None = None, response: str | None = None) -> None:
+        """Have the host answer the text `request` with `response`, without waking the object. No arguments clear it."""
+        self._room().set_auto_response(request, response)
+
+    def get_web_socket_auto_response(self) -> tuple[str, str] | None:
+        room = self._activation.runtime.rooms.get(self.id.hex)
+        return None if room is None else room.auto_response
+
+    def get_web_socket_auto_response_timestamp(self, ws: WebSocket) -> datetime | None:
+        return auto_responded_at(ws)
+
+    def _room(self) -> Room:
+        self._check()
+        return self._activation.runtime.rooms.setdefault(self.id.hex, Room())
 
     def _check(self) -> None:
         self._activation.file.check()

@@ -9,11 +9,12 @@ import math
 import os
 from collections.abc import AsyncIterator, Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypedDict, TypeVar
 
 import trio
 
 from actorhost.core.checks import check_count
+from actorhost.core.crossing import run_in_trio
 from actorhost.core.errors import InvalidInputError, ObjectResetError
 from actorhost.core.events import Event, Reporter, check_sink
 from actorhost.core.fence import current_fence
@@ -21,8 +22,9 @@ from actorhost.core.times import SECOND, Duration, duration_us
 from actorhost.host.activation import DRAIN_SECONDS, Activation
 from actorhost.host.ending import Ending
 from actorhost.host.ids import ObjectId
-from actorhost.host.object import DurableObject
+from actorhost.host.object import HOOKS, DurableObject, overrides
 from actorhost.host.runtime import Runtime, Settings
+from actorhost.host.sockets import RESET
 from actorhost.host.store import locked
 from actorhost.host.stub import Namespace, id_of
 from actorhost.host.world import World
@@ -32,6 +34,15 @@ Target: TypeAlias = DurableObject[Any] | ObjectId
 Classes: TypeAlias = Iterable[type[DurableObject[Any]]]
 
 HIBERNATE_AFTER = 10
+
+
+class HostOptions(TypedDict, total=False):
+    """See `open_host`."""
+
+    env: object
+    hibernate_after: Duration
+    max_resident: int | None
+    on_event: Callable[[Event], object] | None
 
 
 class Host:
@@ -70,36 +81,42 @@ class Host:
 
     async def evict(self, stub: Target) -> None:
         """Give calls in flight up to five seconds, then take the object out of memory. Its jobs resume."""
-        activation = self._latest(stub)
-        if activation is not None:
-            activation.evict()
-            # An activation times its own leaving, but only once it has been given room.
-            with trio.move_on_after(DRAIN_SECONDS):
-                await activation.closed.wait()
-            activation.end(Ending.EVICTED, ObjectResetError(f"{activation.id!r} was evicted before it had answered"))
-        await _closing(activation)
+        await run_in_trio(_evict, self._latest(stub))
 
     async def kill(self, stub: Target) -> None:
         """End the object at once, as a crash would: uncommitted writes are dropped, and callers fail."""
         activation = self._latest(stub)
         if activation is not None:
             activation.end(Ending.KILLED, ObjectResetError(f"{activation.id!r} was killed"))
-        await _closing(activation)
+        else:
+            self.runtime.close_room(id_of(stub), RESET)
+        await run_in_trio(_closing, activation)
 
     async def delete(self, stub: Target) -> None:
         """Kill the object, and remove its file and its wake. A later call finds an empty object."""
         self._latest(stub)
         activation = self.runtime.activation(id_of(stub))
         activation.delete()
-        await activation.closed.wait()
+        await run_in_trio(_closing, activation)
         if activation.delete_error is not None:
             raise activation.delete_error
 
     def _latest(self, stub: Target) -> Activation | None:
         self.runtime.check_open()
+        self.runtime.check_caller()
         if (fence := current_fence.get()) is not None:
             fence.check()
         return self.runtime.activations.get(id_of(stub).hex)
+
+
+async def _evict(activation: Activation | None) -> None:
+    if activation is not None:
+        activation.evict()
+        # An activation times its own leaving, but only once it has been given room.
+        with trio.move_on_after(DRAIN_SECONDS):
+            await activation.closed.wait()
+        activation.end(Ending.EVICTED, ObjectResetError(f"{activation.id!r} was evicted before it had answered"))
+    await _closing(activation)
 
 
 async def _closing(activation: Activation | None) -> None:
@@ -175,8 +192,9 @@ def _by_namespace(classes: Classes) -> dict[str, type[DurableObject[Any]]]:
     for cls in classes:
         if not (isinstance(cls, type) and issubclass(cls, DurableObject)):
             raise InvalidInputError(f"{cls!r} is not a subclass of DurableObject")
-        _check_hook(cls, "on_start", "self")
-        _check_hook(cls, "alarm", "self", "info")
+        for hook, parameters in HOOKS.items():
+            if overrides(cls, hook):
+                _check_hook(cls, hook, "self", *parameters)
         if found.setdefault(cls.__namespace__, cls) is not cls:
             raise InvalidInputError(
                 f"{found[cls.__namespace__]!r} and {cls!r} are both in the namespace {cls.__namespace__!r}. "

@@ -26,6 +26,8 @@ class Method:
     """It is an async generator."""
     instant: bool
     """It has no await, so it can never suspend."""
+    copies: bool = True
+    """False for the hooks whose arguments and results are the host's own making."""
 
 
 def refuse(cls: type, name: str, reason: str) -> UnknownMethodError:

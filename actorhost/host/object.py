@@ -13,10 +13,24 @@ from typing_extensions import TypeVar
 from actorhost.core.errors import InvalidInputError
 
 if TYPE_CHECKING:
+    from starlette.requests import Request
+    from starlette.responses import Response
+
     from actorhost.host.context import Context
+    from actorhost.host.sockets import WebSocket
 
 EnvT = TypeVar("EnvT", default=Any)
 
+HOOKS = {
+    "on_start": (),
+    "alarm": ("info",),
+    "fetch": ("request",),
+    "on_request": ("request",),
+    "web_socket_open": ("ws",),
+    "web_socket_message": ("ws", "message"),
+    "web_socket_close": ("ws", "code", "reason", "was_clean"),
+    "web_socket_error": ("ws", "error"),
+}
 IS_HOOK = "it is a hook, which only the host calls."
 
 
@@ -38,7 +52,7 @@ class DurableObject(Generic[EnvT]):
     """
 
     __namespace__: ClassVar[str] = "DurableObject"
-    __unreachable__: ClassVar[Mapping[str, str]] = dict.fromkeys(("on_start", "alarm", "fetch"), IS_HOOK)
+    __unreachable__: ClassVar[Mapping[str, str]] = dict.fromkeys(HOOKS, IS_HOOK)
     """Public methods that no stub reaches, and why."""
 
     def __init_subclass__(cls, *, namespace: str | None = None, **options: Any) -> None:
@@ -60,3 +74,34 @@ class DurableObject(Generic[EnvT]):
 
     async def alarm(self, info: AlarmInfo) -> None:
         """Runs at the time given to `storage.set_alarm`, at least once. If it raises, it is tried again."""
+
+    async def fetch(self, request: Request) -> Response:
+        """Answers `stub.fetch` and the network. By default it asks Lifecycle's capabilities, and then `on_request`."""
+        from starlette.responses import PlainTextResponse
+
+        for handler in (*self.ctx._activation.request_handlers, self.on_request):
+            response: Response | None = await handler(request)
+            if response is not None:
+                return response
+        return PlainTextResponse("Not Found", 404)
+
+    async def on_request(self, request: Request) -> Response | None:
+        """Gets a request that no capability has answered. None means 404."""
+        return None
+
+    async def web_socket_open(self, ws: WebSocket) -> None:
+        """Gets each upgrade. One that it does not pass to `ctx.accept_web_socket` is refused. By default none is."""
+        self.ctx.accept_web_socket(ws)
+
+    async def web_socket_message(self, ws: WebSocket, message: str | bytes) -> None:
+        """One socket's messages start in order. If this raises, the socket stays open."""
+
+    async def web_socket_close(self, ws: WebSocket, code: int, reason: str, was_clean: bool) -> None:
+        """Runs once a socket has closed, unless that was because the object was reset or the host shut down."""
+
+    async def web_socket_error(self, ws: WebSocket, error: Exception) -> None:
+        """Runs in place of `web_socket_close` if the server failed."""
+
+
+def overrides(cls: type[DurableObject[Any]], hook: str) -> bool:
+    return getattr(cls, hook) is not getattr(DurableObject, hook)

@@ -123,6 +123,10 @@ class Port:
     def probe(self, point: str) -> None:
         self._activation.probe(point)
 
+    def take_requests(self, handler: Callable[[Any], Awaitable[Any]]) -> None:
+        """Have the default `fetch` offer requests to `handler`, before the object's `on_request`."""
+        self._activation.request_handlers.append(handler)
+
     def reserve(self, function: object, reason: str) -> None:
         """Keep stubs from one of the object's methods."""
         self._activation.reserved[getattr(function, "__func__", None)] = reason

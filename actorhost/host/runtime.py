@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,18 +13,19 @@ import attrs
 import trio
 
 from actorhost.core.clock import Timers
-from actorhost.core.errors import HostClosedError, ObjectResetError
+from actorhost.core.errors import HostClosedError, ObjectResetError, UsageError
 from actorhost.core.events import Event, Reporter
 from actorhost.core.fence import current_fence
 from actorhost.core.times import to_datetime
 from actorhost.host.activation import DRAIN_SECONDS, Activation
 from actorhost.host.calls import Call, Reply
-from actorhost.host.context import current_activation
+from actorhost.host.current import current_activation
 from actorhost.host.ending import Ending
 from actorhost.host.entry import Entry
 from actorhost.host.ids import ObjectId
 from actorhost.host.object import DurableObject
 from actorhost.host.residency import Residency
+from actorhost.host.sockets import SHUTDOWN, Closing, Room, WebSocket
 from actorhost.host.store import Store
 from actorhost.host.wakes import Wakes
 from actorhost.host.world import World
@@ -65,6 +67,10 @@ class Runtime:
         self.store.index.on_corrupt = self._index_corrupt
         self.activations: dict[str, Activation] = {}
         """The latest of each object, by the digits of its id. Each waits for the one before it to close."""
+        self.rooms: dict[str, Room] = {}
+        """The sockets of each object that has any, or that is awake and has set an auto-response."""
+        self.token = trio.lowlevel.current_trio_token()
+        self._thread = threading.get_ident()
         self.started = Reply()
         """Released once the index has been taken over from the last host, or with the reason why it has not."""
         self._early: list[Call] | None = []
@@ -122,7 +128,31 @@ class Runtime:
     def closed(self, activation: Activation) -> None:
         if self.activations.get(activation.id.hex) is activation:
             del self.activations[activation.id.hex]
+            self._drop_if_empty(activation.id)
         self.residency.closed(activation)
+
+    def check_caller(self) -> None:
+        if threading.get_ident() != self._thread:
+            self.check_open()
+            raise UsageError(
+                "a stub is awaited on its host's event loop, and this is another thread. "
+                "With actorhost.blocking, write host.call(stub.method, ...)."
+            )
+
+    # Sockets
+
+    def leave_room(self, id: ObjectId, socket: WebSocket) -> None:
+        if (room := self.rooms.get(id.hex)) is not None:
+            room.remove(socket)
+            self._drop_if_empty(id)
+
+    def close_room(self, id: ObjectId, closing: Closing) -> None:
+        if (room := self.rooms.pop(id.hex, None)) is not None:
+            room.close(closing)
+
+    def _drop_if_empty(self, id: ObjectId) -> None:
+        if not self.rooms.get(id.hex) and id.hex not in self.activations:
+            self.rooms.pop(id.hex, None)
 
     def check_open(self) -> None:
         if self.closing:
@@ -171,6 +201,8 @@ class Runtime:
             self.end_all(Ending.EVICTED, "the host shut down")
             for activation in list(self.activations.values()):
                 await activation.closed.wait()
+            while self.rooms:
+                self.rooms.popitem()[1].close(SHUTDOWN)
             await self.store.index.close()
         self._services.cancel()
         with trio.CancelScope(shield=True):

@@ -8,6 +8,7 @@ import functools
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
+from actorhost.core.crossing import run_in_trio
 from actorhost.core.errors import ActorHostError, HostLockedError, InvalidInputError, StorageFaultError
 from actorhost.host.commit import Committer
 from actorhost.host.entry import Entry
@@ -20,6 +21,10 @@ from actorhost.storage.file import Owner
 from actorhost.storage.format import blaming, has_wal
 from actorhost.storage.object_file import OBJECT_FORMAT, ObjectFile, new_image, peek, read_facts
 
+ONE_PROCESS = (
+    "A directory has one host. Stop the other, or use another directory. Under a web server, run one worker process "
+    "(--workers 1, without --preload), and use threads or async for concurrency."
+)
 PAGE_IDS = 500
 INDEX_FILE = "index.sqlite"
 
@@ -40,9 +45,7 @@ def locked(directory: Path, disk: Disk) -> Iterator[None]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise HostLockedError(
-                f"another host has {directory} open. A directory has one host: stop that one, or use another directory."
-            ) from None
+            raise HostLockedError(f"another host has {directory} open. {ONE_PROCESS}") from None
         try:
             yield
         finally:
@@ -66,15 +69,17 @@ class Store:
         return id in self._faulted
 
     async def ids(self, namespace: str) -> AsyncIterator[ObjectId]:
-        after = ""
-        while True:
-            await self.index.ready()
-            page = self.index.page(namespace, after, PAGE_IDS)
-            for id in await self._disk.run(functools.partial(self._with_files, page)):
+        after: str | None = ""
+        while after is not None:
+            ids, after = await run_in_trio(self._page, namespace, after)
+            for id in ids:
                 yield id
-            if len(page) < PAGE_IDS:
-                return
-            after = page[-1].hex
+
+    async def _page(self, namespace: str, after: str) -> tuple[list[ObjectId], str | None]:
+        await self.index.ready()
+        page = self.index.page(namespace, after, PAGE_IDS)
+        ids = await self._disk.run(functools.partial(self._with_files, page))
+        return ids, page[-1].hex if len(page) == PAGE_IDS else None
 
     def _with_files(self, ids: list[ObjectId]) -> list[ObjectId]:
         return [id for id in ids if self.path(id).exists()]

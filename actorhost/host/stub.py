@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
@@ -51,6 +52,10 @@ class Namespace(Generic[O]):
         return self._host.runtime.store.ids(self.name)
 
     def _bind(self, id: ObjectId, name: str) -> Callable[..., object]:
+        if name == "fetch":
+            from actorhost.host.fetch import fetch
+
+            return functools.partial(fetch, self._host, id)
         method = self._methods.get(name) or self._methods.setdefault(name, find_method(self._class, name))
         host, start = self._host, open_stream if method.streams else make_call
 

@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import ClassVar, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
 import attrs
 
@@ -18,6 +18,10 @@ from actorhost.lifecycle.registry import call
 from actorhost.storage.format import Migrations
 from actorhost.storage.storage import Storage
 from actorhost.storage.tables import Tables
+
+if TYPE_CHECKING:
+    from starlette.requests import Request
+    from starlette.responses import Response
 
 
 @attrs.frozen
@@ -134,6 +138,10 @@ class Capability:
             return GiveUp(error)
         return RetryAt(timedelta(microseconds=job.policy.wait_after(job.attempt)), error)
 
+    async def on_request(self, request: Request) -> Response | None:
+        """May answer a request, before later capabilities and the object's own `on_request` see it."""
+        return None
+
     def on_wipe(self) -> None:
         """Runs when `delete_all` has removed its jobs and tables."""
 
@@ -144,7 +152,7 @@ class Capability:
 @functools.lru_cache(maxsize=256)
 def check_class(cls: type[Capability]) -> None:
     """Refuse now what would go wrong later, when nobody is there to see it."""
-    for hook in ("on_install", "on_start", "on_job", "on_job_error", "on_wipe", "on_stop"):
+    for hook in ("on_install", "on_start", "on_job", "on_job_error", "on_request", "on_wipe", "on_stop"):
         awaited = inspect.iscoroutinefunction(getattr(Capability, hook))
         if inspect.iscoroutinefunction(inspect.unwrap(getattr(cls, hook), stop=inspect.iscoroutinefunction)) != awaited:
             raise InvalidInputError(f"{cls.__name__}.{hook} must be {'an `async def`' if awaited else 'a plain `def`'}")

@@ -52,6 +52,7 @@ class Lifecycle:
         tables = Tables(port.file, port.transactions, name, capability.migrations)
         capability._services = Services(name, port, self._storage, Jobs(driver.table, name), tables)
         driver.capabilities[name] = capability
+        port.take_requests(capability.on_request)
         capability.on_install()
         return self
 

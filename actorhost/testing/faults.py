@@ -12,7 +12,7 @@ import trio
 
 import actorhost
 from actorhost.core.checks import check_choice, check_count, check_text
-from actorhost.host.context import current_activation
+from actorhost.host.current import current_activation
 from actorhost.host.ids import ObjectId
 
 Fault: TypeAlias = Literal["kill", "crash", "power_loss", "torn_power_loss", "evict", "disk_failure", "disk_full"]

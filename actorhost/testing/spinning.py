@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import trio
 
 from actorhost.core.events import Event
-from actorhost.host.context import current_activation
+from actorhost.host.current import current_activation
 from actorhost.host.ids import ObjectId
 from actorhost.testing.errors import SimulationError
 

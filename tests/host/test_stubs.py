@@ -89,7 +89,7 @@ async def test_a_stub_wakes_nothing_until_it_is_called(sim, stage, host, actor):
         ("__init_subclass", "private"),
         ("on_start", "hook"),
         ("alarm", "hook"),
-        ("fetch", "hook"),
+        ("on_request", "hook"),
         ("limit", "attribute"),
         ("size", "attribute"),
         ("ctx", "attribute"),

@@ -5,6 +5,7 @@ These are classes and not async generators, so that a `break` leaves nothing to 
 
 from __future__ import annotations
 
+import json
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -15,7 +16,7 @@ import trio
 from typing_extensions import TypeVar
 
 from actorhost.capabilities.streams.errors import StreamSerializationError
-from actorhost.capabilities.streams.log import Log, Stream
+from actorhost.capabilities.streams.log import Log, Stream, StreamState
 
 T = TypeVar("T", default=Any)
 
@@ -34,6 +35,7 @@ class Audience:
         self.lot = trio.lowlevel.ParkingLot()
         self.kept: tuple[int, list[str]] = (0, [])
         """What a reader had yet to read when the stream was discarded: the first seq, and the chunks."""
+        self.discarded: Stream | None = None
 
 
 class BatchReader(Generic[T]):
@@ -85,6 +87,14 @@ class BatchReader(Generic[T]):
         self._audience.readers.discard(self)
         self._audience.lot.unpark_all()
         await trio.lowlevel.checkpoint()
+
+    @property
+    def ending(self) -> tuple[StreamState | None, str | None]:
+        """The stream's state and its error, even if it was discarded. None if it was deleted."""
+        stream = self._audience.discarded or self._log.get(self._stream.stream_id)
+        if stream is None or stream.token != self._stream.token:
+            return None, None
+        return stream.state, json.loads(stream.error or "null")
 
     def _decoded(self, texts: list[str]) -> list[Chunk[T]]:
         """A chunk that does not fit its type raises only once those before it have been read."""

@@ -192,8 +192,12 @@ class Streams(Capability):
     def _keep_for_readers(self, stream: Stream) -> None:
         if (audience := self._audiences.get(stream.token)) is not None:
             first = min((reader.position for reader in audience.readers), default=0)
-            kept = first, self._log.chunks(stream, first)
-            self.services.unless_undone(lambda: setattr(audience, "kept", kept))
+            kept, ended = (first, self._log.chunks(stream, first)), self._log.get(stream.stream_id)
+
+            def hand_over() -> None:
+                audience.kept, audience.discarded = kept, ended
+
+            self.services.unless_undone(hand_over)
 
     def _remove(self, stream: Stream) -> None:
         self._log.remove(stream)

@@ -1,0 +1,137 @@
+"""The same host for scripts and threaded servers. Objects run on trio, in a thread of their own."""
+
+from __future__ import annotations
+
+import atexit
+import contextvars
+import functools
+import os
+import threading
+from collections.abc import AsyncIterable, Awaitable, Callable, Generator
+from concurrent.futures import Future
+from pathlib import Path
+from typing import ParamSpec, Self, TypeVar, Unpack
+
+import trio
+
+from actorhost.core.errors import HostClosedError, HostLockedError, InvalidInputError, UsageError
+from actorhost.host.host import Classes, Host, HostOptions, O, Target
+from actorhost.host.host import open_host as open_trio_host
+from actorhost.host.ids import ObjectId
+from actorhost.host.store import ONE_PROCESS
+from actorhost.host.stub import Namespace
+
+__all__ = ["BlockingHost", "open_host"]
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def open_host(directory: str | os.PathLike[str], classes: Classes, **options: Unpack[HostOptions]) -> BlockingHost:
+    """Open a host now. It closes at the end of a `with` block, on `close()`, or when the program exits."""
+    return BlockingHost(directory, classes, options)
+
+
+class BlockingHost:
+    """Like `actorhost.Host`, from any number of threads. Calls are written `host.call(stub.add, 1)`."""
+
+    def __init__(self, directory: str | os.PathLike[str], classes: Classes, options: HostOptions) -> None:
+        opened: Future[Host] = Future()
+        self._closing = trio.CancelScope()
+
+        async def hold() -> None:
+            try:
+                async with open_trio_host(directory, classes, **options) as host:
+                    opened.set_result(host)
+                    with self._closing:
+                        await trio.sleep_forever()
+            except BaseException as error:
+                if opened.done():
+                    raise
+                opened.set_exception(error)
+
+        self._process = os.getpid()
+        run = functools.partial(contextvars.copy_context().run, trio.run, hold)
+        self._thread = threading.Thread(target=run, name="actorhost", daemon=True)
+        self._thread.start()
+        self._host = opened.result()
+        self._token = self._host.runtime.token
+        atexit.register(self.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Shut down cleanly. Calls in flight get five seconds."""
+        atexit.unregister(self.close)
+        if os.getpid() == self._process:
+            self._check_thread()
+            try:
+                self._token.run_sync_soon(self._closing.cancel)
+            except trio.RunFinishedError:
+                return
+            self._thread.join()
+
+    def call(self, method: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call a stub's method, and wait for its result."""
+        if not callable(method):
+            raise InvalidInputError("call takes a method and its arguments: host.call(stub.add, 1)")
+        if os.getpid() != self._process:
+            raise HostLockedError(f"this host was opened before a fork, and stays with the parent. {ONE_PROCESS}")
+        self._check_thread()
+
+        async def call() -> T:
+            answer = method(*args, **kwargs)
+            if isinstance(answer, AsyncIterable):
+                raise InvalidInputError("that is a generator. Read it with `for item in host.iterate(stub.method())`.")
+            return await answer
+
+        try:
+            return trio.from_thread.run(call, trio_token=self._token)
+        except (trio.RunFinishedError, trio.Cancelled):
+            raise HostClosedError("the host has shut down") from None
+
+    def iterate(self, items: AsyncIterable[T]) -> Generator[T, None, None]:
+        """Read `stub.generator(...)` or `namespace.list()`. Leaving the loop ends it."""
+        iterator = aiter(items)
+        try:
+            while True:
+                yield self.call(iterator.__anext__)
+        except StopAsyncIteration:
+            return
+        except GeneratorExit:
+            # The garbage collector may get here on any thread, so this cannot wait.
+            if (close := getattr(iterator, "aclose", None)) and self._thread.is_alive():
+                self._token.run_sync_soon(trio.lowlevel.spawn_system_task, close)
+            raise
+
+    def get(self, cls: type[O], name_or_id: str | ObjectId) -> O:
+        return self._host.get(cls, name_or_id)
+
+    def namespace(self, cls: type[O]) -> Namespace[O]:
+        return self._host.namespace(cls)
+
+    def id_of(self, stub: Target) -> ObjectId:
+        return self._host.id_of(stub)
+
+    def path(self, stub: Target) -> Path:
+        return self._host.path(stub)
+
+    def is_resident(self, stub: Target) -> bool:
+        return self._host.is_resident(stub)
+
+    def evict(self, stub: Target) -> None:
+        self.call(self._host.evict, stub)
+
+    def kill(self, stub: Target) -> None:
+        self.call(self._host.kill, stub)
+
+    def delete(self, stub: Target) -> None:
+        self.call(self._host.delete, stub)
+
+    def _check_thread(self) -> None:
+        if threading.current_thread() is self._thread:
+            raise UsageError("an object's code cannot block on its own host. Await the stub's method instead.")

@@ -1,0 +1,5 @@
+"""`python -m actorhost.cli`."""
+
+from actorhost.cli import main
+
+main()

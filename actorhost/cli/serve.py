@@ -1,0 +1,129 @@
+"""`actorhost serve`."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import importlib
+import ipaddress
+import os
+import resource
+import signal
+import socket
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import click
+
+from actorhost import aio
+from actorhost.core.errors import ActorHostError
+from actorhost.core.values import MIB
+from actorhost.host.object import DurableObject
+
+GRACE_SECONDS = 3
+
+
+@click.command()
+@click.argument("module")
+@click.option("--data", required=True, type=click.Path(file_okay=False, path_type=Path), help="The data directory.")
+@click.option("--port", default=8000, show_default=True, type=click.IntRange(0, 65535), help="0 picks a free one.")
+@click.option("--host", "address", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--allow-origin", multiple=True, help="Another origin whose pages may open WebSockets.")
+@click.option("--allow-host", multiple=True, help="On loopback, another Host header to accept, such as a proxy's.")
+@click.option("--hibernate-after", default="10 seconds", show_default=True, help="How long an idle object stays awake.")
+def serve(
+    module: str,
+    data: Path,
+    port: int,
+    address: str,
+    allow_origin: tuple[str, ...],
+    allow_host: tuple[str, ...],
+    hibernate_after: str,
+) -> None:
+    """Serve the objects of MODULE at /<namespace>/<name>/...
+
+    MODULE is a dotted name or the path of a file below the current folder. If it has `env` or `authorize`, those are
+    used.
+    """
+    try:
+        import uvicorn
+        import uvloop
+        from starlette.middleware.trustedhost import TrustedHostMiddleware
+
+        from actorhost.web import App
+    except ImportError as error:
+        raise click.ClickException(f"serving needs actorhost's extra `web`: {error}") from None
+
+    loaded = _load(module)
+    classes = _classes_in(loaded)
+    with contextlib.suppress(ValueError):  # Sockets and objects both need descriptors.
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+    async def run(listener: socket.socket) -> None:
+        bound, bound_port = listener.getsockname()[:2]
+        env = getattr(loaded, "env", None)
+        async with aio.open_host(data, classes, env=env, hibernate_after=hibernate_after) as host:
+            app: Any = App(host, authorize=getattr(loaded, "authorize", None), allow_origins=allow_origin)
+            shown = f"[{bound}]" if ":" in bound else bound
+            if ipaddress.ip_address(bound).is_loopback:
+                # Otherwise a page could point its own name at this address, and pass for the same origin.
+                app = TrustedHostMiddleware(app, ["localhost", shown, *map(str.lower, allow_host)], www_redirect=False)
+            config = uvicorn.Config(
+                app,
+                lifespan="off",
+                log_level="warning",
+                access_log=False,
+                server_header=False,
+                ws_max_size=MIB,
+                ws_per_message_deflate=False,
+                timeout_graceful_shutdown=GRACE_SECONDS,
+            )
+            server = uvicorn.Server(config)
+            # uvicorn raises a signal again once it has stopped, and the host has yet to close then.
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+            names = ", ".join(cls.__namespace__ for cls in classes)
+            click.echo(f"Serving {names} at http://{shown}:{bound_port}/")
+            await server.serve([listener])
+
+    try:
+        with _listen(address, port) as listener, asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+            runner.run(run(listener))
+    except ActorHostError as error:
+        raise click.ClickException(str(error)) from None
+
+
+def _listen(address: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        return socket.create_server((address.strip("[]"), port), family=family, backlog=2048)
+    except OSError as error:
+        raise click.ClickException(f"cannot listen on {address}, port {port}: {error.strerror or error}") from None
+
+
+def _load(name: str) -> ModuleType:
+    if name.endswith(".py") or os.sep in name:
+        name = os.path.relpath(name).removesuffix(".py").replace(os.sep, ".")
+    sys.path.insert(0, os.getcwd())
+    if not name or name.startswith("."):
+        raise click.ClickException("the module must be below the current folder, or installed")
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name is None or not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise click.ClickException(f"there is no module {name!r} here or installed") from None
+
+
+def _classes_in(module: ModuleType) -> list[type[DurableObject[Any]]]:
+    classes = [
+        value
+        for value in dict.fromkeys(value for value in vars(module).values() if isinstance(value, type))
+        if issubclass(value, DurableObject) and not value.__module__.startswith("actorhost.")
+    ]
+    if not classes:
+        raise click.ClickException(f"{module.__name__} has no subclass of DurableObject")
+    return classes

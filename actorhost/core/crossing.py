@@ -1,0 +1,103 @@
+"""Crossing between trio and asyncio, which share one thread when trio is asyncio's guest."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+from collections.abc import Awaitable, Callable
+from typing import Generic, TypeVar, TypeVarTuple
+
+import outcome
+import trio
+
+from actorhost.core.errors import UsageError
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+in_trio_task = trio.lowlevel.in_trio_task
+
+
+def new_event() -> trio.Event | asyncio.Event:
+    """One that the current task can wait for, and that either side can set."""
+    return trio.Event() if in_trio_task() else asyncio.Event()
+
+
+def checkpoint() -> Awaitable[None]:
+    return trio.lowlevel.checkpoint() if in_trio_task() else asyncio.sleep(0)
+
+
+class TrioTask(Generic[T]):
+    """A trio task that asyncio code has started."""
+
+    def __init__(self, fn: Callable[[], Awaitable[T]]) -> None:
+        self.ended: asyncio.Future[outcome.Outcome[T | None]] = asyncio.get_running_loop().create_future()
+        self._scope = trio.CancelScope()
+        trio.lowlevel.spawn_system_task(self._run, fn, name=fn, context=contextvars.copy_context())
+
+    async def _run(self, fn: Callable[[], Awaitable[T]]) -> None:
+        async def within_scope() -> T | None:
+            with self._scope:
+                return await fn()
+            return None
+
+        self.ended.set_result(await outcome.acapture(within_scope))
+
+    def cancel(self) -> None:
+        self._scope.cancel()
+
+    async def join(self) -> T:
+        """If the waiter is cancelled, so is the task; and the waiter still waits for it to end."""
+        result: T = (await to_the_end(self.ended, self.cancel)).unwrap()  # type: ignore[assignment]
+        return result
+
+
+async def to_the_end(future: asyncio.Future[T], on_cancel: Callable[[], None] = lambda: None) -> T:
+    """Wait for `future`, and put off any cancellation until it is done."""
+    cancelled = None
+    while not future.done():
+        try:
+            await asyncio.shield(future)
+        except asyncio.CancelledError as error:
+            cancelled = error
+            on_cancel()
+    if cancelled is not None:
+        raise cancelled
+    return future.result()
+
+
+async def run_in_trio(fn: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
+    """Await trio code, from a task of either kind."""
+    return await (fn(*args) if in_trio_task() else TrioTask(lambda: fn(*args)).join())
+
+
+async def run_in_asyncio(fn: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
+    """From an object's code, await `fn(*args)` as a task on asyncio's loop.
+
+    Exceptions come back as they are. If the caller is cancelled, so is the task, and it is waited for.
+    """
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:
+        raise UsageError("there is no asyncio loop to run it on. Open the host with actorhost.aio.open_host.") from None
+    if not in_trio_task():
+        return await fn(*args)
+    await trio.lowlevel.checkpoint_if_cancelled()
+
+    async def call() -> outcome.Outcome[T]:
+        async def awaited() -> T:
+            return await fn(*args)
+
+        return await outcome.acapture(awaited)  # A SystemExit that left the task would stop the whole loop.
+
+    done = trio.Event()
+    task = loop.create_task(call())
+    task.add_done_callback(lambda _: done.set())
+    try:
+        await done.wait()
+    except BaseException:
+        task.cancel()
+        with trio.CancelScope(shield=True):
+            await done.wait()
+        raise
+    return task.result().unwrap()

@@ -1,0 +1,115 @@
+"""`stub.fetch`: a request goes to an object, and its response comes back through the output gate.
+
+This module needs Starlette, and is imported when it is first used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Coroutine
+from typing import TYPE_CHECKING, Any
+
+import trio
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+from starlette.types import Message
+
+from actorhost.core.crossing import in_trio_task, run_in_asyncio
+from actorhost.core.errors import InvalidInputError, UsageError
+from actorhost.host.calls import Stream, StreamCall, make_call
+from actorhost.host.current import current_activation
+from actorhost.host.ids import ObjectId
+from actorhost.host.methods import Method
+from actorhost.host.object import DurableObject
+
+if TYPE_CHECKING:
+    from actorhost.host.activation import Activation
+    from actorhost.host.host import Host
+
+
+def fetch(host: Host, id: ObjectId, request: Request) -> Coroutine[Any, Any, Response]:
+    if not isinstance(request, Request):
+        raise InvalidInputError(f"fetch takes a starlette.requests.Request, not {request!r}")
+    return _received(make_call(host, id, _FETCH, (request if in_trio_task() else _for_trio(request),), {}))
+
+
+def _for_trio(request: Request) -> Request:
+    """The same request, with a body that trio code can await although it comes from asyncio."""
+    chunks: AsyncIterator[bytes] | None = None
+    ended = False
+
+    async def receive() -> Message:
+        nonlocal chunks, ended
+        if ended:
+            await trio.sleep_forever()
+        chunks = chunks or request.stream()
+        chunk = await run_in_asyncio(anext, chunks, None)
+        ended = chunk is None
+        return {"type": "http.request", "body": chunk or b"", "more_body": not ended}
+
+    return Request(request.scope, receive)
+
+
+async def _answer(instance: DurableObject[Any], request: Request) -> Response | Stream:
+    response = await instance.fetch(request)
+    if not isinstance(response, Response):
+        raise UsageError(f"{type(instance).__name__}.fetch must return a Starlette Response, not {response!r:.80}")
+    if type(response).__call__ is Response.__call__ and response.background is None:
+        return response
+    # The rest of it is the object's code too, and belongs to this activation.
+    activation = current_activation.get()
+    assert activation is not None
+    activation.file.check()
+    call = _Responding(activation.id, _FETCH, (response, request), {})
+    call.depth = 1  # So that it gets in even while the object is being evicted.
+    stream = Stream(activation.runtime.host, call)
+    stream.begin(lambda: activation.submit(call, inline=False))
+    return stream
+
+
+_FETCH = Method("fetch", _answer, streams=False, instant=False, copies=False)
+
+
+class _Responding(StreamCall):
+    """Plays a response inside its object. The items are ASGI messages."""
+
+    __slots__ = ()
+
+    async def _produce(self, activation: Activation) -> None:
+        response, request = self._args
+        assert isinstance(response, Response) and isinstance(request, Request)
+
+        async def send(message: Message) -> None:
+            last = message["type"] != "http.response.start" and not message.get("more_body")
+            await self._offer(activation, message, last=last)
+
+        # From version 2.4 a response does not listen for a disconnect. Here that comes as a cancellation.
+        await response({**request.scope, "asgi": {"spec_version": "2.4"}, "extensions": {}}, request.receive, send)
+
+
+class _Body:
+    def __init__(self, messages: Stream) -> None:
+        self._messages = messages
+        self._ended = False
+        self.aclose = messages.aclose
+
+    def __aiter__(self) -> _Body:
+        return self
+
+    async def __anext__(self) -> bytes:
+        if self._ended:
+            raise StopAsyncIteration
+        message = await anext(self._messages)
+        self._ended = not message.get("more_body")
+        if self._ended and not message.get("body"):
+            raise StopAsyncIteration
+        return bytes(message.get("body", b""))
+
+
+async def _received(call: Coroutine[Any, Any, Response | Stream]) -> Response:
+    answer = await call
+    if isinstance(answer, Response):
+        return answer
+    start = await anext(answer)
+    response = StreamingResponse(_Body(answer), start["status"])
+    response.raw_headers = list(start.get("headers", ()))
+    return response

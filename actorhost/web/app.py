@@ -1,0 +1,149 @@
+"""The ASGI app: it decides what the network may reach, before any object wakes."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, TypeAlias
+from urllib.parse import quote, unquote, urlsplit
+
+from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from actorhost.core.checks import check_count
+from actorhost.core.errors import HostClosedError, InvalidInputError, ObjectResetError, OverloadedError
+from actorhost.core.events import logger
+from actorhost.core.values import MIB
+from actorhost.host.host import Host
+from actorhost.host.ids import ObjectId
+from actorhost.host.object import DurableObject, overrides
+from actorhost.web.exchange import Exchange
+from actorhost.web.socket import Connection
+
+Authorize: TypeAlias = Callable[[HTTPConnection, ObjectId], bool | Response | Awaitable[bool | Response]]
+
+MAX_NAME_CHARACTERS = 1024
+
+_HOOKS = {"http": ("fetch", "on_request"), "websocket": ("web_socket_open", "web_socket_message")}
+
+
+class App:
+    """Routes `/<namespace>/<name>/...` to an object's `fetch` or its sockets, and to nothing else.
+
+    `host` is a host, or a function that gives one, for an app that is mounted before its host is open. `authorize` gets
+    each request or upgrade and the id that it is for. It returns True to let it in, False, or a response of its own.
+    An upgrade from a page of another origin is refused unless that is in `allow_origins`.
+    """
+
+    def __init__(
+        self,
+        host: Host | Callable[[], Host],
+        *,
+        authorize: Authorize | None = None,
+        allow_origins: Iterable[str] = (),
+        max_body_bytes: int = 16 * MIB,
+        max_message_bytes: int = MIB,
+        max_send_queue_bytes: int = 16 * MIB,
+        max_requests: int = 10_000,
+    ) -> None:
+        if not (isinstance(host, Host) or callable(host)):
+            raise InvalidInputError(f"App takes a host from actorhost.aio.open_host, not {host!r}")
+        self._host = host
+        self._authorize = authorize
+        self._origins = {
+            _origin(text) for text in ([allow_origins] if isinstance(allow_origins, str) else allow_origins)
+        }
+        self._max_body = check_count(max_body_bytes, "max_body_bytes", least=0)
+        self._max_message = check_count(max_message_bytes, "max_message_bytes")
+        self._max_queue = check_count(max_send_queue_bytes, "max_send_queue_bytes")
+        self._max_requests = check_count(max_requests, "max_requests")
+        self._unanswered = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            for phase in ("startup", "shutdown"):
+                await receive()
+                await send({"type": f"lifespan.{phase}.complete"})
+            return
+        party = (
+            Exchange(receive, send, self._max_body)
+            if scope["type"] == "http"
+            else Connection(receive, send, self._max_message, self._max_queue)
+        )
+        self._unanswered += 1
+        try:
+            answer = await self._answer(scope, party)
+        except Exception as error:
+            answer = _refusal(error, scope)
+        finally:
+            self._unanswered -= 1
+        await party.finish(scope, answer)
+
+    async def _answer(self, scope: Scope, party: Exchange | Connection) -> Response | None:
+        if self._unanswered > self._max_requests:
+            raise OverloadedError
+        host = self._host if isinstance(self._host, Host) else self._host()
+        id, scope = _route(host, scope)
+        if scope["type"] == "websocket" and not self._trusts_origin(HTTPConnection(scope)):
+            raise HTTPException(403, "This origin may not open sockets here")
+        if self._authorize is not None:
+            verdict = self._authorize(HTTPConnection(scope), id)
+            verdict = await verdict if inspect.isawaitable(verdict) else verdict
+            if verdict is not True:
+                return verdict if isinstance(verdict, Response) else PlainTextResponse("Forbidden", 403)
+        return await party.begin(host, id, scope)
+
+    def _trusts_origin(self, connection: HTTPConnection) -> bool:
+        """Browsers let any page open a socket, with the user's cookies. Other clients send no origin."""
+        origin = connection.headers.get("origin")
+        if origin is None or "*" in self._origins or origin.lower() in self._origins:
+            return True
+        return origin.lower().partition("://")[2] == connection.headers.get("host", "?").lower()
+
+
+def _origin(text: str) -> str:
+    """An origin as a browser would send it."""
+    parts = urlsplit(text.strip().lower())
+    if parts.path == "*":
+        return "*"
+    if not (parts.scheme and parts.netloc):
+        raise InvalidInputError(f'an origin has a scheme and a host, as in "https://example.com", not {text!r}')
+    return f"{parts.scheme}://{parts.netloc.removesuffix({'http': ':80', 'https': ':443'}.get(parts.scheme, ''))}"
+
+
+def _route(host: Host, scope: Scope) -> tuple[ObjectId, Scope]:
+    root = scope.get("root_path", "") if scope["path"].startswith(scope.get("root_path", "")) else ""
+    # The raw path tells a slash inside a name from one that ends it.
+    raw = scope["raw_path"].decode("latin-1").partition("?")[0] if scope.get("raw_path") else quote(scope["path"])
+    try:
+        namespace, name, *rest = (unquote(part, errors="strict") for part in raw.split("/")[root.count("/") + 1 :])
+    except ValueError:
+        raise HTTPException(404) from None
+    cls = _find_class(host, namespace)
+    if cls is None or not name or not any(overrides(cls, hook) for hook in _HOOKS[scope["type"]]):
+        raise HTTPException(404)
+    if len(name) > MAX_NAME_CHARACTERS:
+        raise HTTPException(414)
+    parameters = {**scope.get("path_params", {}), "namespace": cls.__namespace__, "name": name, "path": "/".join(rest)}
+    return ObjectId.from_name(cls.__namespace__, name), {**scope, "path_params": parameters}
+
+
+def _find_class(host: Host, namespace: str) -> type[DurableObject[Any]] | None:
+    classes = host.settings.classes
+    if namespace in classes:
+        return classes[namespace]
+    alike = [cls for name, cls in classes.items() if name.lower() == namespace.lower()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _refusal(error: Exception, scope: Scope) -> Response:
+    """What the client may know of an error."""
+    if isinstance(error, HTTPException):
+        text = None if error.status_code in (204, 304) else str(error.detail)
+        return PlainTextResponse(text, error.status_code, error.headers)
+    if isinstance(error, OverloadedError | ObjectResetError | HostClosedError):
+        return PlainTextResponse("Service Unavailable", 503, {"Retry-After": "1"})
+    logger.error("%s %.200r failed", scope.get("method", "Upgrading"), scope["path"], exc_info=error)
+    return PlainTextResponse("Internal Server Error", 500)

@@ -1,0 +1,76 @@
+"""One HTTP request and its response."""
+
+from __future__ import annotations
+
+import functools
+from collections import deque
+
+import anyio
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response, StreamingResponse
+from starlette.types import Message, Receive, Scope, Send
+
+from actorhost.host.fetch import fetch
+from actorhost.host.host import Host
+from actorhost.host.ids import ObjectId
+
+
+class Exchange:
+    """Both the object and a streaming response read from the client: one for the body, one for a disconnect."""
+
+    def __init__(self, receive: Receive, send: Send, max_body_bytes: int) -> None:
+        self._receive = receive
+        self._send = send
+        self._allowance = max_body_bytes
+        self._unread: deque[Message] = deque()
+        self._gone = False
+
+    async def begin(self, host: Host, id: ObjectId, scope: Scope) -> Response:
+        for name, value in scope["headers"]:
+            if name == b"content-length" and value.isdigit() and (len(value) > 18 or int(value) > self._allowance):
+                raise HTTPException(413)
+        try:
+            return await fetch(host, id, Request(scope, self._read_body))
+        except ClientDisconnect:
+            raise HTTPException(400) from None
+
+    async def finish(self, scope: Scope, response: Response | None) -> None:
+        assert response is not None
+        if not isinstance(response, StreamingResponse):
+            await response(scope, self._receive, self._send)
+            return
+        try:
+            # Before version 2.4 a response listens for the disconnect, and so notices it even while it is silent.
+            await response({**scope, "asgi": {"spec_version": "2.3"}}, self._wait_for_disconnect, self._send)
+        finally:
+            if close := getattr(response.body_iterator, "aclose", None):
+                with anyio.CancelScope(shield=True):
+                    await close()
+
+    async def _read_body(self) -> Message:
+        while not (self._unread or self._gone):
+            async with self._reading:
+                if not (self._unread or self._gone):
+                    await self._pull()
+        if self._allowance < 0:
+            raise HTTPException(413)
+        return self._unread.popleft() if self._unread else {"type": "http.disconnect"}
+
+    async def _wait_for_disconnect(self) -> Message:
+        while not self._gone:
+            async with self._reading:
+                await self._pull()
+        return {"type": "http.disconnect"}
+
+    async def _pull(self) -> None:
+        message = await self._receive()
+        self._allowance -= len(message.get("body", b""))
+        if message["type"] == "http.disconnect" or self._allowance < 0:
+            self._gone = True
+        else:
+            self._unread.append(message)
+
+    @functools.cached_property
+    def _reading(self) -> anyio.Lock:
+        return anyio.Lock()
