@@ -23,10 +23,10 @@ def main():
     peers = [peer for peer in ("workerd", "dbos") if getattr(options, peer)]
     rounds = [{system: measure(system) for system in ["actorhost", *peers]} for _ in range(options.rounds)]
 
-    print(f"{'per second':16}{'actorhost':>10}" + "".join(f"{peer:>10}{'ratio':>8}" for peer in peers))
+    print(f"{'per second':22}{'actorhost':>10}" + "".join(f"{peer:>10}{'ratio':>8}" for peer in peers))
     for label in rounds[0]["actorhost"]:
         ours = statistics.median(result["actorhost"][label] for result in rounds)
-        line = f"{label:16}{ours:10,.0f}"
+        line = f"{label:22}{ours:10,.0f}"
         for peer in peers:
             theirs = statistics.median(result[peer].get(label, 0) for result in rounds)
             line += f"{theirs:10,.0f}{ours / theirs:7.2f}x" if theirs else " " * 18

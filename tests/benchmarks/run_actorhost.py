@@ -12,6 +12,7 @@ import trio
 
 from actorhost import DurableObject, Lifecycle, Tasks, open_host
 from objects.counter import Counter
+from tests.benchmarks import edges
 
 LOADS = json.loads((Path(__file__).parent / "workloads.json").read_text())
 
@@ -77,6 +78,8 @@ def main():
         return trio.run(cold, *sys.argv[1:])
     with tempfile.TemporaryDirectory() as folder:
         rates = trio.run(warm, folder)
+        for measure in (edges.network_rates, edges.asyncio_rates, edges.blocking_rates):
+            rates |= measure(folder)
         for label in ("create", "wake"):
             rates |= json.loads(subprocess.check_output([sys.executable, "-m", __spec__.name, folder, label]))
     return rates
