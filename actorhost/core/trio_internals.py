@@ -42,6 +42,11 @@ def enclosing_timeouts() -> list[trio.CancelScope]:
         status = status.parent
 
 
+def any_task_is_ready() -> bool:
+    """What `current_statistics` would say, without the rest of its work."""
+    return bool(_run.GLOBAL_RUN_CONTEXT.runner.runq)
+
+
 def anyone_waits_for_idle() -> bool:
     """Whether a task is inside `wait_all_tasks_blocked`."""
     return bool(_run.GLOBAL_RUN_CONTEXT.runner.waiting_for_idle)

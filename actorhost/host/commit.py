@@ -13,19 +13,28 @@ class Committer:
         self._disk = disk
         self._dirty: dict[File, None] = {}
         self._groups_syncing = 0
-        self._lot = trio.lowlevel.ParkingLot()
+        self._sleeper: trio.lowlevel.Task | None = None
 
     def ask(self, file: File) -> None:
         """Commit `file` soon."""
         self._dirty[file] = None
-        if self._lot:
-            self._lot.unpark_all()
+        if (sleeper := self._sleeper) is not None:
+            self._sleeper = None
+            trio.lowlevel.reschedule(sleeper)
+
+    def _stop_sleeping(self, _: object) -> trio.lowlevel.Abort:
+        self._sleeper = None
+        return trio.lowlevel.Abort.SUCCEEDED
 
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
             while True:
-                await (trio.lowlevel.checkpoint() if self._dirty else self._lot.park())
+                if self._dirty:
+                    await trio.lowlevel.checkpoint()
+                else:
+                    self._sleeper = trio.lowlevel.current_task()
+                    await trio.lowlevel.wait_task_rescheduled(self._stop_sleeping)
                 group = self._end_turns()
                 if len(group) == 1 and not self._groups_syncing and group[0][1].small and self._disk.may_block():
                     file, flush = group[0]

@@ -15,6 +15,8 @@ from typing import TypeVar
 
 import trio
 
+from actorhost.core.trio_internals import any_task_is_ready
+
 T = TypeVar("T")
 
 THREADS = 16
@@ -83,7 +85,7 @@ class Disk:
 
     def may_block(self) -> bool:
         """Whether one sync is better done on the event loop: it is about as quick as a thread, and nobody waits."""
-        return self._sync_seconds < QUICK_SYNC_SECONDS and not trio.lowlevel.current_statistics().tasks_runnable
+        return self._sync_seconds < QUICK_SYNC_SECONDS and not any_task_is_ready()
 
     def connect(self, path: Path, *, frozen: bool = False) -> sqlite3.Connection:
         """Open a database that exists. A `frozen` one has no WAL, and is not written by anyone while it is open."""
