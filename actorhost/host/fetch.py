@@ -9,13 +9,14 @@ from collections.abc import AsyncIterator, Coroutine
 from typing import TYPE_CHECKING, Any
 
 import trio
+from starlette.background import BackgroundTask
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Message
 
 from actorhost.core.crossing import in_trio_task, run_in_asyncio
 from actorhost.core.errors import InvalidInputError, UsageError
-from actorhost.host.calls import Stream, StreamCall, make_call
+from actorhost.host.calls import Call, Stream, StreamCall, make_call
 from actorhost.host.current import current_activation
 from actorhost.host.ids import ObjectId
 from actorhost.host.methods import Method
@@ -35,14 +36,21 @@ def fetch(host: Host, id: ObjectId, request: Request) -> Coroutine[Any, Any, Res
 def _for_trio(request: Request) -> Request:
     """The same request, with a body that trio code can await although it comes from asyncio."""
     chunks: AsyncIterator[bytes] | None = None
-    ended = False
+    ended = broken = False
 
     async def receive() -> Message:
-        nonlocal chunks, ended
+        nonlocal chunks, ended, broken
         if ended:
             await trio.sleep_forever()
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if broken:
+            return {"type": "http.disconnect"}
         chunks = chunks or request.stream()
-        chunk = await run_in_asyncio(anext, chunks, None)
+        try:
+            chunk = await run_in_asyncio(anext, chunks, None)
+        except BaseException:
+            broken = True  # That has ended the generator, and its end must not pass for the body's.
+            raise
         ended = chunk is None
         return {"type": "http.request", "body": chunk or b"", "more_body": not ended}
 
@@ -53,12 +61,16 @@ async def _answer(instance: DurableObject[Any], request: Request) -> Response | 
     response = await instance.fetch(request)
     if not isinstance(response, Response):
         raise UsageError(f"{type(instance).__name__}.fetch must return a Starlette Response, not {response!r:.80}")
-    if type(response).__call__ is Response.__call__ and response.background is None:
-        return response
+    whole = type(response).__call__ is Response.__call__
+    if whole and response.background is None:
+        return _copy(response)
     # The rest of it is the object's code too, and belongs to this activation.
     activation = current_activation.get()
     assert activation is not None
     activation.file.check()
+    if whole:
+        _run_background(activation, response)
+        return _copy(response)
     call = _Responding(activation.id, _FETCH, (response, request), {})
     call.depth = 1  # So that it gets in even while the object is being evicted.
     stream = Stream(activation.runtime.host, call)
@@ -66,7 +78,28 @@ async def _answer(instance: DurableObject[Any], request: Request) -> Response | 
     return stream
 
 
+def _copy(response: Response) -> Response:
+    """The object may keep its response, and callers and middleware change theirs."""
+    twin = Response(bytes(response.body), response.status_code)
+    twin.media_type, twin.raw_headers = response.media_type, list(response.raw_headers)
+    return twin
+
+
+def _run_background(activation: Activation, response: Response) -> None:
+    """As a call that nobody waits for, so that an eviction gives it time and its failure is reported."""
+    if response.background is not None and not activation.ended:
+        call = Call(activation.id, _BACKGROUND, (response.background,), {})
+        call.abandoned, call.depth = True, 1
+        activation.submit(call, inline=False)
+
+
+async def _once_durable(instance: DurableObject[Any], work: BackgroundTask) -> None:
+    await instance.ctx.storage.sync()
+    await work()
+
+
 _FETCH = Method("fetch", _answer, streams=False, instant=False, copies=False)
+_BACKGROUND = Method("fetch", _once_durable, streams=False, instant=False, copies=False)
 
 
 class _Responding(StreamCall):
@@ -81,9 +114,22 @@ class _Responding(StreamCall):
         async def send(message: Message) -> None:
             last = message["type"] != "http.response.start" and not message.get("more_body")
             await self._offer(activation, message, last=last)
+            if last and response.background is not None and activation.instance is not None:
+                await activation.instance.ctx.storage.sync()
 
-        # From version 2.4 a response does not listen for a disconnect. Here that comes as a cancellation.
-        await response({**request.scope, "asgi": {"spec_version": "2.4"}, "extensions": {}}, request.receive, send)
+        try:
+            # From version 2.4 a response does not listen for a disconnect. Here that comes as a cancellation.
+            await response({**request.scope, "asgi": {"spec_version": "2.4"}, "extensions": {}}, request.receive, send)
+        finally:
+            if self._scope.cancel_called:
+                _run_background(activation, response)  # It often cleans up, so it runs although the reader has left.
+            await close_body(response)
+
+
+async def close_body(response: Response) -> None:
+    """Starlette leaves a generator that it has not finished to the garbage collector."""
+    if isinstance(response, StreamingResponse) and (close := getattr(response.body_iterator, "aclose", None)):
+        await close()
 
 
 class _Body:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeAlias
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
@@ -50,6 +50,8 @@ class App:
     ) -> None:
         if not (isinstance(host, Host) or callable(host)):
             raise InvalidInputError(f"App takes a host from actorhost.aio.open_host, not {host!r}")
+        if not (authorize is None or callable(authorize)):
+            raise InvalidInputError(f"authorize must be a function of (connection, id), not {authorize!r}")
         self._host = host
         self._authorize = authorize
         self._origins = {
@@ -114,11 +116,8 @@ def _origin(text: str) -> str:
 
 
 def _route(host: Host, scope: Scope) -> tuple[ObjectId, Scope]:
-    root = scope.get("root_path", "") if scope["path"].startswith(scope.get("root_path", "")) else ""
-    # The raw path tells a slash inside a name from one that ends it.
-    raw = scope["raw_path"].decode("latin-1").partition("?")[0] if scope.get("raw_path") else quote(scope["path"])
     try:
-        namespace, name, *rest = (unquote(part, errors="strict") for part in raw.split("/")[root.count("/") + 1 :])
+        namespace, name, *rest = _segments(scope)
     except ValueError:
         raise HTTPException(404) from None
     cls = _find_class(host, namespace)
@@ -128,6 +127,26 @@ def _route(host: Host, scope: Scope) -> tuple[ObjectId, Scope]:
         raise HTTPException(414)
     parameters = {**scope.get("path_params", {}), "namespace": cls.__namespace__, "name": name, "path": "/".join(rest)}
     return ObjectId.from_name(cls.__namespace__, name), {**scope, "path_params": parameters}
+
+
+def _segments(scope: Scope) -> list[str]:
+    """The parts of the path below the app's root."""
+    path: str = scope["path"]
+    root = scope.get("root_path", "")
+    # Only some servers put a proxy's prefix back into the path. A mount's is always there.
+    for prefix in (root, root.rstrip("/"), root.removeprefix(scope.get("app_root_path", ""))):
+        if path.startswith(f"{prefix}/"):
+            path = path.removeprefix(prefix)
+            break
+    raw = (scope.get("raw_path") or b"").decode("latin-1").partition("?")[0]
+    if "%" in raw:
+        # The raw path tells a slash inside a name from one that ends it. It counts only where it agrees with the
+        # path, which is what the outer app has matched, checked, and perhaps rewritten.
+        parts = [unquote(part, errors="strict") for part in raw.split("/")]
+        for first in range(1, root.count("/") + 2):
+            if "/".join(["", *parts[first:]]) == path:
+                return parts[first:]
+    return path.split("/")[1:]
 
 
 def _find_class(host: Host, namespace: str) -> type[DurableObject[Any]] | None:

@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Message, Receive, Scope, Send
 
-from actorhost.host.fetch import fetch
+from actorhost.host.fetch import close_body, fetch
 from actorhost.host.host import Host
 from actorhost.host.ids import ObjectId
 
@@ -41,12 +41,17 @@ class Exchange:
             await response(scope, self._receive, self._send)
             return
         try:
+            if scope["method"] == "HEAD":  # The server would drop the body, however endless, and hold the connection.
+                await self._send(
+                    {"type": "http.response.start", "status": response.status_code, "headers": response.raw_headers}
+                )
+                await self._send({"type": "http.response.body"})
+                return
             # Before version 2.4 a response listens for the disconnect, and so notices it even while it is silent.
             await response({**scope, "asgi": {"spec_version": "2.3"}}, self._wait_for_disconnect, self._send)
         finally:
-            if close := getattr(response.body_iterator, "aclose", None):
-                with anyio.CancelScope(shield=True):
-                    await close()
+            with anyio.CancelScope(shield=True):
+                await close_body(response)
 
     async def _read_body(self) -> Message:
         while not (self._unread or self._gone):
