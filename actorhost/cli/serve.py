@@ -6,7 +6,9 @@ import asyncio
 import contextlib
 import importlib
 import ipaddress
+import logging
 import os
+import re
 import resource
 import signal
 import socket
@@ -56,6 +58,7 @@ def serve(
     except ImportError as error:
         raise click.ClickException(f"serving needs actorhost's extra `web`: {error}") from None
 
+    known_hosts = [_host_pattern(text) for text in allow_host]
     loaded = _load(module)
     classes = _classes_in(loaded)
     with contextlib.suppress(ValueError):  # Sockets and objects both need descriptors.
@@ -65,12 +68,13 @@ def serve(
     async def run(listener: socket.socket) -> None:
         bound, bound_port = listener.getsockname()[:2]
         env = getattr(loaded, "env", None)
+        # The app comes first, so that a bad option leaves no data directory behind.
+        app: Any = App(lambda: host, authorize=getattr(loaded, "authorize", None), allow_origins=allow_origin)
         async with aio.open_host(data, classes, env=env, hibernate_after=hibernate_after) as host:
-            app: Any = App(host, authorize=getattr(loaded, "authorize", None), allow_origins=allow_origin)
             shown = f"[{bound}]" if ":" in bound else bound
             if ipaddress.ip_address(bound).is_loopback:
                 # Otherwise a page could point its own name at this address, and pass for the same origin.
-                app = TrustedHostMiddleware(app, ["localhost", shown, *map(str.lower, allow_host)], www_redirect=False)
+                app = TrustedHostMiddleware(app, ["localhost", shown, *known_hosts], www_redirect=False)
             config = uvicorn.Config(
                 app,
                 lifespan="off",
@@ -82,6 +86,7 @@ def serve(
                 timeout_graceful_shutdown=GRACE_SECONDS,
             )
             server = uvicorn.Server(config)
+            logging.getLogger("uvicorn.error").addFilter(_is_no_cancellation)
             # uvicorn raises a signal again once it has stopped, and the host has yet to close then.
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: setattr(server, "should_exit", True))
@@ -96,7 +101,22 @@ def serve(
         raise click.ClickException(str(error)) from None
 
 
+def _is_no_cancellation(record: logging.LogRecord) -> bool:
+    """uvicorn ends a shutdown by cancelling open responses, and would print a traceback for each."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+
+
+def _host_pattern(text: str) -> str:
+    """A Host header is matched without its port."""
+    match = re.fullmatch(r"(\*|(?:\*\.)?[\w.-]+|\[[0-9a-f:.]+\])(?::\d+)?", text.strip().lower())
+    if match is None:
+        raise click.ClickException(f"--allow-host takes a name such as example.com or *.example.com, not {text!r}")
+    return match[1]
+
+
 def _listen(address: str, port: int) -> socket.socket:
+    if not address.strip("[]"):  # Such as an unset variable. To a socket it would mean every interface.
+        raise click.ClickException("--host is empty. Give an address, or leave it out for loopback.")
     try:
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         return socket.create_server((address.strip("[]"), port), family=family, backlog=2048)

@@ -1,0 +1,128 @@
+"""`actorhost serve`, as a process."""
+
+import contextlib
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import pytest
+from click.testing import CliRunner
+
+from actorhost.cli import main
+
+COMMAND = [sys.executable, "-m", "actorhost.cli", "serve"]
+
+
+@contextlib.contextmanager
+def running(folder, *options):
+    shutil.copy(Path(__file__).with_name("served.py"), folder)
+    arguments = [*COMMAND, "served.py", "--data", "data", "--port", "0", *options]
+    with subprocess.Popen(arguments, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            # The address is the one that the socket reports.
+            match = re.fullmatch(r"Serving Worker at (http://127\.0\.0\.1:\d+/)\n", process.stdout.readline())
+            assert match
+            with httpx.Client(base_url=match[1], trust_env=False, verify=False) as client:
+                yield process, client
+        finally:
+            process.kill()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served")
+    with running(folder, "--allow-host", "Proxy.test", "--allow-host", "other.test:8443") as (_, client):
+        yield folder, client
+
+
+def test_the_module_gives_env_and_authorize(server):
+    _, client = server
+    assert client.get("/Worker/a").json() == {"greeting": "hello"}
+    assert client.get("/Worker/private").status_code == 403
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [("localhost:1", 200), ("proxy.test", 200), ("other.test:8443", 200), ("else.test", 400), ("localhost.test", 400)],
+)
+def test_only_known_host_headers_are_served(server, host, status):
+    _, client = server
+    assert client.get("/Worker/a", headers={"host": host}).status_code == status
+
+
+def test_either_signal_is_a_clean_shutdown_and_the_run_resumes(tmp_path):
+    def follow(client, name, **headers):
+        return client.stream("GET", f"/Worker/{name}/work", headers=headers)
+
+    interrupted = None
+    for number in (signal.SIGTERM, signal.SIGINT, None):
+        with running(tmp_path) as (process, client):
+            if interrupted:
+                with follow(client, interrupted, **{"last-event-id": "0"}) as response:
+                    assert re.findall('"(.*)"|(done)', response.read().decode()) == [("resumed", ""), ("", "done")]
+            if number is None:
+                assert client.get("/Worker/a/fail").text == "Internal Server Error"
+                process.terminate()
+                assert "LookupError: a secret" in process.communicate(timeout=10)[1]
+                break
+            with follow(client, interrupted := number.name) as response:
+                lines = response.iter_lines()
+                assert 'data: "began"' in lines
+                process.send_signal(number)
+                errors = process.communicate(timeout=4)[1]  # Less than the host would wait for an open stream.
+                assert process.returncode == 0
+                assert "Traceback" not in errors
+                with pytest.raises(httpx.TransportError):
+                    list(lines)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("served --data new --port {port}", "cannot listen on 127.0.0.1, port"),
+        ("served --data data --port 0", "another host has"),
+        ("missing.module --data new --port 0", "there is no module 'missing.module'"),
+        ("served --data new --port 0 --allow-origin example.test", "an origin has a scheme"),
+    ],
+    ids=["port in use", "locked directory", "no module", "bad option"],
+)
+def test_a_server_that_cannot_start_says_why_in_one_line(server, arguments, message):
+    folder, client = server
+    command = [*COMMAND, *arguments.format(port=client.base_url.port).split()]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=30)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert re.fullmatch(f"Error: .*{message}.*\n", done.stderr)
+    assert not (folder / "new").exists()
+    assert client.get("/Worker/a").status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["tests.cli"], "no subclass of DurableObject"),
+        (["../outside.py"], "below the current folder"),
+        (["objects.counter", "--hibernate-after", "soon"], "soon"),
+        (["objects.counter", "--allow-host", "a*.test"], "--allow-host"),
+        (["objects.counter", "--allow-host", "https://a.test"], "--allow-host"),
+        (["objects.counter", "--host", ""], "--host"),
+        (["objects.counter", "--data", "file/below"], "file/below"),
+    ],
+)
+def test_a_bad_argument_is_one_line_and_creates_nothing(tmp_path, monkeypatch, arguments, message):
+    (tmp_path / "file").touch()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    monkeypatch.setattr("resource.setrlimit", lambda *_: None)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr("uvicorn.Server", None)  # So that a mistake that is let through fails, and serves nothing.
+    listen = socket.create_server
+    monkeypatch.setattr(socket, "create_server", lambda *_, **__: listen(("127.0.0.1", 0)))
+    result = CliRunner().invoke(main, ["serve", "--data", "new", *arguments], catch_exceptions=False)
+    assert result.exit_code == 1
+    assert re.fullmatch(f"Error: .*{message}.*\n", result.output)
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]
