@@ -22,7 +22,7 @@ from actorhost.host.ending import Ending
 from actorhost.host.ids import ObjectId, name_from_column, name_to_column
 from actorhost.host.object import DurableObject
 from actorhost.host.port import Port
-from actorhost.host.sockets import RESET
+from actorhost.host.sockets import LAST_HOOKS, RESET
 from actorhost.host.waker import Waker
 from actorhost.storage.object_file import ObjectFile
 from actorhost.storage.storage import Storage
@@ -84,7 +84,7 @@ class Activation:
     # Events
 
     def submit(self, call: Call, *, inline: bool) -> None:
-        if len(self._queue) + len(self._postponed) >= MAX_WAITING_CALLS:
+        if len(self._queue) + len(self._postponed) >= MAX_WAITING_CALLS and call.method.name not in LAST_HOOKS:
             call.release(OverloadedError(f"{self.id!r} has {MAX_WAITING_CALLS:,} calls waiting. Make fewer at once."))
         elif self._leaving.is_set() and not call.depth:
             # Calls from objects still get in, because the calls that we wait for may depend on them.

@@ -144,6 +144,7 @@ class Context:
         self._room().set_auto_response(request, response)
 
     def get_web_socket_auto_response(self) -> tuple[str, str] | None:
+        self._activation.file.check()
         room = self._activation.runtime.rooms.get(self.id.hex)
         return None if room is None else room.auto_response
 

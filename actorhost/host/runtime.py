@@ -25,7 +25,7 @@ from actorhost.host.entry import Entry
 from actorhost.host.ids import ObjectId
 from actorhost.host.object import DurableObject
 from actorhost.host.residency import Residency
-from actorhost.host.sockets import SHUTDOWN, Closing, Room, WebSocket
+from actorhost.host.sockets import RESET, SHUTDOWN, Closing, Room, WebSocket
 from actorhost.host.store import Store
 from actorhost.host.wakes import Wakes
 from actorhost.host.world import World
@@ -150,6 +150,10 @@ class Runtime:
         if (room := self.rooms.pop(id.hex, None)) is not None:
             room.close(closing)
 
+    def _close_rooms(self, closing: Closing) -> None:
+        while self.rooms:
+            self.rooms.popitem()[1].close(closing)
+
     def _drop_if_empty(self, id: ObjectId) -> None:
         if not self.rooms.get(id.hex) and id.hex not in self.activations:
             self.rooms.pop(id.hex, None)
@@ -201,8 +205,7 @@ class Runtime:
             self.end_all(Ending.EVICTED, "the host shut down")
             for activation in list(self.activations.values()):
                 await activation.closed.wait()
-            while self.rooms:
-                self.rooms.popitem()[1].close(SHUTDOWN)
+            self._close_rooms(SHUTDOWN)
             await self.store.index.close()
         self._services.cancel()
         with trio.CancelScope(shield=True):
@@ -215,4 +218,5 @@ class Runtime:
         self.wakes.stop()
         self.take_calls()
         self.end_all(Ending.KILLED, "the host crashed")
+        self._close_rooms(RESET)
         self.store.index.abandon(self._refusal)

@@ -31,6 +31,9 @@ MESSAGE_OVERHEAD_BYTES = 64
 
 GOING_AWAY, INTERNAL_ERROR, TRY_AGAIN_LATER = 1001, 1011, 1013
 
+LAST_HOOKS = ("web_socket_close", "web_socket_error")
+"""Overload never refuses these: nobody could send one again, and there is only one for each socket."""
+
 _ATTACHMENT = Codec("the attachment", "deserialize_attachment(type=...)", max_bytes=16_384)
 
 
@@ -38,9 +41,7 @@ _ATTACHMENT = Codec("the attachment", "deserialize_attachment(type=...)", max_by
 class Closing:
     code: int
     reason: str
-    tell_object: bool
-    """False if the object has died, or the host is shutting down."""
-    clean: bool = True
+    clean: bool = False
 
 
 @attrs.define
@@ -51,6 +52,8 @@ class Outbox:
     notify: Callable[[], None] = lambda: None
     messages: deque[str | bytes] = attrs.field(factory=deque)
     closing: Closing | None = None
+    orphaned: bool = False
+    """The object has died or the server is stopping, so the object is not woken to hear of the close."""
     _size: int = 0
 
     def put(self, message: str | bytes) -> None:
@@ -59,7 +62,7 @@ class Outbox:
             self.messages.append(message)
             if self._size > self.limit:
                 self.messages.clear()
-                self.close(Closing(TRY_AGAIN_LATER, "too slow to read", tell_object=True, clean=False))
+                self.close(Closing(TRY_AGAIN_LATER, "too slow to read"))
             self.notify()
 
     def take(self) -> str | bytes:
@@ -70,6 +73,11 @@ class Outbox:
     def close(self, closing: Closing) -> None:
         self.closing = self.closing or closing
         self.notify()
+
+    def discard(self) -> None:
+        """The connection is over. An object that keeps its `WebSocket` must not keep all that was behind it."""
+        self.messages.clear()
+        self.notify = lambda: None
 
 
 class WebSocket:
@@ -92,12 +100,15 @@ class WebSocket:
         self._gate(self._outbox.put, message)
 
     def close(self, code: int = 1000, reason: str = "") -> None:
-        """Close, after what has been sent."""
+        """Close, after what has been sent. To a socket that has closed, this does nothing."""
+        if self._tags is not None and self._outbox.closing is not None:
+            self._owner()
+            return  # Whatever the code: `web_socket_close` may pass on one, such as 1006, that cannot be sent.
         if not isinstance(code, int) or not (1000 <= code <= 1003 or 1007 <= code <= 1014 or 3000 <= code <= 4999):
             raise InvalidInputError(f"a close code is 1000-1003, 1007-1014 or 3000-4999, not {code!r}")
         if len(check_text(reason, "a reason").encode()) > MAX_REASON_BYTES:
             raise InvalidInputError(f"a reason for closing can have at most {MAX_REASON_BYTES} bytes")
-        self._gate(self._outbox.close, Closing(code, reason, tell_object=True))
+        self._gate(self._outbox.close, Closing(code, reason, clean=True))
 
     def serialize_attachment(self, value: object) -> None:
         """Keep a copy of a stored value, of up to 16 KiB, for as long as the connection lasts."""
@@ -128,8 +139,8 @@ class WebSocket:
             self._outbox.close(RESET)  # The client must not go on as if it had missed nothing.
 
 
-RESET = Closing(INTERNAL_ERROR, "the object was reset", tell_object=False)
-SHUTDOWN = Closing(GOING_AWAY, "the host is shutting down", tell_object=False)
+RESET = Closing(INTERNAL_ERROR, "the object was reset")
+SHUTDOWN = Closing(GOING_AWAY, "the host is shutting down")
 
 
 class Room:
@@ -148,7 +159,8 @@ class Room:
                 f"accept_web_socket takes the socket that web_socket_open was given, not {socket!r}"
             )
         socket._owner()
-        unique = tuple(dict.fromkeys(check_name(tag, "a tag") for tag in ([tags] if isinstance(tags, str) else tags)))
+        several = isinstance(tags, Iterable) and not isinstance(tags, str | bytes)
+        unique = tuple(dict.fromkeys(check_name(tag, "a tag") for tag in (tags if several else [tags])))
         if socket._tags is not None or socket._outbox.closing is not None:
             raise UsageError("this socket has been accepted or refused already")
         if len(unique) > MAX_TAGS:
@@ -192,6 +204,8 @@ class Room:
     def close(self, closing: Closing) -> None:
         sockets, self._by_tag = self._by_tag.get(None, ()), {}
         for socket in sockets:
+            # Also one that was closing already, or the news of that would bring a deleted object back.
+            socket._outbox.orphaned = True
             socket._outbox.close(closing)
 
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections import deque
 from collections.abc import Callable
 
 import anyio
 from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse, Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from actorhost.core.errors import ActorHostError, OverloadedError
 from actorhost.host.calls import Call, make_call
@@ -18,13 +17,13 @@ from actorhost.host.host import Host
 from actorhost.host.ids import ObjectId
 from actorhost.host.methods import Method
 from actorhost.host.object import overrides
-from actorhost.host.sockets import RESET, TRY_AGAIN_LATER, Closing, Outbox, WebSocket
+from actorhost.host.sockets import RESET, SHUTDOWN, TRY_AGAIN_LATER, Closing, Outbox, WebSocket
 
 MAX_MESSAGES_IN_FLIGHT = 64
-"""With this many of a socket's handlers unfinished, it is not read until the oldest has."""
+"""With this many of a socket's handlers unfinished, it is not read until one has."""
 CLOSING_SECONDS = 10
 
-NO_STATUS, DROPPED, TOO_BIG = 1005, 1006, 1009
+NO_STATUS, DROPPED, TOO_BIG, SERVICE_RESTART = 1005, 1006, 1009, 1012
 
 
 class Connection:
@@ -38,6 +37,8 @@ class Connection:
         self._outbox = Outbox(max_queue_bytes)
         self._socket: WebSocket | None = None
         self._error: Exception | None = None
+        self._in_flight = 0
+        self._one_finished: anyio.Event | None = None
 
     async def begin(self, host: Host, id: ObjectId, scope: Scope) -> Response | None:
         """Offer the socket to its object. None means that it was accepted."""
@@ -46,8 +47,11 @@ class Connection:
         try:
             await self._receive()
             await make_call(host, id, self._hook("web_socket_open"), (socket,), {})
-        except BaseException:
+        except Exception:
             self._leave()
+            raise
+        except BaseException:
+            self._end()  # The object may have accepted, and cannot know that the server has given up.
             raise
         if socket._tags is None:
             self._leave()
@@ -65,11 +69,7 @@ class Connection:
         try:
             await self._carry(self._socket)
         finally:
-            closing = self._leave()
-            if closing.tell_object and self._error is not None:
-                self._tell("web_socket_error", self._error)
-            elif closing.tell_object:
-                self._tell("web_socket_close", closing.code, closing.reason, closing.clean)
+            self._end()
 
     async def _carry(self, socket: WebSocket) -> None:
         stirred, closed = anyio.Event(), anyio.Event()
@@ -93,8 +93,7 @@ class Connection:
                 group.start_soon(self._read, socket, group.cancel_scope)
                 while self._outbox.messages or self._outbox.closing is None:
                     if self._outbox.messages:
-                        message = self._outbox.take()
-                        await self._send({"type": "websocket.send", _key(message): message})
+                        await self._send(_as_event(self._outbox.take()))
                     else:
                         stirred = anyio.Event()
                         await stirred.wait()
@@ -103,61 +102,93 @@ class Connection:
             except OSError:
                 await anyio.sleep(1)  # The client has gone, and the reader is about to learn how.
             except Exception as error:
-                self._error = error if self._outbox.closing is None else None
+                self._fail(error)
             finally:
                 group.cancel_scope.cancel()
 
     async def _read(self, socket: WebSocket, connection: anyio.CancelScope) -> None:
-        in_flight: deque[Call] = deque()
-        while (event := await self._receive())["type"] == "websocket.receive":
-            message = event["bytes"] if event.get("text") is None else event["text"]
-            runtime = self._host.runtime
-            if _size(message) > self._max_message:
-                self._outbox.close(Closing(TOO_BIG, "message too big", tell_object=True, clean=False))
-            room = runtime.rooms.get(self._id.hex)
-            if self._outbox.closing or (room and room.auto_respond(socket, message, runtime.world.clock.now())):
-                continue
-            if call := self._tell("web_socket_message", message):
-                in_flight.append(call)
-            while in_flight and (in_flight[0].done or len(in_flight) >= MAX_MESSAGES_IN_FLIGHT):
-                with contextlib.suppress(Exception):  # It has been reported.
-                    await in_flight.popleft().wait()
-        # uvicorn reports a dropped connection like a close frame without a code, except that it gives no reason.
-        code = event.get("code", NO_STATUS)
-        clean = code != DROPPED and (code != NO_STATUS or "reason" in event)
-        self._outbox.close(Closing(code if clean else DROPPED, event.get("reason") or "", True, clean))
+        try:
+            while (event := await self._receive())["type"] == "websocket.receive":
+                self._deliver(socket, event["bytes"] if event.get("text") is None else event["text"])
+                del event  # An idle socket would keep its last message.
+                while self._in_flight >= MAX_MESSAGES_IN_FLIGHT:
+                    self._one_finished = anyio.Event()
+                    await self._one_finished.wait()
+            self._disconnected(event)
+        except OSError:
+            pass  # That is a drop.
+        except Exception as error:
+            self._fail(error)
         connection.cancel()
 
-    def _tell(self, hook: str, *args: object) -> Call | None:
+    def _deliver(self, socket: WebSocket, message: str | bytes) -> None:
+        if _size(message) > self._max_message:
+            self._outbox.close(Closing(TOO_BIG, "message too big"))
+        runtime = self._host.runtime
+        room = runtime.rooms.get(self._id.hex)
+        if not (self._outbox.closing or (room and room.auto_respond(socket, message, runtime.world.clock.now()))):
+            self._tell("web_socket_message", message)
+
+    def _disconnected(self, event: Message) -> None:
+        # uvicorn reports a drop, and its own shutdown, like a close frame, except that it gives no reason.
+        code, framed = event.get("code", NO_STATUS), "reason" in event
+        if code == SERVICE_RESTART and not framed:
+            self._outbox.orphaned = True
+        clean = code != DROPPED and (code != NO_STATUS or framed)
+        self._outbox.close(Closing(code if clean else DROPPED, event.get("reason") or "", clean))
+
+    def _tell(self, hook: str, *args: object) -> None:
         """Start one of the object's hooks, if it has it. What that raises is reported as the object's failure."""
-        if not overrides(self._host.settings.classes[self._id.namespace], hook):
-            return None
-        call = _SocketEvent(self._id, self._hook(hook), (self._socket, *args), {})
-        call.abandoned, call.outbox = True, self._outbox
-        with contextlib.suppress(ActorHostError):
-            call.send(self._host)
-        return call
+        if overrides(self._host.settings.classes[self._id.namespace], hook):
+            call = _SocketEvent(self._id, self._hook(hook), (self._socket, *args), {})
+            call.abandoned, call.finished = True, self._finished
+            self._in_flight += 1
+            with contextlib.suppress(ActorHostError):
+                call.send(self._host)
+
+    def _finished(self, failure: Exception | None) -> None:
+        self._in_flight -= 1
+        if self._one_finished is not None:
+            self._one_finished.set()
+        if isinstance(failure, OverloadedError):
+            self._outbox.close(Closing(TRY_AGAIN_LATER, "overloaded"))
+        elif failure is not None:
+            # The client must not go on as if its message had been handled.
+            self._outbox.close(SHUTDOWN if self._host.runtime.closing else RESET)
+
+    def _fail(self, error: Exception) -> None:
+        if self._outbox.closing is None:
+            self._error = error
+
+    def _end(self) -> None:
+        """Leave, and tell the object how the socket that it accepted has ended."""
+        closing = self._leave()
+        if self._outbox.orphaned or self._socket is None or self._socket._tags is None:
+            return
+        if self._error is not None:
+            self._tell("web_socket_error", self._error)
+        else:
+            self._tell("web_socket_close", closing.code, closing.reason, closing.clean)
 
     def _hook(self, name: str) -> Method:
         return _as_method(name, getattr(self._host.settings.classes[self._id.namespace], name))
 
     def _leave(self) -> Closing:
         """Take the socket out of its object's list."""
-        closing = self._outbox.closing = self._outbox.closing or Closing(DROPPED, "", tell_object=True, clean=False)
+        closing = self._outbox.closing = self._outbox.closing or Closing(DROPPED, "")
+        self._outbox.discard()
         if self._socket is not None:
             self._host.runtime.leave_room(self._id, self._socket)
         return closing
 
 
 class _SocketEvent(Call):
-    __slots__ = ("outbox",)
-    outbox: Outbox
+    __slots__ = ("finished",)
+    finished: Callable[[Exception | None], None]
 
     def release(self, reason: Exception | None) -> None:
-        if isinstance(reason, OverloadedError):
-            self.outbox.close(Closing(TRY_AGAIN_LATER, "overloaded", tell_object=True, clean=False))
-        elif reason is not None:
-            self.outbox.close(RESET)  # The client must not go on as if its message had been handled.
+        if not self.done:
+            self.finished(reason)
         super().release(reason)
 
 
@@ -166,8 +197,8 @@ def _as_method(name: str, function: Callable[..., object]) -> Method:
     return Method(name, function, streams=False, instant=False, copies=False)
 
 
-def _key(message: str | bytes) -> str:
-    return "text" if isinstance(message, str) else "bytes"
+def _as_event(message: str | bytes) -> Message:
+    return {"type": "websocket.send", "text" if isinstance(message, str) else "bytes": message}
 
 
 def _size(message: str | bytes) -> int:
