@@ -5,19 +5,29 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import signal
 import threading
-from collections.abc import AsyncIterator
-from typing import Any, Unpack
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import Any, TypeVar, TypeVarTuple, Unpack
 
 import outcome
 import trio
 
-from actorhost.core.crossing import TrioTask, run_in_asyncio, to_the_end
-from actorhost.core.errors import UsageError
+from actorhost.core import crossing
+from actorhost.core.crossing import LINGER_SECONDS, TrioTask, in_trio_task, to_the_end
+from actorhost.core.errors import ObjectResetError, UsageError
+from actorhost.host.current import current_activation
+from actorhost.host.ending import Ending
 from actorhost.host.host import Classes, Host, HostOptions
 from actorhost.host.host import open_host as open_trio_host
 
 __all__ = ["open_host", "run_in_asyncio"]
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+EXIT_NOTICE_SECONDS = 0.1
+"""How long a host is given to begin closing, once its loop may have cancelled every task."""
 
 
 @contextlib.asynccontextmanager
@@ -25,62 +35,129 @@ async def open_host(
     directory: str | os.PathLike[str], classes: Classes, **options: Unpack[HostOptions]
 ) -> AsyncIterator[Host]:
     """Like `actorhost.open_host`, in an asyncio task. Its stubs can be awaited from any task on this loop."""
-    async with _Guest.shared():
-        opened: asyncio.Future[Host] = asyncio.get_running_loop().create_future()
+    opened: asyncio.Future[Host]
 
-        async def hold() -> None:
-            async with open_trio_host(directory, classes, **options) as host:
-                opened.set_result(host)
-                await trio.sleep_forever()
+    async def hold() -> None:
+        async with open_trio_host(directory, classes, **options) as host:
+            opened.set_result(host)
+            await trio.sleep_forever()
 
+    guest = await _Guest.acquire()
+    try:
+        opened = asyncio.get_running_loop().create_future()
         holder = TrioTask(hold)
         try:
             either: list[asyncio.Future[Any]] = [opened, holder.ended]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if opened.done():
-                yield opened.result()
+                with _cancelled_by(holder.ended):
+                    yield opened.result()
         finally:
             holder.cancel()
             await holder.join()
+    finally:
+        await guest.release()
+
+
+@contextlib.contextmanager
+def _cancelled_by(ended: asyncio.Future[Any]) -> Iterator[None]:
+    """Cancel the block if its host ends first, as it does when a Ctrl-C lands in an object's code."""
+    task = asyncio.current_task()
+    assert task is not None
+    inside, cancelled = True, False
+
+    def cancel(_: object) -> None:
+        nonlocal cancelled
+        cancelled = inside and task.cancel()
+
+    ended.add_done_callback(cancel)
+    try:
+        yield
+    finally:
+        inside = False
+        if cancelled:
+            task.uncancel()
+
+
+async def run_in_asyncio(fn: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
+    """From an object's code, await `fn(*args)` as a task on asyncio's loop.
+
+    Exceptions come back as they are. If the caller is cancelled, so is the task, and it is waited for.
+    """
+    try:
+        return await crossing.run_in_asyncio(fn, *args)
+    except asyncio.CancelledError:
+        # A loop exits by cancelling all its tasks, ours too. That is a shutdown, which must not fail a step or a job.
+        if in_trio_task() and (activation := current_activation.get()) is not None:
+            await trio.sleep(EXIT_NOTICE_SECONDS)
+            if activation.runtime.closing:
+                activation.end(Ending.EVICTED, ObjectResetError(f"{activation.id!r} was stopped: the loop is exiting"))
+                await trio.lowlevel.checkpoint()
+        raise
 
 
 class _Guest:
-    """A thread can have one trio run, so all the hosts on a loop share it."""
+    """A thread can have one trio run, so all the hosts on a loop share it.
+
+    This is no generator, because an exiting loop closes those in any order, and the run must outlast its hosts.
+    """
 
     _current = threading.local()
 
     def __init__(self) -> None:
-        loop = asyncio.get_running_loop()
+        self._loop = loop = asyncio.get_running_loop()
         self._users = 0
         self._unused = trio.Event()
         self._ended: asyncio.Future[None] = loop.create_future()
+        self._keeper: asyncio.Task[None] | None = None
 
         def done(result: outcome.Outcome[None]) -> None:
             self._ended.set_result(None)
             result.unwrap()
 
         trio.lowlevel.start_guest_run(
-            self._unused.wait,
+            self._main,
             run_sync_soon_threadsafe=loop.call_soon_threadsafe,
             run_sync_soon_not_threadsafe=loop.call_soon,
             done_callback=done,
             host_uses_signal_set_wakeup_fd=True,
         )
 
+    async def _main(self) -> None:
+        while not self._unused.is_set():
+            try:
+                await self._unused.wait()
+            except KeyboardInterrupt:
+                # trio takes Ctrl-C where asyncio has not. It is the loop's, and the hosts have yet to close.
+                self._loop.call_soon(signal.default_int_handler, signal.SIGINT, None)
+
     @classmethod
-    @contextlib.asynccontextmanager
-    async def shared(cls) -> AsyncIterator[None]:
-        if trio.lowlevel.in_trio_task():
+    async def acquire(cls) -> _Guest:
+        if in_trio_task():
             raise UsageError("actorhost.aio is for asyncio programs. Under trio, use actorhost.open_host.")
+        guest: _Guest | None
         while (guest := getattr(cls._current, "guest", None)) and not guest._users and not guest._ended.done():
             await asyncio.shield(guest._ended)
         if guest is None or guest._ended.done():
             guest = cls._current.guest = cls()
         guest._users += 1
-        try:
-            yield
-        finally:
-            guest._users -= 1
-            if not guest._users:
-                guest._unused.set()
-                await to_the_end(guest._ended)
+        return guest
+
+    async def release(self) -> None:
+        """End the run if no host is left. Code that will not be cancelled holds up the loop's exit, but not this."""
+        self._users -= 1
+        if self._users:
+            return
+        self._unused.set()
+        over: asyncio.Future[None] = self._loop.create_future()
+
+        def stop_waiting(_: object = None) -> None:
+            timer.cancel()
+            if not self._ended.done():
+                self._keeper = self._loop.create_task(to_the_end(self._ended))
+            if not over.done():
+                over.set_result(None)
+
+        timer = self._loop.call_later(LINGER_SECONDS, stop_waiting)
+        self._ended.add_done_callback(stop_waiting)
+        await to_the_end(over)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import contextvars
 import functools
 import os
 import threading
 from collections.abc import AsyncIterable, Awaitable, Callable, Generator
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 from pathlib import Path
 from typing import ParamSpec, Self, TypeVar, Unpack
 
 import trio
 
+from actorhost.core.crossing import LINGER_SECONDS, in_trio_task
 from actorhost.core.errors import HostClosedError, HostLockedError, InvalidInputError, UsageError
+from actorhost.core.events import logger
 from actorhost.host.host import Classes, Host, HostOptions, O, Target
 from actorhost.host.host import open_host as open_trio_host
 from actorhost.host.ids import ObjectId
@@ -38,6 +41,7 @@ class BlockingHost:
     def __init__(self, directory: str | os.PathLike[str], classes: Classes, options: HostOptions) -> None:
         opened: Future[Host] = Future()
         self._closing = trio.CancelScope()
+        self._closed = threading.Event()
 
         async def hold() -> None:
             try:
@@ -46,15 +50,25 @@ class BlockingHost:
                     with self._closing:
                         await trio.sleep_forever()
             except BaseException as error:
-                if opened.done():
+                if not opened.done():
+                    with contextlib.suppress(InvalidStateError):
+                        opened.set_exception(error)
+                elif not opened.cancelled():
                     raise
-                opened.set_exception(error)
+            finally:
+                self._closed.set()
 
         self._process = os.getpid()
         run = functools.partial(contextvars.copy_context().run, trio.run, hold)
         self._thread = threading.Thread(target=run, name="actorhost", daemon=True)
-        self._thread.start()
-        self._host = opened.result()
+        try:
+            self._thread.start()
+            self._host = opened.result()
+        except BaseException:
+            # After a Ctrl-C nobody has the host to close it. Setting the result of a cancelled future fails `hold`.
+            if not opened.cancel() and opened.exception() is None:
+                opened.result().runtime.token.run_sync_soon(self._closing.cancel)
+            raise
         self._token = self._host.runtime.token
         atexit.register(self.close)
 
@@ -66,14 +80,13 @@ class BlockingHost:
 
     def close(self) -> None:
         """Shut down cleanly. Calls in flight get five seconds."""
-        atexit.unregister(self.close)
         if os.getpid() == self._process:
             self._check_thread()
-            try:
+            with contextlib.suppress(trio.RunFinishedError):
                 self._token.run_sync_soon(self._closing.cancel)
-            except trio.RunFinishedError:
-                return
-            self._thread.join()
+            self._closed.wait()
+            self._thread.join(LINGER_SECONDS)
+        atexit.unregister(self.close)
 
     def call(self, method: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call a stub's method, and wait for its result."""
@@ -82,6 +95,8 @@ class BlockingHost:
         if os.getpid() != self._process:
             raise HostLockedError(f"this host was opened before a fork, and stays with the parent. {ONE_PROCESS}")
         self._check_thread()
+        if in_trio_task():
+            raise UsageError("this would block trio's loop. Use trio.to_thread.run_sync, or actorhost.open_host.")
 
         async def call() -> T:
             answer = method(*args, **kwargs)
@@ -96,16 +111,19 @@ class BlockingHost:
 
     def iterate(self, items: AsyncIterable[T]) -> Generator[T, None, None]:
         """Read `stub.generator(...)` or `namespace.list()`. Leaving the loop ends it."""
+        if not isinstance(items, AsyncIterable):
+            raise InvalidInputError("iterate takes what a generator method gives: host.iterate(stub.method())")
         iterator = aiter(items)
         try:
             while True:
                 yield self.call(iterator.__anext__)
         except StopAsyncIteration:
             return
-        except GeneratorExit:
+        except BaseException:
             # The garbage collector may get here on any thread, so this cannot wait.
             if (close := getattr(iterator, "aclose", None)) and self._thread.is_alive():
-                self._token.run_sync_soon(trio.lowlevel.spawn_system_task, close)
+                with contextlib.suppress(trio.RunFinishedError):
+                    self._token.run_sync_soon(_start_closing, close)
             raise
 
     def get(self, cls: type[O], name_or_id: str | ObjectId) -> O:
@@ -135,3 +153,16 @@ class BlockingHost:
     def _check_thread(self) -> None:
         if threading.current_thread() is self._thread:
             raise UsageError("an object's code cannot block on its own host. Await the stub's method instead.")
+
+
+def _start_closing(close: Callable[[], Awaitable[object]]) -> None:
+    """Nothing may escape from here: it would end the trio run, and the host with it."""
+
+    async def guarded() -> None:
+        try:
+            await close()
+        except Exception:
+            logger.exception("an iterator failed to close")
+
+    with contextlib.suppress(RuntimeError):  # The run is ending, and closes its generators itself.
+        trio.lowlevel.spawn_system_task(guarded)

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import inspect
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar, TypeVarTuple
 
 import outcome
 import trio
 
-from actorhost.core.errors import UsageError
+from actorhost.core.errors import HostClosedError, InvalidInputError, UsageError
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
+
+LINGER_SECONDS = 1
+"""How long a closed host's trio run is waited for. Threads and shielded tasks of dead objects can keep it going."""
 
 in_trio_task = trio.lowlevel.in_trio_task
 
@@ -33,7 +37,10 @@ class TrioTask(Generic[T]):
     def __init__(self, fn: Callable[[], Awaitable[T]]) -> None:
         self.ended: asyncio.Future[outcome.Outcome[T | None]] = asyncio.get_running_loop().create_future()
         self._scope = trio.CancelScope()
-        trio.lowlevel.spawn_system_task(self._run, fn, name=fn, context=contextvars.copy_context())
+        try:
+            trio.lowlevel.spawn_system_task(self._run, fn, name=fn, context=contextvars.copy_context())
+        except RuntimeError:  # The trio run has ended with its last host, or is ending.
+            raise HostClosedError("the host has shut down") from None
 
     async def _run(self, fn: Callable[[], Awaitable[T]]) -> None:
         async def within_scope() -> T | None:
@@ -41,7 +48,10 @@ class TrioTask(Generic[T]):
                 return await fn()
             return None
 
-        self.ended.set_result(await outcome.acapture(within_scope))
+        result = await outcome.acapture(within_scope)
+        if isinstance(result, outcome.Error) and isinstance(result.error, trio.Cancelled):
+            result = outcome.Error(HostClosedError("the host has shut down"))
+        self.ended.set_result(result)
 
     def cancel(self) -> None:
         self._scope.cancel()
@@ -76,6 +86,10 @@ async def run_in_asyncio(fn: Callable[[*Args], Awaitable[T]], *args: *Args) -> T
 
     Exceptions come back as they are. If the caller is cancelled, so is the task, and it is waited for.
     """
+    if inspect.iscoroutine(fn):
+        fn.close()
+    if not callable(fn):
+        raise InvalidInputError("run_in_asyncio takes a function and its arguments: run_in_asyncio(client.get, url)")
     try:
         loop = asyncio.get_running_loop()
     except RuntimeError:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from actorhost.core.errors import InvalidInputError
@@ -49,7 +49,7 @@ class Namespace(Generic[O]):
 
     def list(self) -> AsyncIterator[ObjectId]:
         """The ids of the objects that have a file, in the order of their digits. Nothing is woken."""
-        return self._host.runtime.store.ids(self.name)
+        return _Ids(self._host, self.name)
 
     def _bind(self, id: ObjectId, name: str) -> Callable[..., object]:
         if name == "fetch":
@@ -64,6 +64,22 @@ class Namespace(Generic[O]):
 
         call.__wrapped__ = method.function  # type: ignore[attr-defined]
         return call
+
+
+class _Ids:
+    """A listing. Any thread may ask for one, but it is read on its host's."""
+
+    def __init__(self, host: Host, namespace: str) -> None:
+        self._runtime = host.runtime
+        self._ids = cast("AsyncGenerator[ObjectId, None]", host.runtime.store.ids(namespace))
+        self.aclose = self._ids.aclose
+
+    def __aiter__(self) -> _Ids:
+        return self
+
+    async def __anext__(self) -> ObjectId:
+        self._runtime.check_caller()
+        return await anext(self._ids)
 
 
 class Stub:
