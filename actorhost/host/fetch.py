@@ -30,6 +30,9 @@ if TYPE_CHECKING:
 def fetch(host: Host, id: ObjectId, request: Request) -> Coroutine[Any, Any, Response]:
     if not isinstance(request, Request):
         raise InvalidInputError(f"fetch takes a starlette.requests.Request, not {request!r}")
+    if "namespace" not in request.path_params:  # It has not come through the app, so all of its path is the object's.
+        own = {"namespace": id.namespace, "name": id.name, "path": request.scope.get("path", "").removeprefix("/")}
+        request.scope["path_params"] = own | request.path_params
     return _received(make_call(host, id, _FETCH, (request if in_trio_task() else _for_trio(request),), {}))
 
 

@@ -88,8 +88,7 @@ class Host:
         activation = self._latest(stub)
         if activation is not None:
             activation.end(Ending.KILLED, ObjectResetError(f"{activation.id!r} was killed"))
-        else:
-            self.runtime.close_room(id_of(stub), RESET)
+        self.runtime.close_room(id_of(stub), RESET)
         await run_in_trio(_closing, activation)
 
     async def delete(self, stub: Target) -> None:

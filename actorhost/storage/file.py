@@ -11,6 +11,7 @@ from typing import Any, NoReturn, Protocol
 
 import trio
 
+from actorhost.core.crossing import new_event
 from actorhost.core.errors import ObjectResetError, UsageError
 from actorhost.core.fence import current_fence
 from actorhost.storage.disk import KEPT_WAL_BYTES, Disk
@@ -161,7 +162,7 @@ class File:
     async def sync(self) -> None:
         """Wait until all writes so far are durable."""
         self.check()
-        done = trio.Event()
+        done = new_event()
         dropped: list[Exception | None] = []
 
         def release(reason: Exception | None) -> None:

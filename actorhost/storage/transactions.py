@@ -77,6 +77,9 @@ class Transactions(trio.abc.Instrument):
             with contextlib.suppress(ActorHostError):  # The file has failed, and its owner knows.
                 self._undo(_awaited())
 
+    # An asyncio task that awaits in a block is no task of trio's. It is caught before the committer can run.
+    before_task_step = after_task_step
+
     def _pop(self) -> _Block:
         block = self._open.pop()
         if not self._open:

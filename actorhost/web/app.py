@@ -21,6 +21,7 @@ from actorhost.host.ids import ObjectId
 from actorhost.host.object import DurableObject, overrides
 from actorhost.web.exchange import Exchange
 from actorhost.web.socket import Connection
+from actorhost.web.sse import RECONNECT
 
 Authorize: TypeAlias = Callable[[HTTPConnection, ObjectId], bool | Response | Awaitable[bool | Response]]
 
@@ -163,6 +164,9 @@ def _refusal(error: Exception, scope: Scope) -> Response:
         text = None if error.status_code in (204, 304) else str(error.detail)
         return PlainTextResponse(text, error.status_code, error.headers)
     if isinstance(error, OverloadedError | ObjectResetError | HostClosedError):
+        if (b"accept", b"text/event-stream") in scope["headers"]:
+            # An EventSource gives up for good at any status but 200.
+            return Response(RECONNECT, media_type="text/event-stream")
         return PlainTextResponse("Service Unavailable", 503, {"Retry-After": "1"})
     logger.error("%s %.200r failed", scope.get("method", "Upgrading"), scope["path"], exc_info=error)
     return PlainTextResponse("Internal Server Error", 500)

@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Message, Receive, Scope, Send
 
+from actorhost.core.errors import ObjectResetError
 from actorhost.host.fetch import close_body, fetch
 from actorhost.host.host import Host
 from actorhost.host.ids import ObjectId
@@ -49,6 +50,11 @@ class Exchange:
                 return
             # Before version 2.4 a response listens for the disconnect, and so notices it even while it is silent.
             await response({**scope, "asgi": {"spec_version": "2.3"}}, self._wait_for_disconnect, self._send)
+        except ObjectResetError:
+            # An EventSource takes an end as its cue to resume. Any other client must see that the body is cut short.
+            if not response.headers.get("content-type", "").startswith("text/event-stream"):
+                raise
+            await self._send({"type": "http.response.body"})
         finally:
             with anyio.CancelScope(shield=True):
                 await close_body(response)

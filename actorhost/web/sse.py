@@ -16,7 +16,7 @@ from starlette.responses import PlainTextResponse, Response, StreamingResponse
 from actorhost.capabilities.streams.streams import Streams
 
 HEARTBEAT_SECONDS = 30
-RECONNECT_MILLISECONDS = 1000
+RECONNECT = "retry: 1000\n\n"
 
 _HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
@@ -45,7 +45,7 @@ class _Events:
     def __init__(self, streams: Streams, id: str, start: int) -> None:
         self._streams = streams
         self._id = id
-        self._pending = f"retry: {RECONNECT_MILLISECONDS}\n\n"
+        self._pending = RECONNECT
         self._ended = False
         self._waiting = trio.CancelScope()
         self._batches = streams.read_batches(id, start, on_up_to_date=self._caught_up)

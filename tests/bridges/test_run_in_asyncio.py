@@ -88,7 +88,6 @@ def test_it_can_write_and_call_other_objects(hosted, in_asyncio):
         assert await stub.add(0) == 5
 
 
-@pytest.mark.xfail(strict=True, raises=RuntimeError, reason="sync() waits on a trio event")
 def test_it_can_sync_before_a_side_effect(hosted, in_asyncio):
     @in_asyncio
     async def _(self):
@@ -103,7 +102,6 @@ def test_it_can_sync_before_a_side_effect(hosted, in_asyncio):
         assert await stub.add(0) == 5
 
 
-@pytest.mark.skip(reason="hangs: the open block is committed, and the failed rollback ends the trio run")
 def test_a_transaction_inside_it_commits_or_is_undone_by_an_await(hosted, in_asyncio):
     @in_asyncio
     async def _(self):

@@ -79,7 +79,8 @@ def turn_transaction(patch):
 
 
 def await_detection(patch):
-    patch.setattr(transactions.Transactions, "after_task_step", nothing)
+    for hook in ("before_task_step", "after_task_step"):
+        patch.setattr(transactions.Transactions, hook, nothing)
 
 
 def fence(patch):

@@ -9,7 +9,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import FileResponse, PlainTextResponse, Response, StreamingResponse
 
 from actorhost import Capability, DurableObject, InvalidInputError, Lifecycle, ObjectResetError, UsageError, aio
-from tests.web.http.site import Site, body_of, request
+from tests.web.http.site import Site, body_of, request, where
 
 HEADERS = {"x-made-by": "site"}
 
@@ -321,3 +321,8 @@ async def test_capabilities_are_asked_in_order_and_then_the_object(sim, query, e
     async with sim.open_host([Composed], env=asked) as host:
         response = await host.get(Composed, "a").fetch(request(query=query))
     assert (asked, response.status_code, response.body) == (expected, status, body)
+
+
+async def test_a_request_made_in_process_has_the_path_parameters_of_one_from_the_network(sim):
+    async with sim.open_host([Site], env=where) as host:
+        assert (await host.get(Site, "a").fetch(request())).body == b'["a",""]'

@@ -8,8 +8,8 @@ import pytest
 import trio
 
 from actorhost import Agent
-from actorhost.web import stream_events
-from tests.web.http.site import body_of, request
+from actorhost.web import App, stream_events
+from tests.web.http.site import body_of, client_of, request
 
 UP_TO_DATE = {"event": "up-to-date", "data": "{}"}
 DONE = {"event": "done", "data": "{}"}
@@ -143,3 +143,23 @@ async def test_a_chunk_is_one_event_of_plain_json(sim, chunk, expected):
         await host.get(Feed, "a").end(last=[chunk])
         event, *rest = parse(await body_of(await host.get(Feed, "a").fetch(request())))
     assert (event["id"], json.loads(event["data"]), rest) == ("0", expected, [UP_TO_DATE, DONE])
+
+
+async def test_a_reset_ends_the_events_so_that_the_client_resumes(sim):
+    async def kill_soon():
+        await trio.sleep(1)
+        await host.kill(feed)
+
+    async with sim.open_host([Feed]) as host, client_of(App(host)) as client, trio.open_nursery() as nursery:
+        feed = host.get(Feed, "a")
+        await feed.append("first")
+        nursery.start_soon(kill_soon)
+        assert parse((await client.get("/Feed/a")).content) == [message(0, "first"), UP_TO_DATE]
+
+
+@pytest.mark.parametrize(("accept", "status"), [("text/event-stream", 200), ("*/*", 503)])
+async def test_only_an_event_source_is_told_to_reconnect_in_place_of_a_503(sim, accept, status):
+    sim.kill_at("call:fetch")
+    async with sim.open_host([Feed]) as host, client_of(App(host)) as client:
+        response = await client.get("/Feed/a", headers={"accept": accept})
+    assert (response.status_code, response.text.startswith("retry:")) == (status, status == 200)

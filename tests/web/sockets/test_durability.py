@@ -124,7 +124,6 @@ async def test_a_socket_that_was_closing_does_not_bring_a_destroyed_object_back(
         assert not site.host.path(site.room).exists()
 
 
-@pytest.mark.xfail(strict=True, reason="Host.kill leaves the sockets open if the last activation is still closing")
 async def test_a_kill_disconnects_an_object_that_is_just_leaving_memory(sim):
     async with serving(sim) as site:
         ann = await site.connect()
