@@ -71,6 +71,7 @@ from actorhost.host.host import Host, open_host
 from actorhost.host.ids import ObjectId
 from actorhost.host.object import AlarmInfo, DurableObject
 from actorhost.host.sockets import WebSocket
+from actorhost.host.stats import HostStats, Resident
 from actorhost.host.stub import Namespace
 from actorhost.lifecycle.capability import Again, Capability, GiveUp, Hold, Outcome, RetryAt, Services
 from actorhost.lifecycle.jobs import Job, JobState
@@ -103,6 +104,7 @@ __all__ = [
     "Host",
     "HostClosedError",
     "HostLockedError",
+    "HostStats",
     "Instant",
     "InterruptedStep",
     "InvalidInputError",
@@ -121,6 +123,7 @@ __all__ = [
     "PendingRun",
     "Receipt",
     "RecordedError",
+    "Resident",
     "Retry",
     "RetryAt",
     "RunNotFoundError",

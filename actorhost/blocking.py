@@ -21,6 +21,7 @@ from actorhost.core.events import logger
 from actorhost.host.host import Classes, Host, HostOptions, O, Target
 from actorhost.host.host import open_host as open_trio_host
 from actorhost.host.ids import ObjectId
+from actorhost.host.stats import HostStats
 from actorhost.host.store import ONE_PROCESS
 from actorhost.host.stub import Namespace
 
@@ -140,6 +141,12 @@ class BlockingHost:
 
     def is_resident(self, stub: Target) -> bool:
         return self._host.is_resident(stub)
+
+    def stats(self) -> HostStats:
+        async def read() -> HostStats:
+            return self._host.stats()
+
+        return self.call(read)
 
     def evict(self, stub: Target) -> None:
         self.call(self._host.evict, stub)

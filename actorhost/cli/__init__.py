@@ -2,6 +2,7 @@
 
 import click
 
+from actorhost.cli import control, copying, looking
 from actorhost.cli.serve import serve
 
 
@@ -11,4 +12,5 @@ def main() -> None:
     """Durable Objects for ordinary Python."""
 
 
-main.add_command(serve)
+for command in (serve, *looking.COMMANDS, *control.COMMANDS, *copying.COMMANDS):
+    main.add_command(command)

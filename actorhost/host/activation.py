@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
@@ -54,6 +56,7 @@ class Activation:
         self.reserved: dict[object, str] = {}
         """Methods that stubs may not reach, and why."""
         self.request_handlers: list[Callable[[Any], Awaitable[Any]]] = []
+        self.commands: dict[str, Callable[..., object]] = {}
         self.depth = 0
         self.probing = runtime.world.probe is not None
         self.started = False
@@ -63,6 +66,7 @@ class Activation:
 
         self._opened = False
         self._deleting = False
+        self._replacement: Path | None = None
         self._last_call: Call | None = None
         self._queue: deque[Call | Work] = deque()
         self._takers = 0
@@ -127,9 +131,11 @@ class Activation:
 
     def _run_inline(self, call: Call) -> None:
         """A method that cannot suspend needs no task."""
+        began = time.perf_counter()
         try:
             self._context.copy().run(call.run(self).send, None)
         except StopIteration:
+            self.runtime.stalls.note(self.id, time.perf_counter() - began)
             if not self._busy:
                 self.runtime.residency.became_idle(self)
         except BaseException:
@@ -190,6 +196,10 @@ class Activation:
                 self.emit("background:failed", {}, error)
         finally:
             self.let_sleep()
+
+    @property
+    def busy(self) -> bool:
+        return self._busy > 0
 
     def keep_awake(self) -> None:
         self._busy += 1
@@ -332,12 +342,12 @@ class Activation:
                 self._drained = trio.Event()
             await self._drained.wait()
 
-    def delete(self) -> None:
-        """End, and remove the object's file before any successor starts.
+    def delete(self, replacement: Path | None = None) -> None:
+        """End, and remove or replace the object's file before any successor starts.
 
         If it is one of the object's calls that asks, that call may still answer, so long as it does not await.
         """
-        self._deleting = True
+        self._deleting, self._replacement = True, replacement
         task = trio.lowlevel.current_task() if trio.lowlevel.in_trio_task() else None
         if task and (last := next((call for call in self.calls if call.task is task), None)):
             del self.calls[last]
@@ -373,7 +383,7 @@ class Activation:
 
     def _forget_instance(self) -> None:
         self.instance = None
-        self.request_handlers = []
+        self.request_handlers, self.commands = [], {}
         self.__dict__.pop("alarm", None)  # It knows Lifecycle, and so the instance.
 
     def _seal(self, ending: Ending, refusal: Exception) -> None:
@@ -401,6 +411,11 @@ class Activation:
         if self._deleting:
             await self._remove()
         self.waker.closed(self.file if self._opened else None)
+        if self._replacement is not None and self.delete_error is None:
+            try:
+                await store.adopt(self.id, self._replacement)
+            except ActorHostError as error:
+                self.delete_error = error
         if (last := self._last_call) is not None:
             late = ObjectResetError(f"{self.id!r} was deleted, and {last.method.name}() then awaited. Destroy it last.")
             last.release(self.delete_error or (None if last.returned else late))

@@ -15,9 +15,10 @@ import trio
 from actorhost.core.crossing import checkpoint, in_trio_task, new_event
 from actorhost.core.errors import UsageError, contain
 from actorhost.core.fence import current_fence
+from actorhost.core.tracing import span
 from actorhost.host.copying import IMMUTABLE, copy_value
 from actorhost.host.current import current_activation
-from actorhost.host.ids import ObjectId
+from actorhost.host.ids import ObjectId, attributes_of
 from actorhost.host.methods import Method, refuse
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def for_another_caller(error: Exception) -> Exception:
 class Call(Reply):
     """An event that runs a method. It stays in its activation's `calls` until it has an answer."""
 
-    __slots__ = ("_args", "_kwargs", "abandoned", "depth", "id", "method", "returned", "task")
+    __slots__ = ("_args", "_kwargs", "_parent_span", "abandoned", "depth", "id", "method", "returned", "task")
 
     def __init__(self, id: ObjectId, method: Method, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
         super().__init__()
@@ -84,12 +85,15 @@ class Call(Reply):
         """How many objects wait, one on the next, for this call."""
         self.abandoned = self.returned = False
         self.task: trio.lowlevel.Task | None = None
+        self._parent_span: object = None
         self._args = args
         self._kwargs = kwargs
 
     @trio.lowlevel.enable_ki_protection
     def send(self, host: Host) -> None:
         """Put the call in line. One that an object makes waits for that object's writes first."""
+        if host.runtime.tracer is not None:
+            self._parent_span = host.runtime.tracer.here()
         caller = current_activation.get()
         if caller is None:
             host.runtime.submit(self, inline=self.method.instant and in_trio_task())
@@ -104,7 +108,11 @@ class Call(Reply):
         value, error = None, None
         self.task = trio.lowlevel.current_task()
         try:
-            value = await self._invoke(activation)
+            if activation.runtime.tracer is None:
+                value = await self._invoke(activation)
+            else:
+                with self._span(activation):
+                    value = await self._invoke(activation)
             if type(value) not in IMMUTABLE:
                 value = self._copy(value)
         except BaseException as raised:
@@ -117,6 +125,10 @@ class Call(Reply):
             if error is not None and self.abandoned:
                 self._report(activation, error)
             activation.file.gate.hold(self.release)
+
+    def _span(self, activation: Activation) -> contextlib.AbstractContextManager[object]:
+        name = f"{self.id.namespace}.{self.method.name}"
+        return span(activation.runtime.tracer, name, attributes_of(activation.id), self._parent_span)
 
     def _report(self, activation: Activation, error: Exception) -> None:
         """Nobody is left to raise it in."""
@@ -191,7 +203,7 @@ class StreamCall(Call):
     async def run(self, activation: Activation) -> None:
         self.task = trio.lowlevel.current_task()
         try:
-            with self._scope:
+            with self._scope, self._span(activation):
                 await self._produce(activation)
         except BaseException as error:
             self._raised = contain(error)

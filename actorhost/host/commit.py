@@ -12,6 +12,7 @@ class Committer:
     def __init__(self, disk: Disk) -> None:
         self._disk = disk
         self._dirty: dict[File, None] = {}
+        self.commits = 0
         self._groups_syncing = 0
         self._sleeper: trio.lowlevel.Task | None = None
 
@@ -53,6 +54,7 @@ class Committer:
                 continue
             file.owner.probe("commit:before")
             if file.dirty:
+                self.commits += 1
                 group.append((file, file.start_flush()))
                 file.owner.probe("commit:after")
         return group

@@ -20,11 +20,13 @@ from actorhost.core.events import Event, Reporter, check_sink
 from actorhost.core.fence import current_fence
 from actorhost.core.times import SECOND, Duration, duration_us
 from actorhost.host.activation import DRAIN_SECONDS, Activation
+from actorhost.host.control import listening
 from actorhost.host.ending import Ending
 from actorhost.host.ids import ObjectId
 from actorhost.host.object import HOOKS, DurableObject, overrides
 from actorhost.host.runtime import Runtime, Settings
 from actorhost.host.sockets import RESET
+from actorhost.host.stats import HostStats, statistics
 from actorhost.host.store import locked
 from actorhost.host.stub import Namespace, id_of
 from actorhost.host.world import World
@@ -78,6 +80,10 @@ class Host:
         """Whether an instance of the object is in memory."""
         activation = self.runtime.activations.get(id_of(stub).hex)
         return activation is not None and activation.instance is not None
+
+    def stats(self) -> HostStats:
+        """What the host has done since it opened, and what is in memory now."""
+        return statistics(self.runtime)
 
     async def evict(self, stub: Target) -> None:
         """Give calls in flight up to five seconds, then take the object out of memory. Its jobs resume."""
@@ -175,7 +181,10 @@ async def open_host_in(
         host = Host(settings, world)
         try:
             await host.runtime.started.wait()
-            with interrupted:
+            with interrupted, contextlib.ExitStack() as stack:
+                if world.probe is None:  # A simulation has neither operators nor real time.
+                    stack.enter_context(host.runtime.stalls.installed())
+                    stack.enter_context(listening(host))
                 yield host
         finally:
             await host.runtime.stop()

@@ -48,6 +48,11 @@ class ObjectId:
         return cls(namespace, digits)
 
 
+def attributes_of(id: ObjectId) -> dict[str, str | int]:
+    """For a span."""
+    return {"namespace": id.namespace, "id": id.hex, **({} if id.name is None else {"name": id.name[:256]})}
+
+
 def name_to_bytes(name: str) -> bytes:
     return name.encode(errors="surrogatepass")
 

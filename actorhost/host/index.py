@@ -54,9 +54,27 @@ def _listing(row: tuple[Any, ...]) -> Listing:
     return ObjectId(namespace, digits, name_from_column(name)), Entry(wake, bool(awake), bool(held), deaths, resume)
 
 
-def read_entries(connection: sqlite3.Connection) -> list[Listing]:
-    """All of an index that is not ours to run."""
-    return [_listing(row) for row in connection.execute(_SELECT)]
+# For looking into an index that is not ours to run.
+
+
+def read_entries(connection: sqlite3.Connection, namespace: str | None, after: str, limit: int) -> list[Listing]:
+    which = "?1 IS NULL" if namespace is None else "namespace = ?1"
+    query = f"{_SELECT} WHERE {which} AND id > ?2 ORDER BY namespace, id LIMIT ?3"
+    return [_listing(row) for row in connection.execute(query, (namespace, after, limit))]
+
+
+def read_entry(connection: sqlite3.Connection, id: ObjectId) -> Entry | None:
+    row = connection.execute(f"{_SELECT} WHERE namespace = ? AND id = ?", (id.namespace, id.hex)).fetchone()
+    return None if row is None else _listing(row)[1]
+
+
+def read_soonest(connection: sqlite3.Connection, limit: int) -> list[Listing]:
+    query = f"{_SELECT} WHERE wake IS NOT NULL OR awake ORDER BY wake LIMIT ?"
+    return [_listing(row) for row in connection.execute(query, (limit,))]
+
+
+def count_entries(connection: sqlite3.Connection) -> dict[str, int]:
+    return dict(connection.execute("SELECT namespace, count(*) FROM objects GROUP BY namespace"))
 
 
 class WakeIndex:

@@ -44,13 +44,22 @@ def client_names(facts: Facts) -> set[str]:
 
 def wake_of(facts: Facts, client: str, epoch: int | None) -> int | None:
     """A client's stored wake. Work that an earlier host held is due at once."""
-    wake: int | None = facts.get(_WAKE + client)
-    return wake if facts.get(_HELD + client, epoch) == epoch else 0
+    return own_wake(facts, client) if facts.get(_HELD + client, epoch) == epoch else 0
 
 
 def stored_wake(facts: Facts, epoch: int | None) -> int | None:
     wakes = (wake_of(facts, client, epoch) for client in client_names(facts))
     return min((wake for wake in wakes if wake is not None), default=None)
+
+
+def own_wake(facts: Facts, client: str) -> int | None:
+    """A client's stored wake, leaving aside any work that it holds."""
+    wake: int | None = facts.get(_WAKE + client)
+    return wake
+
+
+def next_stored_wake(facts: Facts) -> int | None:
+    return min((wake for key, wake in facts.items() if key.startswith(_WAKE)), default=None)
 
 
 def holds_work(facts: Facts) -> bool:
@@ -79,6 +88,7 @@ class Port:
         self.wipe_clients = activation.waker.wiped
         self.probing = activation.probing
         self.reporter = runtime.reporter
+        self.tracer = runtime.tracer
         self.follows_storage_fault = runtime.store.has_faulted(activation.id)
 
     @classmethod
@@ -126,6 +136,10 @@ class Port:
     def take_requests(self, handler: Callable[[Any], Awaitable[Any]]) -> None:
         """Have the default `fetch` offer requests to `handler`, before the object's `on_request`."""
         self._activation.request_handlers.append(handler)
+
+    def offer(self, command: str, function: Callable[..., object]) -> None:
+        """Let an operator call `function` through the control socket."""
+        self._activation.commands[command] = function
 
     def reserve(self, function: object, reason: str) -> None:
         """Keep stubs from one of the object's methods."""

@@ -17,6 +17,7 @@ from actorhost.core.errors import HostClosedError, ObjectResetError, UsageError
 from actorhost.core.events import Event, Reporter
 from actorhost.core.fence import current_fence
 from actorhost.core.times import to_datetime
+from actorhost.core.tracing import find_tracer
 from actorhost.host.activation import DRAIN_SECONDS, Activation
 from actorhost.host.calls import Call, Reply
 from actorhost.host.current import current_activation
@@ -26,6 +27,7 @@ from actorhost.host.ids import ObjectId
 from actorhost.host.object import DurableObject
 from actorhost.host.residency import Residency
 from actorhost.host.sockets import RESET, SHUTDOWN, Closing, Room, WebSocket
+from actorhost.host.stalls import StallWatch
 from actorhost.host.store import Store
 from actorhost.host.wakes import Wakes
 from actorhost.host.world import World
@@ -67,6 +69,9 @@ class Runtime:
         self.store.index.on_corrupt = self._index_corrupt
         self.activations: dict[str, Activation] = {}
         """The latest of each object, by the digits of its id. Each waits for the one before it to close."""
+        self.tracer = find_tracer()
+        self.stalls = StallWatch(self)
+        self.calls_made = self.activations_begun = 0
         self.rooms: dict[str, Room] = {}
         """The sockets of each object that has any, or that is awake and has set an auto-response."""
         self.token = trio.lowlevel.current_trio_token()
@@ -116,12 +121,14 @@ class Runtime:
         elif self._early is not None:
             self._early.append(call)
         else:
+            self.calls_made += 1
             self.activation(call.id).submit(call, inline=inline and not self.reporter.delivering)
 
     def activation(self, id: ObjectId) -> Activation:
         """The object's live activation, which is begun if there is none."""
         activation = self.activations.get(id.hex)
         if activation is None or activation.ended:
+            self.activations_begun += 1
             activation = self.activations[id.hex] = Activation(self, id, predecessor=activation)
         return activation
 

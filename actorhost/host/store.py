@@ -26,11 +26,31 @@ ONE_PROCESS = (
     "(--workers 1, without --preload), and use threads or async for concurrency."
 )
 PAGE_IDS = 500
+LOCK_FILE = "host.lock"
 INDEX_FILE = "index.sqlite"
 
 
-def object_files(directory: Path) -> list[Path]:
-    return sorted(directory.glob("objects/*/*.sqlite"))
+def object_path(directory: Path, id: ObjectId) -> Path:
+    return directory.joinpath("objects", id.namespace, f"{id.hex}.sqlite")
+
+
+def file_ids(directory: Path) -> list[ObjectId]:
+    """The objects that have files. Their names are inside those."""
+    ids = []
+    for path in sorted(directory.glob("objects/*/*.sqlite")):
+        with contextlib.suppress(InvalidInputError):
+            ids.append(ObjectId.from_string(path.parent.name, path.stem))
+    return ids
+
+
+def survey(directory: Path) -> Iterator[Listing]:
+    """What the index should say, going by the files. Where that is in doubt, the object is to be looked at."""
+    for id in file_ids(directory):
+        path, entry = object_path(directory, id), Entry(wake=0)
+        with contextlib.suppress(ActorHostError), peek(path) as (_, facts):
+            id = ObjectId(id.namespace, id.hex, name_from_column(facts.get("name")))
+            entry = entry if has_wal(path) else Entry(wake=stored_wake(facts, epoch=None))
+        yield id, entry
 
 
 @contextlib.contextmanager
@@ -38,7 +58,7 @@ def locked(directory: Path, disk: Disk) -> Iterator[None]:
     """Create a data directory if need be, and keep other hosts out of it. The lock dies with the process."""
     try:
         disk.make_directory(directory)
-        lock = (directory / "host.lock").open("a+")
+        lock = (directory / LOCK_FILE).open("a+")
     except OSError as error:
         raise InvalidInputError(f"{directory} cannot be a data directory: {error}") from error
     with lock:
@@ -54,15 +74,15 @@ def locked(directory: Path, disk: Disk) -> Iterator[None]:
 
 class Store:
     def __init__(self, directory: Path, world: World) -> None:
-        self._objects = directory / "objects"
+        self._directory = directory
         self._disk = world.disk
         self._faulted: set[ObjectId] = set()
         self.committer = Committer(world.disk)
         self.index_path = directory / INDEX_FILE
-        self.index = WakeIndex(world, self.index_path, self.committer.ask, self._survey)
+        self.index = WakeIndex(world, self.index_path, self.committer.ask, lambda: survey(directory))
 
     def path(self, id: ObjectId) -> Path:
-        return self._objects.joinpath(id.namespace, f"{id.hex}.sqlite")
+        return object_path(self._directory, id)
 
     def has_faulted(self, id: ObjectId) -> bool:
         """Whether the object's last activation was ended by the disk."""
@@ -113,7 +133,7 @@ class Store:
         return ObjectFile(disk, path, connection, facts, owner, self.committer.ask, frozen=bool(frozen))
 
     def _create(self, path: Path, image: bytes) -> None:
-        self._disk.make_directory(self._objects)
+        self._disk.make_directory(path.parent.parent)
         self._disk.create(path, image)
 
     async def close(self, id: ObjectId, file: ObjectFile) -> None:
@@ -131,14 +151,11 @@ class Store:
         self._faulted.discard(id)
         self.index.put(id, None)
 
-    def _survey(self) -> Iterator[Listing]:
-        """What the index should say, going by the files. Where that is in doubt, the object is to be looked at."""
-        for path in object_files(self._objects.parent):
-            try:
-                id, entry = ObjectId.from_string(path.parent.name, path.stem), Entry(wake=0)
-            except InvalidInputError:
-                continue
-            with contextlib.suppress(ActorHostError), peek(path) as (_, facts):
-                id = ObjectId(id.namespace, id.hex, name_from_column(facts.get("name")))
-                entry = entry if has_wal(path) else Entry(wake=stored_wake(facts, epoch=None))
-            yield id, entry
+    async def adopt(self, id: ObjectId, file: Path) -> None:
+        """Make `file` that of an object that has none. The index comes first, and says to look at it at once."""
+        await self.index.ready()
+        self.index.put(id, Entry(wake=0))
+        await self.index.sync()
+        path = self.path(id)
+        with blaming(path):
+            await self._disk.run(lambda: self._disk.install(file, path))

@@ -74,6 +74,8 @@ class Services:
         self.unless_undone = port.transactions.unless_undone
         self.progressed = port.progressed
         self.reserve = port.reserve
+        self.offer = port.offer
+        self.tracer = port.tracer
         self.probe = port.probe
         self.probing = port.probing
         self.follows_storage_fault = port.follows_storage_fault

@@ -93,6 +93,11 @@ class Job:
         return PAYLOAD.decode(self.payload_text, type)
 
 
+def read_jobs(tables: Tables) -> list[Job]:
+    """Every capability's, in the order in which they are due."""
+    return [Job(*row) for row in tables.read(f"{_SELECT} ORDER BY due, rowid")]
+
+
 class JobTable:
     def __init__(self, port: Port) -> None:
         self.port = port

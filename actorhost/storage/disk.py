@@ -126,14 +126,23 @@ class Disk:
             file.write(image)
             file.flush()
             self.flush(file.fileno())
+        self._put_in_place(draft, path)
+
+    def install(self, draft: Path, path: Path) -> None:
+        """Like `create`, from a file that is durable already."""
+        self.make_directory(path.parent)
+        self._remove_sidecars(path)
+        self._put_in_place(draft, path)
+
+    def _put_in_place(self, draft: Path, path: Path) -> None:
         draft.replace(path)
-        self._sync_directory(path.parent)
+        self.sync_directory(path.parent)
 
     def remove(self, path: Path) -> None:
         # The main file goes first, and for good: without its WAL it would be an older state of the object.
         with contextlib.suppress(FileNotFoundError):
             path.unlink()
-            self._sync_directory(path.parent)
+            self.sync_directory(path.parent)
         self._remove_sidecars(path)
 
     def make_directory(self, path: Path) -> None:
@@ -143,16 +152,16 @@ class Disk:
                 self.make_directory(path.parent)
             path.mkdir(exist_ok=True)
             with contextlib.suppress(PermissionError):  # Then it is not ours, and we did not make it.
-                self._sync_directory(path.parent)
+                self.sync_directory(path.parent)
             self._durable_directories.add(path)
 
     def _remove_sidecars(self, path: Path) -> None:
         for suffix in ("-wal", "-shm"):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(f"{path}{suffix}")
-                self._sync_directory(path.parent)
+                self.sync_directory(path.parent)
 
-    def _sync_directory(self, path: Path) -> None:
+    def sync_directory(self, path: Path) -> None:
         descriptor = os.open(path, os.O_RDONLY)
         try:
             self.flush(descriptor)

@@ -53,6 +53,7 @@ def peek(path: Path) -> Iterator[tuple[sqlite3.Connection, Facts]]:
     with blaming(path):
         check_size(path)
         with read_only(path) as connection:
+            connection.execute("BEGIN")  # So that all that is read is of one moment.
             OBJECT_FORMAT.version(connection, path)
             yield connection, read_facts(connection, path)
 

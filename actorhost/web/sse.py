@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import base64
 import json
-import math
 import re
 from collections.abc import AsyncIterator
-from datetime import date, time, timedelta
 
 import trio
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
 
 from actorhost.capabilities.streams.streams import Streams
+from actorhost.core.values import plain_json
 
 HEARTBEAT_SECONDS = 30
 RECONNECT = "retry: 1000\n\n"
@@ -78,27 +76,4 @@ class _Events:
 
 def _json(value: object) -> str:
     """One line of ASCII, so nothing in a chunk can be taken for a field of the protocol."""
-    return json.dumps(_plain(value), separators=(",", ":"))
-
-
-def _plain(value: object) -> object:
-    match value:
-        case float() if not math.isfinite(value):
-            return None
-        case None | str() | int() | float():
-            return value
-        case dict():
-            return {_key(_plain(key)): _plain(item) for key, item in value.items()}
-        case list() | tuple() | set() | frozenset():
-            return [_plain(item) for item in value]
-        case bytes():
-            return base64.b64encode(value).decode()
-        case date() | time():
-            return value.isoformat()
-        case timedelta():
-            return value.total_seconds()
-    return str(value)
-
-
-def _key(key: object) -> str:
-    return key if isinstance(key, str) else json.dumps(key)
+    return json.dumps(plain_json(value), separators=(",", ":"))

@@ -33,6 +33,8 @@ from actorhost.capabilities.tasks.wakes import Wakes
 from actorhost.core.annotations import input_type, result_type
 from actorhost.core.errors import FencedError
 from actorhost.core.times import to_datetime
+from actorhost.core.tracing import span
+from actorhost.host.ids import attributes_of
 from actorhost.lifecycle.capability import Services
 from actorhost.lifecycle.registry import Registry, call
 
@@ -166,7 +168,9 @@ class Engine:
         await attempt.supervise(functools.partial(self._call, handler, run, step))
 
     async def _call(self, handler: Callable[..., object], run: Run, step: Step) -> object:
-        return await call(handler, INPUT.decode(self.runs.input(run), input_type(handler)), step)
+        attributes = {**attributes_of(self.services.id), "run_id": run.run_id, "attempt": run.attempt}
+        with span(self.services.tracer, f"task {run.definition}", attributes):
+            return await call(handler, INPUT.decode(self.runs.input(run), input_type(handler)), step)
 
     def step_finished(self, attempt: Attempt) -> None:
         self.services.progressed()

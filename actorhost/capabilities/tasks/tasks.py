@@ -276,6 +276,17 @@ class Tasks(Capability):
     def on_install(self) -> None:
         for handler in self._definitions.functions.values():
             self.services.reserve(handler, IS_HANDLER)
+        self.services.offer("tasks", self._obey)
+
+    def _obey(self, action: str, run_id: str, **args: Any) -> object:
+        """An operator's command."""
+        if action == "retry":
+            return self.retry(run_id).state
+        if action == "send_event":
+            return self.send_event(run_id, **args)
+        if not self.cancel(run_id, **args):
+            raise RunSettledError(f"run {run_id!r} is {self._require(run_id).state} already")
+        return "cancelled"
 
     async def on_start(self) -> None:
         if self.services.tables.exist:

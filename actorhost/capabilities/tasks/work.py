@@ -15,6 +15,7 @@ from actorhost.capabilities.tasks.rules import Park, retry_wait
 from actorhost.capabilities.tasks.snapshots import StepKind
 from actorhost.capabilities.tasks.waits import wait_until_due
 from actorhost.core.errors import ErrorInfo, holds, only_leaf
+from actorhost.core.tracing import span
 
 
 async def perform(
@@ -54,7 +55,12 @@ async def _try(progress: Progress, entry: Entry, callback: Callback, key_for: Ca
     _probe(progress, entry, "before")
     if attempt.over:
         await attempt.unwind()
-    result, error = await callback.call(attempt, entry, key_for)
+    if (tracer := progress.services.tracer) is None:
+        result, error = await callback.call(attempt, entry, key_for)
+    else:
+        with span(tracer, f"step {entry.name}", {"run_id": attempt.run.run_id, "attempt": entry.attempts}):
+            result, error = await callback.call(attempt, entry, key_for)
+            tracer.note_error(error)
     _probe(progress, entry, "after")
     if error is not None and holds(error, MemoryError) and not attempt.over:
         attempt.fail(error)

@@ -1,0 +1,61 @@
+"""The commands that copy objects."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+from rich.console import Console
+from rich.progress import Progress
+
+from actorhost.cli.common import an_object, command, say
+from actorhost.host.ids import ObjectId
+from actorhost.ops import remote
+from actorhost.ops.backup import back_up
+from actorhost.ops.directory import Directory
+from actorhost.ops.views import View
+
+_destination = click.argument("destination", type=click.Path(path_type=Path))
+_replace = click.option("--replace", is_flag=True, help="If the destination has the object, lose that one.")
+
+
+def _tell(outcome: View) -> None:
+    for problem in outcome.get("problems", ()):
+        say(f"Not copied: {problem}", "red")
+    say(outcome["message"])
+
+
+@command("backup", _tell, failed=lambda outcome: outcome["problems"])
+@_destination
+def backup(directory: Directory, destination: Path) -> View:
+    """Copy every object to a new directory, while the host runs or not. The copy opens as a host's directory."""
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Copying")
+        copied, problems = back_up(
+            directory, destination, lambda done, total: bar.update(task, completed=done, total=total)
+        )
+    return {"copied": copied, "problems": problems, "message": f"Copied {copied:,} objects to {destination}."}
+
+
+@command("restore", _tell)
+@an_object
+@_destination
+@_replace
+def restore(directory: Directory, id: ObjectId, destination: Path, replace: bool) -> View:
+    """Copy one object from DIRECTORY, such as a backup, to DESTINATION, whose host may be running."""
+    remote.restore(directory, id, destination, replace=replace)
+    return {"message": f"Restored {id!r} to {destination}."}
+
+
+@command("move", _tell)
+@an_object
+@_destination
+@_replace
+def move(directory: Directory, id: ObjectId, destination: Path, replace: bool) -> View:
+    """Like restore, and then remove the object from DIRECTORY, whose host must be stopped."""
+    remote.move(directory, id, destination, replace=replace)
+    return {"message": f"Moved {id!r} to {destination}."}
+
+
+COMMANDS = (backup, restore, move)

@@ -1,0 +1,43 @@
+"""OpenTelemetry spans, for a program that has set up a tracer provider."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+_NO_SPAN = contextlib.nullcontext()
+
+
+class Tracer:
+    def __init__(self) -> None:
+        from opentelemetry import context, trace
+
+        self._trace = trace
+        self.tracer = trace.get_tracer("actorhost")
+        self.here = context.get_current
+
+    def note_error(self, error: Exception | None) -> None:
+        """Mark the current span as failed by an error that is not raised through it."""
+        if error is not None:
+            current = self._trace.get_current_span()
+            current.record_exception(error)
+            current.set_status(self._trace.StatusCode.ERROR, type(error).__name__)
+
+
+def find_tracer() -> Tracer | None:
+    """None unless a provider is set. Setting one imports the API, so otherwise it is not even imported."""
+    trace = sys.modules.get("opentelemetry.trace")
+    if trace is None or isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider):
+        return None
+    return Tracer()
+
+
+def span(
+    tracer: Tracer | None, name: str, attributes: Mapping[str, str | int], parent: Any = None
+) -> contextlib.AbstractContextManager[object]:
+    if tracer is None:
+        return _NO_SPAN
+    named = {f"actorhost.{key}": value for key, value in attributes.items()}
+    return tracer.tracer.start_as_current_span(name, parent, attributes=named)

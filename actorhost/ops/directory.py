@@ -1,0 +1,138 @@
+"""A data directory, seen from outside its host. Nothing here writes to it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sqlite3
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from actorhost.core.checks import suggest
+from actorhost.core.errors import ActorHostError, InvalidInputError
+from actorhost.host import index
+from actorhost.host.entry import Entry
+from actorhost.host.ids import ObjectId
+from actorhost.host.index import INDEX_FORMAT, Listing
+from actorhost.host.store import INDEX_FILE, object_path, survey
+from actorhost.storage.disk import exists, read_only
+from actorhost.storage.format import blaming, check_size
+from actorhost.storage.object_file import Facts, peek
+
+T = TypeVar("T")
+
+TRIES = 5
+
+
+class Directory:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().resolve()
+        self.index_path = self.path / INDEX_FILE
+        if not (self.index_path.is_file() or (self.path / "objects").is_dir()):
+            what = "holds no actorhost data" if self.path.is_dir() else "is not a directory"
+            raise InvalidInputError(f"{self.path} {what}. Give the directory that the program passes to open_host.")
+        self._surveyed: list[Listing] | None = None
+
+    def namespaces(self) -> dict[str, int]:
+        """How many objects each has."""
+        if self._indexed():
+            return self.read_index(index.count_entries)
+        return dict(Counter(id.namespace for id, _ in self._survey()))
+
+    def listings(self, namespace: str | None = None, after: str = "", limit: int = -1) -> list[Listing]:
+        """In the order of their namespaces and ids. `after` is the digits of an id."""
+        if self._indexed():
+            return self.read_index(lambda connection: index.read_entries(connection, namespace, after, limit))
+        found = [each for each in self._survey() if namespace in (None, each[0].namespace) and each[0].hex > after]
+        return found if limit < 0 else found[:limit]
+
+    def entry(self, id: ObjectId) -> Entry | None:
+        return self.read_index(lambda connection: index.read_entry(connection, id))
+
+    def soonest(self, limit: int) -> list[Listing]:
+        """The objects that the index will look at next. Those that are awake keep their own time."""
+        if self._indexed():
+            return self.read_index(lambda connection: index.read_soonest(connection, limit))
+        return sorted(
+            (each for each in self._survey() if each[1].wake is not None), key=lambda each: each[1].wake or 0
+        )[:limit]
+
+    def namespace(self, written: str) -> str:
+        known = sorted(folder.name for folder in (self.path / "objects").glob("*") if folder.is_dir())
+        alike = [name for name in known if name == written] or [
+            n for n in known if n.lower() == written.strip().lower()
+        ]
+        if len(alike) != 1:
+            raise InvalidInputError(f"{self.path} has no namespace {written!r}. {suggest(written, known)}")
+        return alike[0]
+
+    def find(self, namespace: str, name_or_id: str) -> ObjectId:
+        """An object that has a file, by its name or by the digits of its id."""
+        id = ObjectId.from_name(self.namespace(namespace), name_or_id)
+        if not exists(self.file(id)):
+            with contextlib.suppress(InvalidInputError):
+                id = ObjectId.from_string(id.namespace, name_or_id)
+        if not exists(self.file(id)):
+            raise InvalidInputError(f"there is no {id.namespace} named {name_or_id!r}. `actorhost ls` lists them.")
+        return id
+
+    def file(self, id: ObjectId) -> Path:
+        return object_path(self.path, id)
+
+    def size(self, id: ObjectId) -> int:
+        return sum(size for size, _ in stamp(self.file(id)))
+
+    def read(self, id: ObjectId, reader: Callable[[sqlite3.Connection, Facts], T]) -> T:
+        """What `reader` makes of one state of an object's file."""
+
+        def once() -> T:
+            with peek(self.file(id)) as (connection, facts):
+                return reader(connection, facts)
+
+        return _steadily(self.file(id), once)
+
+    def read_index(self, reader: Callable[[sqlite3.Connection], T]) -> T:
+        def once() -> T:
+            with blaming(self.index_path):
+                check_size(self.index_path)
+                with read_only(self.index_path) as connection:
+                    INDEX_FORMAT.version(connection, self.index_path)
+                    return reader(connection)
+
+        return _steadily(self.index_path, once)
+
+    def _indexed(self) -> bool:
+        return self.index_path.exists()
+
+    def _survey(self) -> list[Listing]:
+        """A backup has no index."""
+        if self._surveyed is None:
+            self._surveyed = list(survey(self.path))
+        return self._surveyed
+
+
+def stamp(path: Path) -> tuple[tuple[int, int], ...]:
+    """The size and the time of a database and of its WAL, which change whenever it does."""
+    stamps = []
+    for part in (path, f"{path}-wal"):
+        with contextlib.suppress(FileNotFoundError):
+            status = os.stat(part)
+            stamps.append((status.st_size, status.st_mtime_ns))
+    return tuple(stamps)
+
+
+def _steadily(path: Path, read: Callable[[], T]) -> T:
+    """A file without a WAL is read without locks, so that it is left without one. If its host woke it, read again."""
+    for _ in range(TRIES - 1):
+        before = stamp(path)
+        try:
+            result = read()
+        except ActorHostError:
+            if stamp(path) == before:
+                raise
+        else:
+            if len(before) == 2 or stamp(path) == before:
+                return result
+    return read()

@@ -1,0 +1,288 @@
+"""What the command line and the inspector show, as values that JSON can hold."""
+
+from __future__ import annotations
+
+import heapq
+import json
+import sqlite3
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias, cast, get_args
+
+import attrs
+
+from actorhost.capabilities.streams import log
+from actorhost.capabilities.tasks import schema
+from actorhost.capabilities.tasks.journal import Entry, read_entries
+from actorhost.capabilities.tasks.runs import Run, Runs
+from actorhost.capabilities.tasks.snapshots import RunState
+from actorhost.capabilities.tasks.views import step_snapshot
+from actorhost.core.errors import ActorHostError, ErrorInfo, InvalidInputError, NewerFormatError, SqlError
+from actorhost.core.times import to_datetime
+from actorhost.core.values import Codec, plain_json
+from actorhost.host import entry as index_entry
+from actorhost.host.ids import ObjectId, name_from_column
+from actorhost.host.port import holds_work, next_stored_wake
+from actorhost.lifecycle import jobs
+from actorhost.ops.directory import Directory
+from actorhost.storage.authorizer import is_reserved
+from actorhost.storage.format import Migrations, as_file_error
+from actorhost.storage.object_file import Facts
+from actorhost.storage.tables import Tables
+
+View: TypeAlias = dict[str, Any]
+
+SHOWN_ROWS = 100
+RUN_STATES: tuple[str, ...] = get_args(RunState)
+
+_VALUE = Codec("the value", "")
+
+
+@attrs.frozen
+class _Reading:
+    """Stands in for `Tables`, so that the modules that own the tables can read a file that is not theirs to run."""
+
+    connection: sqlite3.Connection
+    exist: bool
+
+    def read(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+        return self.connection.execute(sql, parameters).fetchall() if self.exist else []
+
+
+def _tables(directory: Directory, id: ObjectId, connection: sqlite3.Connection, facts: Facts, part: str) -> Tables:
+    migrations: Migrations = {"tasks": schema, "lifecycle": jobs, "streams": log}[part].MIGRATIONS
+    version = facts.get(f"schema:{part}", 0)
+    if version > len(migrations):
+        raise NewerFormatError(directory.file(id), part, version, len(migrations))
+    return cast(Tables, _Reading(connection, version > 0))
+
+
+def time_text(when: int | None) -> str | None:
+    return None if when is None else to_datetime(when).isoformat()
+
+
+def _value(text: str | None) -> object:
+    return None if text is None else plain_json(_VALUE.decode(text))
+
+
+def _error(info: ErrorInfo | None) -> View | None:
+    return None if info is None else attrs.asdict(info)
+
+
+def _who(id: ObjectId, facts: Facts | None = None) -> View:
+    name = id.name if facts is None else name_from_column(facts.get("name"))
+    return {"namespace": id.namespace, "name": name, "id": id.hex}
+
+
+def list_namespaces(directory: Directory) -> list[View]:
+    views = []
+    for namespace in directory.namespaces():
+        listings = directory.listings(namespace)
+        if sizes := [size for id, _ in listings if (size := directory.size(id))]:
+            asleep = sorted((each for each in listings if each[1].wake is not None), key=lambda each: each[1].wake or 0)
+            soonest = list_objects(directory, [*asleep[:SHOWN_ROWS], *(each for each in listings if each[1].awake)])
+            wake = min((each["next_wake"] for each in soonest if each["next_wake"]), default=None)
+            views.append({"namespace": namespace, "objects": len(sizes), "size": sum(sizes), "next_wake": wake})
+    return views
+
+
+def list_objects(directory: Directory, listings: Iterable[tuple[ObjectId, index_entry.Entry]]) -> list[View]:
+    """The next wake is the file's own, since the index may be early. A file that cannot be read has a `problem`."""
+    views = []
+    for id, entry in listings:
+        if size := directory.size(id):
+            view = {**_who(id), "size": size, "next_wake": None, "held": entry.held, "problem": None}
+            try:
+                if entry.awake or entry.wake is not None:
+                    wake = directory.read(id, lambda _, facts: next_stored_wake(facts))
+                    view["next_wake"] = time_text(wake and max(wake, entry.resume))
+            except ActorHostError as error:
+                view["problem"] = str(error)
+            views.append(view)
+    return views
+
+
+def show_object(directory: Directory, id: ObjectId, limit: int = SHOWN_ROWS) -> View:
+    """Each list has its first `limit` items, and `counts` has how many there are."""
+
+    def read(connection: sqlite3.Connection, facts: Facts) -> View:
+        def count(table: str) -> int:
+            quoted = table.replace('"', '""')
+            return int(connection.execute(f'SELECT count(*) FROM "{quoted}"').fetchone()[0]) if table in names else 0
+
+        names = [
+            name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage")
+        ]
+        keys = connection.execute("SELECT key, value FROM _ah_kv ORDER BY key LIMIT ?", (limit,))
+        lifecycle, tasks, streams = (
+            _tables(directory, id, connection, facts, p) for p in ("lifecycle", "tasks", "streams")
+        )
+        every_job = jobs.read_jobs(lifecycle)
+        schedules = [job for job in every_job if job.owner == "scheduler"]
+        others = [job for job in every_job if job.owner != "scheduler"]
+        return {
+            **_who(id, facts),
+            "file": str(directory.file(id)),
+            "size": directory.size(id),
+            "next_wake": time_text(next_stored_wake(facts)),
+            "alarm": time_text(facts.get("alarm:time")),
+            "held": holds_work(facts),
+            "counts": {
+                "keys": count("_ah_kv"),
+                "jobs": len(others),
+                "schedules": len(schedules),
+                "runs": count("_ah_runs"),
+                "streams": count("_ah_streams"),
+            },
+            "keys": [{"key": key, "value": _value(text)} for key, text in keys],
+            "tables": [
+                {"table": name, "rows": count(name)}
+                for name in names
+                if not (is_reserved(name) or name.startswith("sqlite_"))
+            ],
+            "jobs": [{"capability": job.owner, "name": job.name, **_job(job)} for job in others[:limit]],
+            "schedules": [_schedule(job) for job in schedules[:limit]],
+            "runs": [_run(tasks, run) for run in Runs(tasks).newest(None, RUN_STATES, None, limit)],
+            "streams": [
+                {
+                    "stream_id": each.stream_id,
+                    "state": each.state,
+                    "tag": each.tag,
+                    "chunks": log.Log(streams).tail(each)[0],
+                }
+                for each in log.Log(streams).newest(None, None, None, limit)
+            ],
+        }
+
+    return directory.read(id, read)
+
+
+def _job(job: jobs.Job) -> View:
+    return {"id": job.id, "state": job.state.value, "due": time_text(job.due_us), "error": _error(job.error)}
+
+
+def _schedule(job: jobs.Job) -> View:
+    details = job.details
+    repeats = f"{details['cron']} ({details['tz']})" if "cron" in details else details.get("interval")
+    return {"callback": job.name, **_job(job), "repeats": repeats and str(repeats), "payload": _value(job.payload_text)}
+
+
+def runs_of(
+    directory: Directory, id: ObjectId, states: Sequence[str], definition: str | None, limit: int
+) -> list[View]:
+    def read(connection: sqlite3.Connection, facts: Facts) -> list[View]:
+        tables = _tables(directory, id, connection, facts, "tasks")
+        return [
+            {**_who(id, facts), **_run(tables, run)} for run in Runs(tables).newest(definition, states, None, limit)
+        ]
+
+    return directory.read(id, read)
+
+
+def newest_runs(runs: Iterable[View], limit: int) -> list[View]:
+    return heapq.nlargest(limit, runs, key=lambda run: (run["created_at"], run["run_id"]))
+
+
+def show_run(directory: Directory, id: ObjectId, run_id: str) -> View:
+    """One run, by its id or its idempotency key."""
+
+    def read(connection: sqlite3.Connection, facts: Facts) -> View:
+        tables = _tables(directory, id, connection, facts, "tasks")
+        runs = Runs(tables)
+        run = runs.by_id(run_id) or runs.by_key(run_id)
+        if run is None:
+            raise InvalidInputError(f"{id!r} has no run with the id or key {run_id!r}. `actorhost runs` lists them.")
+        return {
+            **_who(id, facts),
+            **_run(tables, run),
+            "attempt": run.attempt,
+            "status_message": run.status,
+            "deadline": time_text(run.deadline),
+            "input": _value(runs.input(run)),
+            "metadata": _value(runs.metadata(run)),
+            "result": _value(run.outcome) if run.state == "completed" else None,
+            "error": _error(ErrorInfo.from_json(run.outcome or "")) if run.state == "failed" else None,
+            "steps": [_step(entry, run) for entry in read_entries(tables, run.number, results=False)],
+        }
+
+    return directory.read(id, read)
+
+
+def _run(tables: Tables, run: Run) -> View:
+    return {
+        "run_id": run.run_id,
+        "definition": run.definition,
+        "idempotency_key": run.key,
+        "state": run.state,
+        "created_at": time_text(run.created_at),
+        "wake_at": time_text(run.wake_at),
+        "settled_at": time_text(run.settled_at),
+        "why": _why(
+            run, [] if run.state in ("completed", "cancelled") else read_entries(tables, run.number, results=False)
+        ),
+    }
+
+
+def _why(run: Run, entries: Sequence[Entry]) -> str:
+    """One sentence on why a run is where it is."""
+
+    def steps(state: str, *kinds: str) -> list[Entry]:
+        found = [entry for entry in entries if entry.state == state and entry.kind in (kinds or [entry.kind])]
+        return sorted(found, key=lambda entry: entry.moment)
+
+    def said(error: str | None) -> str:
+        info = ErrorInfo.from_json(error or "")
+        return f"{info.name}: {info.message[:200]}"
+
+    if run.state == "completed":
+        return "done"
+    if run.state == "cancelled":
+        return f"cancelled: {json.loads(run.outcome or 'null') or 'no reason given'}"
+    if run.state == "failed":
+        culprits = [entry for entry in steps("failed") if said(entry.error) == said(run.outcome)]
+        return f"step {culprits[-1].name!r} failed: {said(run.outcome)}" if culprits else said(run.outcome)
+    if run.state == "running":
+        return f"in step {running[-1].name!r}" if (running := steps("running")) else "between steps"
+    if run.wait_reason == "retry" and (failing := [entry for entry in steps("waiting") if entry.error]):
+        return f"will retry step {failing[-1].name!r} after {said(failing[-1].error)}"
+    if run.awaited is not None:
+        return f"waits for the event {' or '.join(map(repr, json.loads(run.awaited)))}"
+    if run.queued:
+        return "waits for a place under max_concurrent"
+    if run.wait_reason == "sleep" and (sleeps := steps("waiting", "sleep")):
+        return f"sleeps in {min(sleeps, key=lambda entry: entry.until or 0).name!r}"
+    return "backs off after being cut off" if run.state == "waiting" and run.wait_reason == "interrupted" else "is due"
+
+
+def _step(entry: Entry, run: Run) -> View:
+    snapshot = step_snapshot(entry, run)
+    last_one_stands = entry.state in ("running", "completed", "abandoned")
+    return {
+        "name": entry.name,
+        "kind": entry.kind,
+        "state": snapshot.state,
+        "attempts": entry.attempts,
+        "failures": entry.failures,
+        "cut_off": max(0, entry.attempts - entry.failures - last_one_stands),
+        "started_at": time_text(entry.started_at),
+        "finished_at": time_text(entry.finished_at),
+        "wake_at": snapshot.wake_at and snapshot.wake_at.isoformat(),
+        "error": _error(snapshot.error),
+    }
+
+
+def query(directory: Directory, id: ObjectId, sql: str) -> View:
+    """The `columns` and `rows` of a statement that only reads."""
+
+    def read(connection: sqlite3.Connection, _: Facts) -> View:
+        # The connection cannot write to its own file. This keeps it from making others.
+        connection.set_authorizer(lambda action, *_: sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_ATTACH else 0)
+        try:
+            cursor = connection.execute(sql)
+            rows = [plain_json(row) for row in cursor]
+        except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_AUTH):
+                raise SqlError("only statements that read the object's own file can be run here") from None
+            raise as_file_error(error, directory.file(id)) or SqlError(str(error)) from None
+        return {"columns": [column[0] for column in cursor.description or ()], "rows": rows}
+
+    return directory.read(id, read)
