@@ -82,10 +82,9 @@ class CorruptFileError(ActorHostError):
         self.path = path
 
     def __str__(self) -> str:
-        advice = (
-            "Remove it with host.delete(); or stop the host, restore it, and delete index.sqlite, which is rebuilt."
+        return (
+            f"{self.path} is damaged ({self.args[1]}). `actorhost restore`, `delete` or `check --rebuild` can mend it."
         )
-        return f"{self.path} is damaged ({self.args[1]}). {advice}"
 
 
 class NewerFormatError(ActorHostError):

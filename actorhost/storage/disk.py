@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+import outcome
 import trio
 
 from actorhost.core.trio_internals import any_task_is_ready
@@ -56,7 +57,11 @@ class Disk:
 
     async def run(self, work: Callable[[], T]) -> T:
         """Do blocking work off the event loop."""
-        return await trio.to_thread.run_sync(work, limiter=self._threads)
+        try:
+            done = await trio.to_thread.run_sync(outcome.capture, work, limiter=self._threads)
+        except RuntimeError:
+            return work()  # No thread can be started, as on Python 3.12 while a host closes at exit.
+        return done.unwrap()
 
     async def run_reading(self, work: Callable[[], T]) -> T:
         """Do work that syncs nothing. While the disk answers from memory, a thread would only triple its cost."""

@@ -141,3 +141,13 @@ async def test_shutdown_does_not_wait_for_the_thread_of_an_object(tmp_path, stag
     release.set()
     await until(lambda: stage.log)
     assert stage.log == [True]
+
+
+async def test_a_host_works_and_closes_when_no_thread_can_be_started(tmp_path, monkeypatch):
+    async def refuse(*args, **kwargs):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(trio.to_thread, "run_sync", refuse)
+    for total in (1, 2):
+        async with open_host(tmp_path, [Counter]) as host:
+            assert await host.get(Counter, "a").add() == total
