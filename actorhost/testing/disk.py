@@ -33,6 +33,12 @@ class Platter:
     """Likewise, for one database and one time."""
     unsynced: set[Path] = attrs.field(factory=set)
     commits: int = 0
+    connections: dict[Path, sqlite3.Connection] = attrs.field(factory=dict)
+    """The latest to each database."""
+
+    def close_all(self) -> None:
+        while self.connections:
+            self.connections.popitem()[1].close()
 
 
 class SimulatedDisk(Disk):
@@ -48,7 +54,6 @@ class SimulatedDisk(Disk):
         super().__init__()
         self._platter = platter
         self._random = random
-        self._connections: dict[Path, sqlite3.Connection] = {}
         self._dead = False
 
     async def run(self, work: Callable[[], T]) -> T:
@@ -65,7 +70,7 @@ class SimulatedDisk(Disk):
 
     def connect(self, path: Path, *, frozen: bool = False) -> sqlite3.Connection:
         self._check_alive()
-        self._connections[path] = connection = super().connect(path, frozen=frozen)
+        self._platter.connections[path] = connection = super().connect(path, frozen=frozen)
         return connection
 
     def commit(self, path: Path, connection: sqlite3.Connection) -> None:
@@ -100,7 +105,7 @@ class SimulatedDisk(Disk):
         """Die, and after the block leave the files as they were before it, less what was lost."""
         self._dead = True
         left: dict[Path, bytes] = {}
-        for path in {*self._connections, *self._platter.unsynced}:
+        for path in {*self._platter.connections, *self._platter.unsynced}:
             wal = Path(f"{path}-wal")
             if path.exists() and wal.exists():
                 left[path], left[wal] = path.read_bytes(), wal.read_bytes()
@@ -110,8 +115,7 @@ class SimulatedDisk(Disk):
                     # Another header means that the WAL was begun again, which follows a checkpoint.
                     left[wal] = left[wal][:size] if left[wal].startswith(header) else b""
         yield
-        for connection in self._connections.values():
-            connection.close()
+        self._platter.close_all()
         for path, content in left.items():
             path.write_bytes(content)
 

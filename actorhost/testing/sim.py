@@ -65,9 +65,11 @@ class Sim(trio.abc.Clock):
         with _scratch_directory() as directory, seeded_scheduling(seed):
             outside = random.getstate()
             random.seed(f"module {seed}")
+            sim = cls(Path(directory).resolve(), seed)
             try:
-                yield cls(Path(directory).resolve(), seed)
+                yield sim
             finally:
+                sim._machine.platter.close_all()  # A run that blew up has left its files open.
                 random.setstate(outside)
 
     # Hosts

@@ -11,6 +11,7 @@ import pytest
 import trio
 
 from actorhost import ObjectResetError, open_host
+from objects import counter
 from tests.host.stage import Actor, Stage, open_files
 
 
@@ -149,5 +150,5 @@ async def test_a_host_works_and_closes_when_no_thread_can_be_started(tmp_path, m
 
     monkeypatch.setattr(trio.to_thread, "run_sync", refuse)
     for total in (1, 2):
-        async with open_host(tmp_path, [Counter]) as host:
-            assert await host.get(Counter, "a").add() == total
+        async with open_host(tmp_path, [counter.Counter]) as host:
+            assert await host.get(counter.Counter, "a").add() == total
