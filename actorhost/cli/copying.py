@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -25,17 +29,28 @@ def _tell(outcome: View) -> None:
     say(outcome["message"])
 
 
+@contextlib.contextmanager
+def _tidy_on_sigterm() -> Iterator[None]:
+    """Take SIGTERM as Ctrl-C, so that a half-made copy is cleared away."""
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, before)
+        yield
+
+
 @command("backup", _tell, failed=lambda outcome: outcome["problems"])
 @_destination
 def backup(directory: Directory, destination: Path) -> View:
     """Copy every object to a new directory, while the host runs or not. The copy opens as a host's directory."""
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+    with _tidy_on_sigterm(), Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Copying")
         copied, problems = back_up(
             directory, destination, lambda done, total: bar.update(task, completed=done, total=total)
         )
-    return {"copied": copied, "problems": problems, "message": f"Copied {copied:,} objects to {destination}."}
+    message = f"Copied {copied:,} object{'s' * (copied != 1)} to {destination}."
+    return {"copied": copied, "problems": problems, "message": message}
 
 
 @command("restore", _tell)

@@ -14,9 +14,13 @@ class Tracer:
     def __init__(self) -> None:
         from opentelemetry import context, trace
 
-        self._trace = trace
+        self._context, self._trace = context, trace
         self.tracer = trace.get_tracer("actorhost")
         self.here = context.get_current
+
+    def leave_trace(self) -> None:
+        """Have no current span from here on, in this context."""
+        self._context.attach(self._trace.set_span_in_context(self._trace.INVALID_SPAN))
 
     def note_error(self, error: Exception | None) -> None:
         """Mark the current span as failed by an error that is not raised through it."""

@@ -63,6 +63,7 @@ class Activation:
         self.ended: Ending | None = None
         self.closed = trio.Event()
         self.delete_error: Exception | None = None
+        """Why the file could not be removed or replaced."""
 
         self._opened = False
         self._deleting = False
@@ -342,17 +343,22 @@ class Activation:
                 self._drained = trio.Event()
             await self._drained.wait()
 
-    def delete(self, replacement: Path | None = None) -> None:
-        """End, and remove or replace the object's file before any successor starts.
+    def delete(self) -> None:
+        """End, and remove the object's file before any successor starts.
 
         If it is one of the object's calls that asks, that call may still answer, so long as it does not await.
         """
-        self._deleting, self._replacement = True, replacement
+        self._deleting = True
         task = trio.lowlevel.current_task() if trio.lowlevel.in_trio_task() else None
         if task and (last := next((call for call in self.calls if call.task is task), None)):
             del self.calls[last]
             self._last_call = last
         self.end(Ending.KILLED, ObjectResetError(f"{self.id!r} was deleted"))
+
+    def replace(self, file: Path) -> None:
+        """End, and make `file` the object's before any successor starts."""
+        self._replacement = file
+        self.end(Ending.KILLED, ObjectResetError(f"{self.id!r} was stopped, to be restored from a copy"))
 
     @trio.lowlevel.enable_ki_protection
     def end(self, ending: Ending, error: Exception) -> None:
@@ -411,7 +417,7 @@ class Activation:
         if self._deleting:
             await self._remove()
         self.waker.closed(self.file if self._opened else None)
-        if self._replacement is not None and self.delete_error is None:
+        if self._replacement is not None:
             try:
                 await store.adopt(self.id, self._replacement)
             except ActorHostError as error:

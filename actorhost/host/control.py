@@ -22,6 +22,7 @@ from actorhost.host.current import current_activation
 from actorhost.host.ids import ObjectId
 from actorhost.host.methods import Method
 from actorhost.storage.disk import exists
+from actorhost.storage.object_file import peek
 
 if TYPE_CHECKING:
     from actorhost.host.host import Host
@@ -82,11 +83,11 @@ async def _answer(host: Host, stream: trio.SocketStream) -> None:
                 text += data
                 if len(text) > MAX_REQUEST_BYTES:
                     raise InvalidInputError("the command is too large")
-        answer = {"result": await carry_out(host, json.loads(text))}
+        answer = json.dumps({"result": await carry_out(host, json.loads(text))})
     except Exception as error:
-        answer = {"error": str(error) or type(error).__name__}
-    with contextlib.suppress(trio.BrokenResourceError):
-        await stream.send_all(json.dumps(answer).encode())
+        answer = json.dumps({"error": str(error) or type(error).__name__})
+    with trio.move_on_after(REQUEST_SECONDS), contextlib.suppress(trio.BrokenResourceError):
+        await stream.send_all(answer.encode())
 
 
 async def carry_out(host: Host, request: dict[str, Any]) -> Any:
@@ -114,8 +115,11 @@ async def _adopt(host: Host, id: ObjectId, folder: str, replace: bool) -> None:
     host.runtime.check_open()
     if not replace and (exists(host.path(id)) or id.hex in host.runtime.activations):
         raise InvalidInputError(f"{id!r} is there already")
+    file = host.settings.directory / Path(folder).name / host.path(id).name
+    with peek(file):  # Nothing is stopped for a copy that this host could not open, such as one of a newer format.
+        pass
     activation = host.runtime.activation(id)
-    activation.delete(replacement=host.settings.directory / Path(folder).name / "object")
+    activation.replace(file)
     await activation.closed.wait()
     if activation.delete_error is not None:
         raise activation.delete_error

@@ -53,6 +53,9 @@ class Host:
     def __init__(self, settings: Settings, world: World) -> None:
         self.settings = settings
         self.runtime = Runtime(self, settings, world)
+        if self.runtime.tracer is not None:
+            # Otherwise every attempt, for as long as the host lives, would join the trace in which it was opened.
+            self.runtime.context.run(self.runtime.tracer.leave_trace)
         self._namespaces: dict[type, Namespace[Any]] = {cls: Namespace(self, cls) for cls in settings.classes.values()}
 
     def namespace(self, cls: type[O]) -> Namespace[O]:

@@ -9,7 +9,13 @@ from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from actorhost.core.crossing import run_in_trio
-from actorhost.core.errors import ActorHostError, HostLockedError, InvalidInputError, StorageFaultError
+from actorhost.core.errors import (
+    ActorHostError,
+    CorruptFileError,
+    HostLockedError,
+    InvalidInputError,
+    StorageFaultError,
+)
 from actorhost.host.commit import Committer
 from actorhost.host.entry import Entry
 from actorhost.host.ids import ObjectId, name_from_column, name_to_column
@@ -37,10 +43,19 @@ def object_path(directory: Path, id: ObjectId) -> Path:
 def file_ids(directory: Path) -> list[ObjectId]:
     """The objects that have files. Their names are inside those."""
     ids = []
-    for path in sorted(directory.glob("objects/*/*.sqlite")):
-        with contextlib.suppress(InvalidInputError):
-            ids.append(ObjectId.from_string(path.parent.name, path.stem))
+    for folder in _children(directory / "objects"):
+        for path in _children(folder):
+            if path.suffix == ".sqlite":
+                with contextlib.suppress(InvalidInputError):
+                    ids.append(ObjectId.from_string(folder.name, path.stem))
     return ids
+
+
+def _children(folder: Path) -> list[Path]:
+    """`glob` would pass over a folder that cannot be read, and a backup or an index would lack its objects."""
+    with blaming(folder), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        return sorted(path for path in folder.iterdir() if path.name != "lost+found")
+    return []
 
 
 def survey(directory: Path) -> Iterator[Listing]:
@@ -152,10 +167,26 @@ class Store:
         self.index.put(id, None)
 
     async def adopt(self, id: ObjectId, file: Path) -> None:
-        """Make `file` that of an object that has none. The index comes first, and says to look at it at once."""
+        """Make `file` that of a closed object. Whatever fails, the object has its old state or the new one.
+
+        The index comes first, and says to look at the object at once, which is right for either.
+        """
         await self.index.ready()
         self.index.put(id, Entry(wake=0))
         await self.index.sync()
         path = self.path(id)
         with blaming(path):
-            await self._disk.run(lambda: self._disk.install(file, path))
+            await self._disk.run(lambda: self._replace(path, file))
+        self._faulted.discard(id)
+
+    def _replace(self, path: Path, file: Path) -> None:
+        # The old WAL has to go before the new file comes, so its commits must first be in the old file.
+        if exists(path) and has_wal(path):
+            with (
+                contextlib.suppress(CorruptFileError),  # Then there is no state to keep.
+                blaming(path),
+                contextlib.closing(self._disk.connect(path)) as connection,
+            ):
+                if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                    raise StorageFaultError(f"{path} cannot be replaced while another process is reading it")
+        self._disk.install(file, path)

@@ -3,32 +3,90 @@
 from __future__ import annotations
 
 import contextlib
-import shutil
 import sqlite3
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from actorhost.core.errors import ActorHostError, InvalidInputError
+from actorhost.core.errors import ActorHostError, CorruptFileError, InvalidInputError, StorageFaultError
 from actorhost.host.ids import ObjectId
 from actorhost.host.store import file_ids, object_path
 from actorhost.ops.directory import Directory
-from actorhost.storage.disk import Disk, exists
+from actorhost.storage.disk import Disk, exists, read_only
 from actorhost.storage.format import blaming
+
+_WRITE_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_CANTOPEN)
+
+
+class CopyNotWrittenError(StorageFaultError):
+    """The fault is with the destination, and not with the object that was being copied."""
 
 
 def copy_object(source: Directory, id: ObjectId, target: Path, disk: Disk) -> None:
-    """Make `target` a durable copy, with no WAL."""
+    """Make `target` a durable, sound copy, with no WAL, that nobody can read who could not read the original."""
 
     def copy(connection: sqlite3.Connection, _: object) -> None:
-        target.unlink(missing_ok=True)
-        with contextlib.closing(sqlite3.connect(target)) as destination:
-            destination.executescript("PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF")
-            connection.backup(destination)
+        mode, group = _mode_of_copy(source, id), source.file(id).stat().st_gid
+        with _writing(target):
+            target.unlink(missing_ok=True)
+            target.touch(mode)
+            if target.stat().st_gid != group:
+                target.chmod(target.stat().st_mode & 0o707)
+            with contextlib.closing(sqlite3.connect(target)) as destination:
+                destination.executescript("PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF")
+                connection.backup(destination)
+        _check_pages(target, source.file(id))
 
     source.read(id, copy)
-    with blaming(target), target.open("rb+") as file:
+    with _writing(target), target.open("rb+") as file:
         disk.flush(file.fileno())
+
+
+def _mode_of_copy(source: Directory, id: ObjectId) -> int:
+    """A file is as private as the folders above it make it. Its owner must write it, even if a backup is read-only."""
+    file = source.file(id)
+    mode = file.stat().st_mode & 0o066
+    for folder in (file.parent, file.parent.parent, source.path):
+        mode &= (folder.stat().st_mode & 0o011) * 0o7
+    return 0o600 | mode
+
+
+def _check_pages(copy: Path, original: Path) -> None:
+    """The backup API copies damaged pages as readily as sound ones."""
+    # An OperationalError is not damage: a table may depend on a function that only its object defines.
+    with read_only(copy) as connection, contextlib.suppress(sqlite3.OperationalError):
+        connection.execute("PRAGMA ignore_check_constraints=ON")
+        if (finding := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+            raise CorruptFileError(original, " ".join(finding.split()))
+
+
+@contextlib.contextmanager
+def _writing(target: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        if isinstance(error, OSError) or getattr(error, "sqlite_errorcode", None) in _WRITE_FAULTS:
+            raise CopyNotWrittenError(f"{target} could not be written: {error}") from error
+        raise
+
+
+@contextlib.contextmanager
+def drafting(source: Directory, destination: Path, disk: Disk) -> Iterator[Path]:
+    """A private folder in `destination`, for the length of a block. Folders made for it go too, if they stay empty."""
+    missing = [folder for folder in (destination, *destination.parents) if not folder.exists()]
+    try:
+        with blaming(destination):
+            if missing:
+                disk.make_directory(destination.parent)
+                destination.mkdir(0o700 | source.path.stat().st_mode & 0o077, exist_ok=True)
+            disk.make_directory(destination)
+            draft = tempfile.TemporaryDirectory(prefix="unfinished-", dir=destination, ignore_cleanup_errors=True)
+        with draft:
+            yield Path(draft.name)
+    finally:
+        for folder in missing:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
 
 
 def back_up(
@@ -43,11 +101,7 @@ def back_up(
         raise InvalidInputError(f"{destination} is inside the directory that is to be copied")
     if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
         raise InvalidInputError(f"{destination} is there already. A backup goes to a new or empty directory.")
-    made = not destination.exists()
-    with blaming(destination):
-        disk.make_directory(destination)
-        draft = Path(tempfile.mkdtemp(prefix="unfinished-", dir=destination))
-    try:
+    with drafting(source, destination, disk) as draft:
         ids, copied, problems = file_ids(source.path), 0, []
         disk.make_directory(draft / "objects")
         for done, id in enumerate(ids, 1):
@@ -56,6 +110,8 @@ def back_up(
             try:
                 copy_object(source, id, target, disk)
                 copied += 1
+            except CopyNotWrittenError:
+                raise
             except ActorHostError as error:
                 target.unlink(missing_ok=True)
                 if exists(source.file(id)):  # Otherwise it was deleted meanwhile.
@@ -64,8 +120,5 @@ def back_up(
         for folder in (draft / "objects").iterdir():
             disk.sync_directory(folder)
         (draft / "objects").rename(destination / "objects")
-        made = False
-    finally:
-        shutil.rmtree(destination if made else draft, ignore_errors=True)
     disk.sync_directory(destination)
     return copied, problems

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import socket
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import trio
 
-from actorhost.core.errors import ActorHostError, HostClosedError, InvalidInputError, UsageError
+from actorhost.core.errors import ActorHostError, HostClosedError, HostLockedError, InvalidInputError, UsageError
 from actorhost.host.control import carry_out, check_private, socket_path
 from actorhost.host.host import open_host
 from actorhost.host.ids import ObjectId
-from actorhost.host.store import LOCK_FILE, locked, object_path
-from actorhost.ops.backup import copy_object
+from actorhost.host.store import LOCK_FILE, object_path
+from actorhost.ops.backup import copy_object, drafting
 from actorhost.ops.directory import Directory
 from actorhost.storage.disk import Disk, exists
 
 PATIENCE_SECONDS = 60
+
+_SAME_TMP = "If it runs in a container or with a private /tmp, run this command there."
 
 
 class CommandFailedError(ActorHostError):
@@ -43,14 +45,17 @@ def ask(
             with connection.makefile("rb") as answers:
                 text = answers.read()
     except (FileNotFoundError, ConnectionRefusedError):
-        raise HostClosedError(f"no host is running on {directory}. Start the program, and ask again.") from None
+        raise HostClosedError(
+            f"no host is running on {directory}. Start the program, and ask again. {_SAME_TMP}"
+        ) from None
     except PermissionError:
         raise UsageError(f"only the user who runs the host on {directory} may control it") from None
     except OSError:
         text = b""
-    if not text:
-        raise CommandFailedError("the host did not answer. The command may or may not have been carried out.")
-    answer = json.loads(text)
+    try:
+        answer = json.loads(text)
+    except ValueError:
+        raise CommandFailedError("the host did not answer. The command may or may not have been carried out.") from None
     if "error" in answer:
         raise CommandFailedError(answer["error"])
     return answer["result"]
@@ -65,7 +70,13 @@ def ask_any_host(directory: Path, command: str, id: ObjectId, **args: Any) -> An
 
     with contextlib.suppress(HostClosedError):
         return ask(directory, command, id, **args)
-    return trio.run(alone)
+    _check_owner(directory)
+    try:
+        return trio.run(alone)
+    except HostLockedError:
+        raise HostLockedError(
+            f"a host has {directory} open and cannot be reached. If it is starting or stopping, ask again. {_SAME_TMP}"
+        ) from None
 
 
 def restore(source: Directory, id: ObjectId, destination: Path, *, replace: bool) -> None:
@@ -77,17 +88,34 @@ def restore(source: Directory, id: ObjectId, destination: Path, *, replace: bool
         Directory(destination)
     if exists(object_path(destination, id)) and not replace:
         raise InvalidInputError(f"{destination} has {id!r} already. To lose that one, pass --replace.")
-    disk.make_directory(destination / "objects")
-    with tempfile.TemporaryDirectory(prefix="incoming-", dir=destination) as folder:
-        copy_object(source, id, Path(folder) / "object", disk)
-        ask_any_host(destination, "adopt", id, folder=Path(folder).name, replace=replace)
+    _check_owner(destination)
+    with drafting(source, destination, disk) as draft:
+        copy_object(source, id, draft / source.file(id).name, disk)
+        ask_any_host(destination, "adopt", id, folder=draft.name, replace=replace)
 
 
 def move(source: Directory, id: ObjectId, destination: Path, *, replace: bool) -> None:
     """The source's host must be stopped, or it could acknowledge writes that the copy lacks."""
-    with locked(source.path, disk := Disk()):
-        restore(source, id, destination, replace=replace)
-        disk.remove(source.file(id))
+
+    async def alone() -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                host = await stack.enter_async_context(open_host(source.path, []))
+            except HostLockedError:
+                raise HostLockedError(f"a host is running on {source.path}. Stop it, and then move {id!r}.") from None
+            await trio.to_thread.run_sync(lambda: restore(source, id, destination, replace=replace))
+            await host.delete(id)
+
+    _check_owner(source.path)
+    # A Ctrl-C between the copy and the removal would leave the object's work to be done in both places.
+    trio.run(alone, restrict_keyboard_interrupt_to_checkpoints=True)
+
+
+def _check_owner(directory: Path) -> None:
+    """Root could go ahead, and would leave files that the host cannot open."""
+    with contextlib.suppress(FileNotFoundError):
+        if (owner := (directory / LOCK_FILE).stat().st_uid) != os.geteuid():
+            raise UsageError(f"the host of {directory} runs as user {owner}. Run this command as that user.")
 
 
 def _request(command: str, id: ObjectId | None, args: dict[str, object]) -> dict[str, Any]:

@@ -1,0 +1,110 @@
+import json
+import os
+import shutil
+import socket
+
+import pytest
+
+from actorhost.host import control
+from tests.cli.changing.shop import Box, cli, cli_json, die_after_writing, running, stock, value_in
+
+
+def address(directory):
+    return control.socket_path(directory, os.geteuid())
+
+
+def connect(directory):
+    client = socket.socket(socket.AF_UNIX)
+    client.settimeout(10)
+    client.connect(str(address(directory)))
+    return client
+
+
+@pytest.fixture
+def folder(tmp_path_factory, monkeypatch):
+    """Sockets go in a folder that a test is free to spoil."""
+    folder = tmp_path_factory.mktemp("s")
+    for module in ("actorhost.host.control", "actorhost.ops.remote"):
+        monkeypatch.setattr(f"{module}.socket_path", lambda directory, user: folder / "s")
+    return folder
+
+
+def test_the_socket_is_in_a_private_folder_until_the_host_closes(data):
+    with running(data):
+        assert address(data).is_socket()
+        status = address(data).parent.stat()
+        assert (status.st_uid, status.st_mode & 0o777) == (os.geteuid(), 0o700)
+    assert not address(data).exists()
+
+
+def test_neither_end_uses_a_folder_that_others_can_enter(data, folder, caplog):
+    folder.chmod(0o755)
+    with running(data) as host:
+        assert host.call(host.get(Box, "a").get) is None
+        assert list(folder.iterdir()) == []
+        assert "only the user" in cli("status", data, code=1)
+    assert "has no socket" in caplog.text
+
+
+def test_a_host_that_cannot_be_reached_keeps_its_objects(data, folder):
+    with running(stock(data, a=1)):
+        (folder / "s").unlink()
+        assert "cannot be reached" in cli("delete", data, "Box", "a", "--yes", code=1)
+    assert value_in(data, "a") == 1
+
+
+def test_the_socket_of_a_killed_host_is_no_host_and_is_replaced(data):
+    die_after_writing(data, "a", "x")
+    assert address(data).is_socket()
+    assert "no host is running" in cli("status", data, code=1)
+    with running(data):
+        assert cli_json("status", data)["calls"] == 0
+
+
+def test_a_directory_is_reached_by_a_long_path_and_by_a_link(tmp_path):
+    deep = tmp_path.joinpath("d" * 150, "e" * 150)
+    with running(deep):
+        (tmp_path / "link").symlink_to(deep)
+        assert cli_json("status", deep) == cli_json("status", tmp_path / "link")
+
+
+def test_a_command_on_a_copy_never_reaches_the_host_of_the_original(data, tmp_path):
+    with running(stock(data, a=1)) as host:
+        copy = shutil.copytree(data, tmp_path / "copy")
+        assert "no host is running" in cli("status", copy, code=1)
+        cli("delete", copy, "Box", "a", "--yes")
+        assert host.call(host.get(Box, "a").get) == 1
+
+
+def test_garbage_is_answered_with_an_error_and_harms_nothing(data, monkeypatch):
+    monkeypatch.setattr(control, "MAX_REQUEST_BYTES", 20_000)
+    with running(stock(data, a=1)) as host:
+        who = ["Box", host.id_of(host.get(Box, "a")).hex, "a"]
+        requests = [
+            None,
+            {"command": "delete", "args": {}, "object": None},
+            {"command": "dance", "args": {}, "object": who},
+            {"command": "adopt", "args": {"folder": "missing", "replace": True}, "object": who},
+        ]
+        for garbage in [b"", b"\xff\0", b"[" * 10_000, b" " * 20_001, *(json.dumps(r).encode() for r in requests)]:
+            with connect(data) as client:
+                client.sendall(garbage)
+                client.shutdown(socket.SHUT_WR)
+                assert json.loads(client.recv(10_000))["error"]
+            with connect(data) as client:  # This one does not wait for its answer.
+                client.sendall(garbage)
+        assert cli_json("status", data)["sockets"] == 0
+        assert host.call(host.get(Box, "a").get) == 1
+
+
+def test_a_silent_client_holds_up_neither_others_nor_the_shutdown(data):
+    with running(data) as host, connect(data) as silent:
+        assert cli_json("status", data)["calls"] == 0
+        host.close()
+        assert silent.recv(100) == b""
+
+
+def test_a_silent_client_is_sent_away(data, monkeypatch):
+    monkeypatch.setattr(control, "REQUEST_SECONDS", 0.05)
+    with running(data), connect(data) as silent, silent.makefile("rb") as answer:
+        assert b"result" not in answer.read()
