@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+import attrs
 import click
-from rich import box, filesize
+from rich import filesize
+from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from actorhost.core.errors import ActorHostError
@@ -22,7 +23,13 @@ from actorhost.ops.directory import Directory
 Show = Callable[[Any], object]
 
 CELL_CHARACTERS = 300
+WIDEST_COLUMN = 36
+"""When room is short, a wider cell does not widen its column: its row goes on in the next line."""
+NARROWEST_PROSE = 30
 
+_GAP = 2
+_JSON = frozenset({"value", "payload", "input", "metadata", "result"})
+_PROSE = frozenset({"why", "error", "problem", "value", "payload"})
 _TIMES = frozenset(
     {"alarm", "created_at", "deadline", "due", "finished_at", "next_wake", "settled_at", "started_at", "wake_at"}
 )
@@ -37,7 +44,7 @@ _COLOURS = {
 
 
 def command(
-    name: str, show: Show, *, failed: Callable[[Any], object] = lambda result: False
+    name: str, show: Show, *, failed: Callable[[Any], object] = lambda result: False, tells_if_stopped: bool = False
 ) -> Callable[..., click.Command]:
     """Make a command of a function that takes a `Directory` and gives JSON values, which `show` prints for people.
 
@@ -52,12 +59,15 @@ def command(
         def run(directory: str, as_json: bool, **arguments: Any) -> None:
             logger.addHandler(logging.NullHandler())  # A host without classes would complain of all that it finds.
             try:
-                result = function(Directory(directory), **arguments)
+                opened = Directory(directory)
+                result = function(opened, **arguments)
             except (ActorHostError, OSError, UnicodeError) as error:
                 if as_json:
                     click.echo(json.dumps({"error": str(error)}))
                 raise click.ClickException(printable(str(error))) from None
             click.echo(json.dumps(result, indent=2)) if as_json else show(result)
+            if tells_if_stopped and not as_json and opened.is_stopped():
+                click.echo("No host is running here, so nothing moves until one starts.", err=True)
             if failed(result):
                 raise SystemExit(1)
 
@@ -80,6 +90,8 @@ def an_object(function: Callable[..., object]) -> Callable[..., object]:
 
 def printable(text: str) -> str:
     """Stored text must not move the cursor, set the title or reorder a line."""
+    if text.isprintable():
+        return text
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
@@ -87,66 +99,157 @@ def say(text: str, style: str = "") -> None:
     Console().print(Text(printable(text), style), soft_wrap=True)
 
 
+@attrs.define
+class Column:
+    """Its texts are printable already."""
+
+    heading: str
+    cells: list[str]
+    brief: list[str] | None = None
+    """The same in fewer words."""
+    prose: bool = False
+    """It may be wrapped. Nothing else is, so that names and ids can be copied."""
+    colours: Mapping[str, str] = attrs.field(factory=dict)
+    width: int = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.measure()
+
+    def measure(self, widest: float = float("inf")) -> None:
+        self.width = max([cell_len(self.heading), *(size for size in map(cell_len, self.cells) if size <= widest)])
+
+
 def table(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], *, title: str = "", empty: str = "") -> None:
     """Columns that are empty in every row are left out."""
     rows = list(rows)
     if not rows:
         return say(empty) if empty else None
+    if title:
+        say(title, "bold")
     shown = [column for column in columns if any(_present(row, column) for row in rows)] or list(columns)
-    grid = Table(
-        title=Text(title, "bold") if title else None, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False
+    return grid(
+        [
+            Column(
+                column.removesuffix("_at").replace("_", " "),
+                [_cell(row, column) for row in rows],
+                brief=[_distance(row[column]) if row.get(column) else "" for row in rows] if column in _TIMES else None,
+                prose=column in _PROSE,
+                colours=_COLOURS if column == "state" else {},
+            )
+            for column in shown
+        ]
     )
-    for column in shown:
-        grid.add_column(Text(printable(column.replace("_", " "))), overflow="fold")
-    for row in rows:
-        grid.add_row(*(_cell(row, column) for column in shown))
-    return _console().print(grid)
+
+
+def grid(columns: Sequence[Column]) -> None:
+    """In a pipe each row is one line, so that it can be searched. On a terminal what does not fit goes below it."""
+    console = Console()
+    beside, below = _fit(list(columns), console.width) if console.is_terminal else (list(columns), [])
+    lines = _row(console, beside, [(column.heading, "bold") for column in beside])
+    for index in range(len(columns[0].cells)):
+        lines += _row(console, beside, [(text := each.cells[index], each.colours.get(text, "")) for each in beside])
+        for column in below:
+            if text := column.cells[index]:
+                labelled = Text.assemble((f"{column.heading}: ", "dim"), text)
+                parts = _wrapped(console, labelled, console.width - 2 * _GAP) if column.prose else [labelled]
+                lines += [Text(" " * 2 * _GAP) + part for part in parts]
+    _print(console, lines)
 
 
 def fields(view: Mapping[str, Any], names: Sequence[str]) -> None:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="dim")
-    grid.add_column(overflow="fold")
-    for name in names:
-        if _present(view, name):
-            grid.add_row(name.replace("_", " "), _cell(view, name))
-    _console().print(grid)
-
-
-def _console() -> Console:
     console = Console()
-    # In a pipe nothing is folded, so that a line can be searched.
-    return console if console.is_terminal else Console(width=100_000)
+    shown = [name for name in names if _present(view, name)]
+    indent = max(map(len, shown), default=0) + _GAP
+    lines = []
+    for name in shown:
+        text = Text(cell := _cell(view, name), _COLOURS.get(cell, "") if name == "state" else "")
+        parts = _wrapped(console, text, console.width - indent) if name in _PROSE | _JSON else [text]
+        for label, part in zip([name.replace("_", " "), *[""] * len(parts)], parts, strict=False):
+            lines.append(Text.assemble((label.ljust(indent), "dim"), part))
+    _print(console, lines)
+
+
+def _fit(beside: list[Column], room: int) -> tuple[list[Column], list[Column]]:
+    """The columns that stay side by side, and those that go below each row."""
+    below: list[Column] = []
+
+    def fits() -> bool:
+        spare = room - sum(column.width + _GAP for column in beside[:-1])
+        return spare >= min(beside[-1].width, NARROWEST_PROSE if beside[-1].prose else room + 1)
+
+    def lower(column: Column) -> None:
+        beside[:] = [each for each in beside if each is not column]
+        below.append(column)
+
+    for column in beside[1:]:
+        if column.prose and not fits():
+            lower(column)
+    if not fits():
+        for column in beside:
+            column.cells = column.brief or column.cells
+            column.measure(WIDEST_COLUMN)
+    while len(beside) > 1 and not fits():
+        lower(max(beside[1:], key=lambda column: column.width))
+    return beside, below
+
+
+def _row(console: Console, columns: Sequence[Column], cells: Sequence[tuple[str, str]]) -> list[Text]:
+    lines, start, used = [Text()], 0, 0
+    for column, (text, style) in zip(columns, cells, strict=True):
+        wraps = column.prose and column is columns[-1]
+        for part in _wrapped(console, Text(text), console.width - start) if wraps else [Text(text, style)]:
+            if part:
+                if used and used + _GAP > start:
+                    lines.append(Text())
+                    used = 0
+                lines[-1].append(" " * (start - used)).append_text(part)
+                used = start + part.cell_len
+        start += column.width + _GAP
+    return lines
+
+
+def _wrapped(console: Console, text: Text, room: int) -> Sequence[Text]:
+    return list(text.wrap(console, max(room, _GAP), overflow="fold")) if console.is_terminal else [text]
+
+
+def _print(console: Console, lines: Sequence[Text]) -> None:
+    for line in lines:
+        line.rstrip()
+    if console.is_terminal:
+        console.print(Text("\n").join(lines), soft_wrap=True)
+    else:
+        click.echo("\n".join(line.plain for line in lines))
 
 
 def _present(row: Mapping[str, Any], column: str) -> bool:
-    return column == "name" or (row.get(column) is not None and row[column] is not False)
+    return column in ("name", "value") or (row.get(column) is not None and row[column] is not False)
 
 
-def _cell(row: Mapping[str, Any], column: str) -> Text:
+def _cell(row: Mapping[str, Any], column: str) -> str:
     value = row.get(column)
     if column == "name" and value is None:
         value = row.get("id")
-    if column in ("value", "payload", "input", "metadata", "result"):
-        text = json.dumps(value, ensure_ascii=False)
-    elif value is None or value is False:
+    if not _present(row, column):
         text = ""
+    elif column in _JSON:
+        text = json.dumps(value, ensure_ascii=False)
     elif column in _TIMES:
-        text = _when(datetime.fromisoformat(value))
+        text = f"{datetime.fromisoformat(row[column]):%Y-%m-%d %H:%M:%S}Z ({_distance(row[column])})"
     elif column == "size":
-        text = filesize.decimal(value)
+        text = filesize.decimal(row[column])
     elif column == "error":
-        text = f"{value['name']}: {value['message']}"
+        text = f"{row[column]['name']}: {row[column]['message']}"
     else:
         text = "yes" if value is True else str(value)
-    cut = text if len(text) <= CELL_CHARACTERS else f"{text[:CELL_CHARACTERS]}..."
-    return Text(printable(cut), _COLOURS.get(text, "") if column == "state" else "")
+    return printable(text if len(text) <= CELL_CHARACTERS or column == "file" else f"{text[:CELL_CHARACTERS]}...")
 
 
-def _when(time: datetime) -> str:
-    seconds = (time - datetime.now(UTC)).total_seconds()
-    size, unit = next(
-        (each for each in ((86_400, "d"), (3_600, "h"), (60, "m")) if abs(seconds) >= 2 * each[0]), (1, "s")
-    )
-    distance = f"{abs(seconds) / size:.0f}{unit}"
-    return f"{time:%Y-%m-%d %H:%M:%S}Z ({f'in {distance}' if seconds > 0 else f'{distance} ago'})"
+def span(seconds: float) -> str:
+    """A length of time, roughly."""
+    size, unit = next((each for each in ((86_400, "d"), (3_600, "h"), (60, "m")) if seconds >= 2 * each[0]), (1, "s"))
+    return f"{seconds / size:.0f}{unit}"
+
+
+def _distance(time: str) -> str:
+    seconds = (datetime.fromisoformat(time) - datetime.now(UTC)).total_seconds()
+    return f"in {span(seconds)}" if seconds > 0 else f"{span(abs(seconds))} ago"

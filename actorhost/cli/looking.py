@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Any
+from datetime import datetime
 
 import click
 
-from actorhost.cli.common import an_object, command, fields, printable, say, table
+from actorhost.cli.common import Column, an_object, command, fields, grid, printable, say, span, table
 from actorhost.core.checks import check_choice
-from actorhost.core.errors import ActorHostError
+from actorhost.core.errors import ActorHostError, InvalidInputError
 from actorhost.host.ids import ObjectId
 from actorhost.ops import views
-from actorhost.ops.check import problems, rebuild_index
+from actorhost.ops.check import is_of_the_index, problems, rebuild_index
 from actorhost.ops.directory import Directory
 from actorhost.ops.views import View
 
-_RUN_COLUMNS = ("run_id", "definition", "idempotency_key", "state", "why", "wake_at", "created_at")
+_RUN_COLUMNS = ("run_id", "definition", "idempotency_key", "state", "created_at", "wake_at", "why")
 
-_limit = click.option("--limit", default=views.SHOWN_ROWS, show_default=True, type=click.IntRange(1, 2**62))
+_limit = click.option(
+    "--limit",
+    default=views.SHOWN_ROWS,
+    type=click.IntRange(1, 2**62),
+    metavar="N",
+    help="How many rows to show.",
+    show_default=True,
+)
 
 
 def _show_listing(listing: View) -> None:
@@ -25,11 +32,12 @@ def _show_listing(listing: View) -> None:
         return table(
             listing["namespaces"], ("namespace", "objects", "size", "next_wake"), empty="There are no objects."
         )
-    table(listing["objects"], ("name", "size", "next_wake", "held", "problem"), empty="There are no objects.")
+    by_name = sorted(listing["objects"], key=lambda each: (each["name"] is None, each["name"] or each["id"]))
+    table(by_name, ("name", "size", "next_wake", "held", "problem"), empty="There are no objects.")
     return say(f"For more, add: --after {listing['next']}", "dim") if listing["next"] else None
 
 
-@command("ls", _show_listing)
+@command("ls", _show_listing, tells_if_stopped=True)
 @click.argument("namespace", required=False)
 @_limit
 @click.option("--after", default="", metavar="ID", help="Begin after this id.")
@@ -58,7 +66,7 @@ def _show_object(view: View) -> None:
             table(rows, columns, title=part.title() + (f" ({len(rows):,} of {total:,})" if total > len(rows) else ""))
 
 
-@command("show", _show_object)
+@command("show", _show_object, tells_if_stopped=True)
 @an_object
 @_limit
 def show(directory: Directory, id: ObjectId, limit: int) -> View:
@@ -74,54 +82,76 @@ def _show_runs(found: View) -> None:
         click.echo(f"Not read: {printable(problem)}", err=True)
 
 
-@command("runs", _show_runs, failed=lambda found: found["problems"])
+def _states(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[str]:
+    try:
+        return [check_choice(each, views.RUN_STATES, "a state") for text in given for each in text.split(",")]
+    except InvalidInputError as error:
+        raise click.BadParameter(printable(str(error))) from None
+
+
+@command("runs", _show_runs, failed=lambda found: found["problems"], tells_if_stopped=True)
 @click.argument("namespace", required=False)
 @click.argument("name", required=False)
-@click.option("--state", multiple=True, help=f"One of {', '.join(views.RUN_STATES)}. May be repeated.")
+@click.option(
+    "--state", multiple=True, callback=_states, help=f"One of {', '.join(views.RUN_STATES)}. May be repeated."
+)
 @click.option("--definition", help="The name of a task.")
 @_limit
 def runs(
     directory: Directory,
     namespace: str | None,
     name: str | None,
-    state: tuple[str, ...],
+    state: list[str],
     definition: str | None,
     limit: int,
 ) -> View:
     """List the newest runs, and why each is where it is: of all objects, of a namespace, or of one."""
-    states = [check_choice(each, views.RUN_STATES, "--state") for text in state for each in text.split(",")]
     if namespace is not None and name is not None:
         ids = [directory.find(namespace, name)]
     else:
-        ids = [id for id, _ in directory.listings(namespace and directory.namespace(namespace))]
+        ids = [id for id, _ in directory.listings(None if namespace is None else directory.namespace(namespace))]
     unread: list[str] = []
-
-    def of(id: ObjectId) -> list[View]:
+    found: list[View] = []
+    since = ""  # No older run can be among the newest.
+    for id in ids:
         try:
-            return views.runs_of(directory, id, states or views.RUN_STATES, definition, limit + 1)
+            found += views.runs_of(directory, id, state or views.RUN_STATES, definition, limit + 1, since=since)
         except ActorHostError as error:
-            unread.extend([str(error)] if directory.file(id).exists() else [])
-            return []
-
-    found = views.newest_runs((run for id in ids for run in of(id)), limit + 1)
+            if not directory.was_deleted(id, error):
+                unread.append(str(error))
+        if len(found) > 2 * limit:
+            found = views.newest_runs(found, limit + 1)
+            since = found[-1]["created_at"]
+    found = views.newest_runs(found, limit + 1)
     return {"runs": found[:limit], "more": len(found) > limit, "problems": unread}
 
 
+def _took(step: View) -> str | None:
+    if step["finished_at"] is None:
+        return None
+    seconds = (datetime.fromisoformat(step["finished_at"]) - datetime.fromisoformat(step["started_at"])).total_seconds()
+    return f"{seconds * 1000:.0f}ms" if seconds < 2 else span(seconds)
+
+
 def _show_run(run: View) -> None:
-    details = ("settled_at", "deadline", "attempt", "status_message", "input", "metadata", "result")
-    fields(run, ("namespace", "name", *_RUN_COLUMNS, *details))
+    who = ("namespace", "name", "run_id", "definition", "idempotency_key")
+    where = ("state", "why", "status_message", "attempt", "created_at", "wake_at", "settled_at", "deadline")
+    fields(run, (*who, *where, "input", "metadata", "result"))
     click.echo()
     steps = [
-        {**step, "attempts": step["attempts"] or None, "cut_off": step["cut_off"] or None} for step in run["steps"]
+        {**step, "attempts": step["attempts"] or None, "cut_off": step["cut_off"] or None, "took": _took(step)}
+        for step in run["steps"]
     ]
-    columns = ("name", "kind", "state", "attempts", "cut_off", "started_at", "finished_at", "wake_at", "error")
+    columns = ("name", "kind", "state", "attempts", "cut_off", "started_at", "took", "wake_at", "error")
     table(steps, columns, title="Steps", empty="It has reached no step.")
-    errors = [run["error"], *(step["error"] for step in reversed(steps) if step["state"] == "waiting")]
-    for line in next((error["traceback"] for error in errors if error), "").splitlines():
-        say(line, "red")
+    errors = [run["error"], *(step["error"] for step in reversed(steps) if step["finished_at"] is None)]
+    if error := next(filter(None, errors), None):
+        click.echo()
+        for line in (error["traceback"] or f"{error['name']}: {error['message']}").rstrip().split("\n"):
+            say(line.rstrip(" "), "red")
 
 
-@command("steps", _show_run)
+@command("steps", _show_run, tells_if_stopped=True)
 @an_object
 @click.argument("run")
 def steps(directory: Directory, id: ObjectId, run: str) -> View:
@@ -130,13 +160,15 @@ def steps(directory: Directory, id: ObjectId, run: str) -> View:
 
 
 def _show_rows(result: View) -> None:
-    # The space keeps a user's column from being taken for one of ours, such as `size`.
-    columns = [f"{column}{' ' * (position + 1)}" for position, column in enumerate(result["columns"])]
-    rows: list[dict[str, Any]] = [
-        {column: "NULL" if cell is None else cell for column, cell in zip(columns, row, strict=True)}
-        for row in result["rows"]
-    ]
-    table(rows, columns, empty="No rows.")
+    """Nothing is cut short here: this is the way to see all of a value."""
+    if not result["rows"]:
+        return say("No rows.")
+    return grid(
+        [
+            Column(printable(name), ["NULL" if cell is None else printable(str(cell)) for cell in cells])
+            for name, *cells in zip(result["columns"], *result["rows"], strict=True)
+        ]
+    )
 
 
 @command("sql", _show_rows)
@@ -152,7 +184,7 @@ def _show_check(result: View) -> None:
         say("Rebuilt the index.")
     for problem in result["problems"]:
         say(problem, "red")
-    if any("index" in problem for problem in result["problems"]):
+    if any(map(is_of_the_index, result["problems"])):
         say("To mend the index, stop the host and add --rebuild.")
     if not result["problems"]:
         say("All files are sound, and everything that is to wake will.", "green")

@@ -7,13 +7,15 @@ from collections.abc import Iterator
 
 import trio
 
-from actorhost.core.errors import ActorHostError
+from actorhost.core.errors import ActorHostError, HostLockedError, NewerFormatError
 from actorhost.host.entry import Entry
-from actorhost.host.ids import ObjectId
+from actorhost.host.ids import ObjectId, name_from_column
+from actorhost.host.index import read_entries
 from actorhost.host.port import holds_work, own_wake
 from actorhost.host.store import INDEX_FILE, Store, file_ids, locked
 from actorhost.host.world import World
-from actorhost.ops.directory import Directory
+from actorhost.ops.directory import Directory, stamp
+from actorhost.ops.views import check_versions
 from actorhost.storage.object_file import Facts
 
 # These read the tables for themselves, so that a mistake in the runtime's own queries cannot hide from them.
@@ -24,25 +26,44 @@ _UNSETTLED_RUNS = """
     FROM _ah_runs WHERE settled_at IS NULL"""
 _RUN_JOBS = "SELECT id FROM _ah_jobs WHERE owner = 'tasks' AND state != 'failed'"
 
+_DAMAGED = f"{INDEX_FILE} is damaged"
+_UNLISTED = "the index does not list"
+_LATE = "the index would wake it later than its file asks, or never"
+_FORGOTTEN = "it holds work, and no host will look at it"
+
+
+def is_of_the_index(problem: str) -> bool:
+    """Whether `rebuild_index` mends it."""
+    return problem.startswith((_DAMAGED, f"{INDEX_FILE} fails", _UNLISTED)) or problem.endswith((_LATE, _FORGOTTEN))
+
 
 def problems(directory: Directory, *, thorough: bool = True) -> Iterator[str]:
     """All that is wrong. A directory without an index is sound: its next host builds one."""
     entries = None
     try:
         if directory.index_path.exists():
-            entries = {id: (id, entry) for id, entry in directory.listings()}
+            entries = dict(directory.read_index(lambda connection: read_entries(connection, None, "", -1)))
             yield from directory.read_index(lambda connection: _damage(connection, INDEX_FILE)) if thorough else ()
+    except NewerFormatError as error:
+        yield str(error)
     except ActorHostError as error:
-        yield f"{INDEX_FILE} is damaged: {error.__cause__ or error}"
+        entries = None
+        yield f"{_DAMAGED}: {error.__cause__ or error}"
     for id in file_ids(directory.path):
-        id, entry = (entries or {}).get(id, (id, None))
-        found = _look_at(directory, id, entry, thorough, indexed=entries is not None)
-        # Under a running host the two files are read at different moments, so one disagreement proves nothing.
-        for _ in range(2 if found and entries is not None else 0):
-            entry = directory.entry(id)
-            found = [each for each in found if each in _look_at(directory, id, entry, thorough, indexed=True)]
-        if directory.size(id) or directory.file(id).exists():
+        found = _look_at(directory, id, (entries or {}).get(id), thorough, indexed=entries is not None)
+        for _ in range(2):
+            if found and entries is not None:
+                again = set(_look_again(directory, id, thorough))
+                found = [each for each in found if each in again]
+        if found and directory.file(id).exists():
             yield from found
+
+
+def _look_again(directory: Directory, id: ObjectId, thorough: bool) -> list[str]:
+    """A file and the index are read at different moments, so they truly disagree only if the file stood still."""
+    before = stamp(directory.file(id))
+    found = _look_at(directory, id, directory.entry(id), thorough, indexed=True)
+    return found if stamp(directory.file(id)) == before else [each for each in found if not is_of_the_index(each)]
 
 
 def rebuild_index(directory: Directory) -> None:
@@ -54,23 +75,26 @@ def rebuild_index(directory: Directory) -> None:
         await index.close()
 
     world = World()
-    with locked(directory.path, world.disk):
-        world.disk.remove(directory.index_path)
-        trio.run(rebuild)
+    try:
+        with locked(directory.path, world.disk):
+            world.disk.remove(directory.index_path)
+            trio.run(rebuild)
+    except HostLockedError:
+        raise HostLockedError(f"a host has {directory.path} open. Stop it before you rebuild the index.") from None
 
 
 def _look_at(directory: Directory, id: ObjectId, entry: Entry | None, thorough: bool, *, indexed: bool) -> list[str]:
     def read(connection: sqlite3.Connection, facts: Facts) -> list[str]:
-        damage = [f"{each} ({directory.file(id)})" for each in _damage(connection, repr(id))] if thorough else []
-        return damage + [f"{id!r}: {problem}" for problem in _lost_wakes(connection, facts, entry)]
+        check_versions(directory, id, facts)
+        who = repr(ObjectId(id.namespace, id.hex, name_from_column(facts.get("name"))))
+        damage = [f"{each} ({directory.file(id)})" for each in _damage(connection, who)] if thorough else []
+        return damage + [f"{who}: {problem}" for problem in _lost_wakes(connection, facts, entry)]
 
-    unlisted = (
-        [f"the index does not list {directory.file(id).relative_to(directory.path)}"] if indexed and not entry else []
-    )
+    unlisted = [f"{_UNLISTED} {directory.file(id).relative_to(directory.path)}"] if indexed and not entry else []
     try:
         return unlisted + directory.read(id, read)
     except ActorHostError as error:
-        return [*unlisted, str(error)]
+        return [] if directory.was_deleted(id, error) else [*unlisted, str(error)]
 
 
 def _damage(connection: sqlite3.Connection, what: str) -> list[str]:
@@ -95,6 +119,6 @@ def _lost_wakes(connection: sqlite3.Connection, facts: Facts, entry: Entry | Non
     if entry is None:
         return
     if not (entry.resume or (entry.covers(alarm) and entry.covers(lifecycle))):
-        yield "the index would wake it later than its file asks, or never"
+        yield _LATE
     if holds_work(facts) and not (entry.held or entry.awake or entry.wake is not None):
-        yield "it holds work, and no host will look at it"
+        yield _FORGOTTEN

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import sqlite3
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
 from actorhost.core.checks import suggest
-from actorhost.core.errors import ActorHostError, InvalidInputError
+from actorhost.core.errors import ActorHostError, CorruptFileError, InvalidInputError
 from actorhost.host import index
 from actorhost.host.entry import Entry
 from actorhost.host.ids import ObjectId
 from actorhost.host.index import INDEX_FORMAT, Listing
-from actorhost.host.store import INDEX_FILE, object_path, survey
+from actorhost.host.store import INDEX_FILE, LOCK_FILE, object_path, survey
 from actorhost.storage.disk import exists, read_only
 from actorhost.storage.format import blaming, check_size
 from actorhost.storage.object_file import Facts, peek
@@ -30,20 +31,35 @@ class Directory:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().resolve()
         self.index_path = self.path / INDEX_FILE
-        if not (self.index_path.is_file() or (self.path / "objects").is_dir()):
+        if not self._is_ours():
             what = "holds no actorhost data" if self.path.is_dir() else "is not a directory"
             raise InvalidInputError(f"{self.path} {what}. Give the directory that the program passes to open_host.")
         self._surveyed: list[Listing] | None = None
 
+    def _is_ours(self) -> bool:
+        """Other programs too have a folder named objects, or an index.sqlite, which a rebuild would replace."""
+        objects = self.path / "objects"
+        if (self.path / LOCK_FILE).is_file():
+            return True
+        if objects.is_dir() and (not any(objects.iterdir()) or any(objects.glob(f"*/{'[0-9a-f]' * 64}.sqlite"))):
+            return True
+        with contextlib.suppress(ActorHostError):
+            return self.index_path.is_file() and self.read_index(lambda connection: True)
+        return False
+
+    def is_stopped(self) -> bool:
+        """Whether there is surely no host. One that has died looks like one that runs."""
+        return len(stamp(self.index_path)) < 2
+
     def namespaces(self) -> dict[str, int]:
         """How many objects each has."""
-        if self._indexed():
+        with self._unless_index_is_lost():
             return self.read_index(index.count_entries)
         return dict(Counter(id.namespace for id, _ in self._survey()))
 
     def listings(self, namespace: str | None = None, after: str = "", limit: int = -1) -> list[Listing]:
         """In the order of their namespaces and ids. `after` is the digits of an id."""
-        if self._indexed():
+        with self._unless_index_is_lost():
             return self.read_index(lambda connection: index.read_entries(connection, namespace, after, limit))
         found = [each for each in self._survey() if namespace in (None, each[0].namespace) and each[0].hex > after]
         return found if limit < 0 else found[:limit]
@@ -53,7 +69,7 @@ class Directory:
 
     def soonest(self, limit: int) -> list[Listing]:
         """The objects that the index will look at next. Those that are awake keep their own time."""
-        if self._indexed():
+        with self._unless_index_is_lost():
             return self.read_index(lambda connection: index.read_soonest(connection, limit))
         return sorted(
             (each for each in self._survey() if each[1].wake is not None), key=lambda each: each[1].wake or 0
@@ -84,12 +100,19 @@ class Directory:
     def size(self, id: ObjectId) -> int:
         return sum(size for size, _ in stamp(self.file(id)))
 
+    def was_deleted(self, id: ObjectId, error: ActorHostError) -> bool:
+        """Whether that is why `read` raised `error`. The object may have been made again since."""
+        return isinstance(error.__cause__, FileNotFoundError) or not self.file(id).exists()
+
     def read(self, id: ObjectId, reader: Callable[[sqlite3.Connection, Facts], T]) -> T:
         """What `reader` makes of one state of an object's file."""
 
         def once() -> T:
             with peek(self.file(id)) as (connection, facts):
-                return reader(connection, facts)
+                try:
+                    return reader(connection, facts)
+                except json.JSONDecodeError as error:
+                    raise CorruptFileError(self.file(id), f"a stored value is not JSON: {error}") from error
 
         return _steadily(self.file(id), once)
 
@@ -103,8 +126,14 @@ class Directory:
 
         return _steadily(self.index_path, once)
 
-    def _indexed(self) -> bool:
-        return self.index_path.exists()
+    @contextlib.contextmanager
+    def _unless_index_is_lost(self) -> Iterator[None]:
+        """The files can tell all that a missing or damaged index would."""
+        try:
+            yield
+        except ActorHostError as error:
+            if self.index_path.exists() and not isinstance(error, CorruptFileError):
+                raise
 
     def _survey(self) -> list[Listing]:
         """A backup has no index."""
@@ -129,10 +158,10 @@ def _steadily(path: Path, read: Callable[[], T]) -> T:
         before = stamp(path)
         try:
             result = read()
-        except ActorHostError:
+        except Exception:
             if stamp(path) == before:
                 raise
         else:
-            if len(before) == 2 or stamp(path) == before:
+            if stamp(path)[:1] == before[:1]:  # A commit to the WAL alone cannot tear what was read.
                 return result
     return read()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import json
+import math
 import sqlite3
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias, cast, get_args
@@ -35,6 +36,7 @@ SHOWN_ROWS = 100
 RUN_STATES: tuple[str, ...] = get_args(RunState)
 
 _VALUE = Codec("the value", "")
+_PARTS: dict[str, Migrations] = {"tasks": schema.MIGRATIONS, "lifecycle": jobs.MIGRATIONS, "streams": log.MIGRATIONS}
 
 
 @attrs.frozen
@@ -48,12 +50,15 @@ class _Reading:
         return self.connection.execute(sql, parameters).fetchall() if self.exist else []
 
 
+def check_versions(directory: Directory, id: ObjectId, facts: Facts, parts: Iterable[str] = _PARTS) -> None:
+    for part in parts:
+        if (version := facts.get(f"schema:{part}", 0)) > len(_PARTS[part]):
+            raise NewerFormatError(directory.file(id), part, version, len(_PARTS[part]))
+
+
 def _tables(directory: Directory, id: ObjectId, connection: sqlite3.Connection, facts: Facts, part: str) -> Tables:
-    migrations: Migrations = {"tasks": schema, "lifecycle": jobs, "streams": log}[part].MIGRATIONS
-    version = facts.get(f"schema:{part}", 0)
-    if version > len(migrations):
-        raise NewerFormatError(directory.file(id), part, version, len(migrations))
-    return cast(Tables, _Reading(connection, version > 0))
+    check_versions(directory, id, facts, [part])
+    return cast(Tables, _Reading(connection, facts.get(f"schema:{part}", 0) > 0))
 
 
 def time_text(when: int | None) -> str | None:
@@ -77,7 +82,7 @@ def list_namespaces(directory: Directory) -> list[View]:
     views = []
     for namespace in directory.namespaces():
         listings = directory.listings(namespace)
-        if sizes := [size for id, _ in listings if (size := directory.size(id))]:
+        if sizes := [size for id, _ in listings if (size := directory.size(id)) or directory.file(id).exists()]:
             asleep = sorted((each for each in listings if each[1].wake is not None), key=lambda each: each[1].wake or 0)
             soonest = list_objects(directory, [*asleep[:SHOWN_ROWS], *(each for each in listings if each[1].awake)])
             wake = min((each["next_wake"] for each in soonest if each["next_wake"]), default=None)
@@ -89,13 +94,17 @@ def list_objects(directory: Directory, listings: Iterable[tuple[ObjectId, index_
     """The next wake is the file's own, since the index may be early. A file that cannot be read has a `problem`."""
     views = []
     for id, entry in listings:
-        if size := directory.size(id):
+        if (size := directory.size(id)) or directory.file(id).exists():
             view = {**_who(id), "size": size, "next_wake": None, "held": entry.held, "problem": None}
             try:
-                if entry.awake or entry.wake is not None:
-                    wake = directory.read(id, lambda _, facts: next_stored_wake(facts))
+                if entry.awake or entry.wake is not None or not size:
+                    wake, view["held"] = directory.read(
+                        id, lambda _, facts: (next_stored_wake(facts), holds_work(facts))
+                    )
                     view["next_wake"] = time_text(wake and max(wake, entry.resume))
             except ActorHostError as error:
+                if directory.was_deleted(id, error):
+                    continue
                 view["problem"] = str(error)
             views.append(view)
     return views
@@ -163,17 +172,23 @@ def _job(job: jobs.Job) -> View:
 def _schedule(job: jobs.Job) -> View:
     details = job.details
     repeats = f"{details['cron']} ({details['tz']})" if "cron" in details else details.get("interval")
-    return {"callback": job.name, **_job(job), "repeats": repeats and str(repeats), "payload": _value(job.payload_text)}
+    return {
+        "callback": job.name,
+        **_job(job),
+        "repeats": repeats and str(repeats).removesuffix(", 0:00:00"),
+        "payload": _value(job.payload_text),
+    }
 
 
 def runs_of(
-    directory: Directory, id: ObjectId, states: Sequence[str], definition: str | None, limit: int
+    directory: Directory, id: ObjectId, states: Sequence[str], definition: str | None, limit: int, *, since: str = ""
 ) -> list[View]:
+    """The newest runs of one object, but none that was created before `since`."""
+
     def read(connection: sqlite3.Connection, facts: Facts) -> list[View]:
         tables = _tables(directory, id, connection, facts, "tasks")
-        return [
-            {**_who(id, facts), **_run(tables, run)} for run in Runs(tables).newest(definition, states, None, limit)
-        ]
+        runs = Runs(tables).newest(definition, states, None, limit)
+        return [{**_who(id, facts), **_run(tables, run)} for run in runs if (time_text(run.created_at) or "") >= since]
 
     return directory.read(id, read)
 
@@ -255,11 +270,12 @@ def _why(run: Run, entries: Sequence[Entry]) -> str:
 
 def _step(entry: Entry, run: Run) -> View:
     snapshot = step_snapshot(entry, run)
-    last_one_stands = entry.state in ("running", "completed", "abandoned")
+    cut = entry.state == "running" and run.state in ("pending", "waiting")
+    last_one_stands = entry.state in ("running", "completed", "abandoned") and not cut
     return {
         "name": entry.name,
         "kind": entry.kind,
-        "state": snapshot.state,
+        "state": "waiting" if cut else snapshot.state,
         "attempts": entry.attempts,
         "failures": entry.failures,
         "cut_off": max(0, entry.attempts - entry.failures - last_one_stands),
@@ -270,15 +286,23 @@ def _step(entry: Entry, run: Run) -> View:
     }
 
 
+def _sql_value(cell: object) -> object:
+    """What JSON cannot hold is written as SQLite writes it."""
+    if isinstance(cell, bytes):
+        return f"x'{cell.hex()}'"
+    return {math.inf: "Inf", -math.inf: "-Inf"}.get(cell, cell) if isinstance(cell, float) else cell
+
+
 def query(directory: Directory, id: ObjectId, sql: str) -> View:
     """The `columns` and `rows` of a statement that only reads."""
 
     def read(connection: sqlite3.Connection, _: Facts) -> View:
         # The connection cannot write to its own file. This keeps it from making others.
         connection.set_authorizer(lambda action, *_: sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_ATTACH else 0)
+        connection.text_factory = lambda text: text.decode(errors="backslashreplace")
         try:
             cursor = connection.execute(sql)
-            rows = [plain_json(row) for row in cursor]
+            rows = [[_sql_value(cell) for cell in row] for row in cursor]
         except sqlite3.Error as error:
             if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_AUTH):
                 raise SqlError("only statements that read the object's own file can be run here") from None
