@@ -1,0 +1,5 @@
+"""A read-only page on a data directory, served on loopback."""
+
+from actorhost.ops.inspector.server import Inspector
+
+__all__ = ["Inspector"]

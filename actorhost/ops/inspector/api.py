@@ -1,0 +1,133 @@
+"""What the page can ask. Each answer is of a bounded size, whatever the directory holds."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+from actorhost.core.checks import check_choice
+from actorhost.core.errors import ActorHostError, HostClosedError, InvalidInputError
+from actorhost.host.ids import ObjectId
+from actorhost.ops import remote, views
+from actorhost.ops.directory import Directory
+from actorhost.ops.inspector.scan import STATES, RunScan
+from actorhost.ops.views import SHOWN_ROWS, View
+
+MOST_AWAKE = 1_000
+VALUE_CHARACTERS = 10_000
+
+
+class Query(dict[str, str]):
+    def __missing__(self, key: str) -> str:
+        return ""
+
+
+class Api:
+    def __init__(self, directory: Directory, scan: RunScan) -> None:
+        self._directory = directory
+        self._scan = scan
+        self.questions: dict[str, Callable[[Query], View]] = {
+            "overview": self._overview,
+            "objects": self._objects,
+            "find": self._find,
+            "awake": self._awake,
+            "wakes": self._wakes,
+            "runs": self._runs,
+            "object": self._object,
+            "run": self._run,
+        }
+
+    def _overview(self, _: Query) -> View:
+        host = self._host()
+        residents = host.pop("residents")
+        self._scan.want(ObjectId(**each["id"]) for each in residents)
+        return {
+            "directory": self._directory.path.name,
+            "namespaces": sorted(self._directory.namespaces().items()),
+            "host": {**host, "awake": len(residents)},
+            "scan": self._scan.progress(),
+        }
+
+    def _host(self) -> View:
+        try:
+            return {"state": "running", **remote.ask(self._directory.path, "stats", patience=1)}
+        except HostClosedError:
+            return {"state": "stopped", "residents": []}
+        except ActorHostError as error:
+            said = "It is busy, or something blocks it." if isinstance(error, remote.CommandFailedError) else str(error)
+            return {"state": "silent", "problem": said, "residents": []}
+
+    def _awake(self, _: Query) -> View:
+        host = self._host()
+        residents = sorted(host.pop("residents"), key=lambda each: (each["why"] == "idle", each["id"]["hex"]))
+        shown = [{**each["id"], "id": each["id"]["hex"], "why": each["why"]} for each in residents[:SHOWN_ROWS]]
+        return {**host, "awake": len(residents), "objects": shown}
+
+    def _objects(self, query: Query) -> View:
+        listings = self._directory.listings(query["namespace"], query["after"], SHOWN_ROWS + 1)
+        more = listings[SHOWN_ROWS - 1][0].hex if len(listings) > SHOWN_ROWS else None
+        return {"objects": views.list_objects(self._directory, listings[:SHOWN_ROWS]), "next": more}
+
+    def _find(self, query: Query) -> View:
+        """The objects of that name or id, in any namespace."""
+        found = []
+        for namespace in self._directory.namespaces():
+            for name in (query["name"], query["name"].strip()):
+                with contextlib.suppress(InvalidInputError):
+                    id = self._directory.find(namespace, name)
+                    found.append({"namespace": id.namespace, "name": id.name, "id": id.hex})
+                    break
+        return {"objects": found}
+
+    def _wakes(self, _: Query) -> View:
+        listings = self._directory.soonest(MOST_AWAKE + SHOWN_ROWS)
+        awake = [each for each in listings if each[1].awake]
+        asleep = [each for each in listings if not each[1].awake]
+        objects = views.list_objects(self._directory, [*awake, *asleep[:SHOWN_ROWS]])
+        due = sorted((each for each in objects if each["next_wake"]), key=lambda each: each["next_wake"])
+        return {"objects": due[:SHOWN_ROWS], "more": max(len(due), len(asleep)) > SHOWN_ROWS}
+
+    def _runs(self, query: Query) -> View:
+        return self._scan.newest(check_choice(query["state"], STATES, "the state"))
+
+    def _object(self, query: Query) -> View:
+        view = views.show_object(self._directory, self._id(query))
+        view["file"] = str(Path(view["file"]).relative_to(self._directory.path))
+        for part, field in (("keys", "value"), ("schedules", "payload")):
+            for row in view[part]:
+                row[field] = _written(row[field])
+        return view
+
+    def _run(self, query: Query) -> View:
+        """With one page of its steps: of all, or of those that are `troubled`. The last page is the default."""
+        view = views.show_run(self._directory, self._id(query), query["run"])
+        every = view["steps"]
+        troubled = [step for step in every if step["failures"] or step["cut_off"] or step["state"] != "completed"]
+        steps = troubled if query["only"] == "troubled" else every
+        pages = max(1, -(-len(steps) // SHOWN_ROWS))
+        asked = query["page"][:9]
+        page = min(max(1, int(asked)), pages) if asked.isdecimal() else pages
+        return {
+            **view,
+            **{field: _written(view[field]) for field in ("input", "metadata", "result")},
+            "steps": steps[(page - 1) * SHOWN_ROWS : page * SHOWN_ROWS],
+            "page": page,
+            "pages": pages,
+            "counts": {
+                "steps": len(every),
+                "troubled": len(troubled),
+                "failures": sum(step["failures"] for step in every),
+                "cut_off": sum(step["cut_off"] for step in every),
+            },
+        }
+
+    def _id(self, query: Query) -> ObjectId:
+        return self._directory.find(query["namespace"], query["id"])
+
+
+def _written(value: object) -> str:
+    """As text, since JavaScript would round a large integer."""
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= VALUE_CHARACTERS else f"{text[:VALUE_CHARACTERS]}... ({len(text):,} characters)"
