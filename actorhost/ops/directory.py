@@ -24,8 +24,6 @@ from actorhost.storage.object_file import Facts, peek
 
 T = TypeVar("T")
 
-TRIES = 5
-
 
 class Directory:
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -107,8 +105,8 @@ class Directory:
     def read(self, id: ObjectId, reader: Callable[[sqlite3.Connection, Facts], T]) -> T:
         """What `reader` makes of one state of an object's file."""
 
-        def once() -> T:
-            with peek(self.file(id)) as (connection, facts):
+        def once(lock: bool) -> T:
+            with peek(self.file(id), lock=lock) as (connection, facts):
                 try:
                     return reader(connection, facts)
                 except json.JSONDecodeError as error:
@@ -117,10 +115,10 @@ class Directory:
         return _steadily(self.file(id), once)
 
     def read_index(self, reader: Callable[[sqlite3.Connection], T]) -> T:
-        def once() -> T:
+        def once(lock: bool) -> T:
             with blaming(self.index_path):
                 check_size(self.index_path)
-                with read_only(self.index_path) as connection:
+                with read_only(self.index_path, lock=lock) as connection:
                     INDEX_FORMAT.version(connection, self.index_path)
                     return reader(connection)
 
@@ -152,16 +150,15 @@ def stamp(path: Path) -> tuple[tuple[int, int], ...]:
     return tuple(stamps)
 
 
-def _steadily(path: Path, read: Callable[[], T]) -> T:
-    """A file without a WAL is read without locks, so that it is left without one. If its host woke it, read again."""
-    for _ in range(TRIES - 1):
-        before = stamp(path)
-        try:
-            result = read()
-        except Exception:
-            if stamp(path) == before:
-                raise
-        else:
-            if stamp(path)[:1] == before[:1]:  # A commit to the WAL alone cannot tear what was read.
-                return result
-    return read()
+def _steadily(path: Path, read: Callable[[bool], T]) -> T:
+    """A file without a WAL is read without locks, so that it is left without one. If it changed, read it with them."""
+    before = stamp(path)
+    try:
+        result = read(False)
+    except Exception:
+        if stamp(path) == before:
+            raise
+    else:
+        if stamp(path)[:1] == before[:1]:  # A commit to the WAL alone cannot tear what was read.
+            return result
+    return read(True)

@@ -183,8 +183,8 @@ def exists(path: Path) -> bool:
     return True
 
 
-def read_only(path: Path) -> contextlib.closing[sqlite3.Connection]:
-    """Look into a database that nobody is about to open, or that is open already, and leave no trace."""
+def read_only(path: Path, *, lock: bool = False) -> contextlib.closing[sqlite3.Connection]:
+    """Look into a database and leave no trace. If it may be opened meanwhile, `lock` it, which can leave a WAL."""
     # A connection that cannot write creates a WAL if there is none, and is unable to remove it.
-    immutable = not os.path.exists(f"{path}-wal")
+    immutable = not (lock or os.path.exists(f"{path}-wal"))
     return contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable={immutable:d}", uri=True))

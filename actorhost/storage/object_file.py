@@ -48,11 +48,11 @@ def read_facts(connection: sqlite3.Connection, path: Path) -> Facts:
 
 
 @contextlib.contextmanager
-def peek(path: Path) -> Iterator[tuple[sqlite3.Connection, Facts]]:
+def peek(path: Path, *, lock: bool = False) -> Iterator[tuple[sqlite3.Connection, Facts]]:
     """Read an object's file without waking the object."""
     with blaming(path):
         check_size(path)
-        with read_only(path) as connection:
+        with read_only(path, lock=lock) as connection:
             connection.execute("BEGIN")  # So that all that is read is of one moment.
             OBJECT_FORMAT.version(connection, path)
             yield connection, read_facts(connection, path)
