@@ -86,7 +86,9 @@ class Api:
         awake = [each for each in listings if each[1].awake]
         asleep = [each for each in listings if not each[1].awake]
         objects = views.list_objects(self._directory, [*awake, *asleep[:SHOWN_ROWS]])
-        due = sorted((each for each in objects if each["next_wake"]), key=lambda each: each["next_wake"])
+        # One that cannot be read has no time, and comes first: its wake is the one in danger.
+        due = [each for each in objects if each["next_wake"] or each["problem"]]
+        due.sort(key=lambda each: each["next_wake"] or "")
         return {"objects": due[:SHOWN_ROWS], "more": max(len(due), len(asleep)) > SHOWN_ROWS}
 
     def _runs(self, query: Query) -> View:

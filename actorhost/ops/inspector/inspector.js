@@ -196,7 +196,7 @@ function timeline(run) {
 const earlier = new Map(); // The cursor of each page of objects that was seen, by the cursor of the next.
 
 const PAGES = {
-  runs({ runs, more, problems }, { state }, { scan, namespaces }) {
+  runs({ runs, more, problems, unread }, { state }, { scan, namespaces }) {
     const total = namespaces.reduce((sum, [, count]) => sum + count, 0);
     const progress = scan.complete ? `Across ${some(total, "object")}, newest first.`
       : [`Looked at ${number(scan.looked_at)} of ${some(total, "object")} so far. `, h("progress", { max: total, value: scan.looked_at })];
@@ -205,6 +205,7 @@ const PAGES = {
       table(runs, { Run: run => runLink(run, run), ...WHO, ...RUN }, scan.complete ? `There are no ${state} runs.` : "None so far."),
       more && note("There are older ones. ", code("actorhost runs"), " lists them all."),
       problems.map(problem => warning(`Not read: ${problem}`)),
+      unread > problems.length && note(`And ${number(unread - problems.length)} more. `, code("actorhost check"), " lists them all."),
     ];
   },
 
@@ -286,7 +287,7 @@ const PAGES = {
       run.error && said(run.error) !== said(shownBelow) && failure(run.error),
       (pages > 1 || place.only) && h("div.tools",
         button("First", to(1)), button("Previous", to(page - 1)), h("span", `Page ${page} of ${pages}`), button("Next", to(page + 1)), button("Last", to(pages)),
-        button(place.only ? "All steps" : `Only the ${number(counts.troubled)} troubled or unfinished`, toggled)),
+        (place.only || counts.troubled > 0) && button(place.only ? "All steps" : `Only the ${number(counts.troubled)} troubled or unfinished`, toggled)),
       run.steps.length ? timeline(run) : h("p.card.empty", place.only ? "No step had trouble." : "It has reached no step."),
       values.length > 0 && h("dl.card.values", values.map(name => [h("dt", name), h("dd", code(run[name]))])),
     ];

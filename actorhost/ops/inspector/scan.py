@@ -18,6 +18,7 @@ from actorhost.ops.views import SHOWN_ROWS, View
 
 STATES = ("failed", "waiting")
 
+SHOWN_PROBLEMS = 5
 BATCH = 200
 FIRST_SHARE = 0.3
 LATER_SHARE = 0.05
@@ -92,7 +93,7 @@ class RunScan:
                 runs = views.newest_runs([*runs, *self._runs(id, state)], SHOWN_ROWS)
             except ActorHostError:
                 continue  # It is gone or damaged, which the next pass will find.
-        return {"runs": runs, "more": more, "problems": problems[:SHOWN_ROWS]}
+        return {"runs": runs, "more": more, "problems": problems[:SHOWN_PROBLEMS], "unread": len(problems)}
 
     def _run(self) -> None:
         while not self._stopped.is_set():

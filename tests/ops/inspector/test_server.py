@@ -99,6 +99,14 @@ def test_the_scan_reads_only_changed_files_and_outlives_a_damaged_one(data, tmp_
         assert [run["run_id"] for run in found["runs"]] == ["order-1"] and len(found["problems"]) == 1
 
 
+def test_a_wake_in_a_damaged_file_is_listed_with_its_problem(data, tmp_path):
+    directory = Directory(shutil.copytree(data, tmp_path / "copy"))
+    directory.file(ObjectId.from_name("Shop", "alice")).write_bytes(b"x" * 8192)
+    with inspecting(directory.path) as inspector:
+        (shown,) = ask(inspector, "wakes")["objects"]
+    assert shown["name"] == "alice" and shown["problem"]
+
+
 @pytest.mark.parametrize(("name", "message"), [("", "holds no actorhost data"), ("missing", "is not a directory")])
 def test_a_wrong_directory_gets_a_message_and_nothing_is_created(tmp_path, name, message):
     result = CliRunner().invoke(main, ["inspect", str(tmp_path / name)])
