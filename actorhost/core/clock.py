@@ -34,6 +34,16 @@ class SystemClock:
         await trio.sleep(max(0, min((when - self.now()) / SECOND, POLL_SECONDS)))
 
 
+class MockedClock:
+    """For when a test has given trio a clock of its own: whatever time that skips is added to the date."""
+
+    def now(self) -> int:
+        return int((time.time() + trio.current_time()) * SECOND)
+
+    async def sleep_until(self, when: int) -> None:
+        await trio.sleep(max(0, (when + 1 - self.now()) / SECOND))
+
+
 class Timers:
     """Calls plain functions at wall-clock times, never early, from one task. Each function has at most one time."""
 

@@ -48,7 +48,8 @@ def duration_us(value: Duration, what: str = "a duration", *, signed: bool = Fal
     if isinstance(value, timedelta):
         length = value // _MICROSECOND
     elif isinstance(value, str) and len(value) <= 200:
-        length = _parse(value, what)
+        negative = signed and value.lstrip().startswith("-")
+        length = -_parse(value.lstrip()[1:], what) if negative else _parse(value, what)
     elif isinstance(value, int | float) and not isinstance(value, bool) and -math.inf < value < math.inf:
         length = round(max(-LONGEST, min(value, LONGEST)) * SECOND)
     else:

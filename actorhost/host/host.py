@@ -147,7 +147,7 @@ def open_host(
     idle for `hibernate_after`, or is the longest idle of more than `max_resident`.
     """
     return open_host_in(
-        World(),
+        None,
         directory,
         classes,
         env=env,
@@ -159,7 +159,7 @@ def open_host(
 
 @contextlib.asynccontextmanager
 async def open_host_in(
-    world: World,
+    world: World | None,
     directory: str | os.PathLike[str],
     classes: Classes,
     *,
@@ -168,6 +168,7 @@ async def open_host_in(
     max_resident: int | None = None,
     on_event: Callable[[Event], object] | None = None,
 ) -> AsyncIterator[Host]:
+    world = world or World.around_us()
     interrupted = trio.CancelScope()
     settings = Settings(
         Path(directory).expanduser().resolve(),

@@ -5,9 +5,10 @@ from random import Random, SystemRandom
 
 import attrs
 
-from actorhost.core.clock import Clock, SystemClock
+from actorhost.core.clock import Clock, MockedClock, SystemClock
+from actorhost.core.trio_internals import runs_on_real_time
 from actorhost.host.ids import ObjectId
-from actorhost.storage.disk import Disk
+from actorhost.storage.disk import Disk, InlineDisk
 
 
 @attrs.frozen
@@ -17,3 +18,8 @@ class World:
     disk: Disk = attrs.field(factory=Disk)
     probe: Callable[[str, ObjectId | None], None] | None = None
     """Told of each place at which an object, or with None the host, could die."""
+
+    @classmethod
+    def around_us(cls) -> "World":
+        """The real one, fitted to the clock that trio is running on."""
+        return cls() if runs_on_real_time() else cls(MockedClock(), disk=InlineDisk())

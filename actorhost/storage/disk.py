@@ -174,6 +174,16 @@ class Disk:
             os.close(descriptor)
 
 
+class InlineDisk(Disk):
+    """Uses no threads, because a clock that jumps whenever trio is idle would fire every timeout during one."""
+
+    threaded = False
+
+    async def run(self, work: Callable[[], T]) -> T:
+        await trio.lowlevel.checkpoint()
+        return work()
+
+
 def exists(path: Path) -> bool:
     """`Path.exists` also says no to some errors, and a file that is taken to be missing is made anew."""
     try:

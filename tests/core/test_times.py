@@ -81,3 +81,7 @@ def test_an_instant_comes_back_in_utc_to_the_microsecond(instant, expected):
 def test_an_unclear_instant_is_refused_with_the_right_spelling(instant, advice):
     with pytest.raises(InvalidInputError, match=advice):
         instant_us(instant, instant_us(NOW, 0))
+
+
+def test_text_may_be_negative_where_a_number_may():
+    assert duration_us(" -5s", signed=True) == duration_us(-5, signed=True) == -5_000_000

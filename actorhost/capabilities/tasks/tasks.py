@@ -30,7 +30,7 @@ from actorhost.capabilities.tasks.snapshots import (
 from actorhost.capabilities.tasks.step import Step
 from actorhost.capabilities.tasks.views import INPUT, METADATA, step_snapshot
 from actorhost.core.annotations import input_type
-from actorhost.core.checks import check_choice, check_count, check_name, check_text
+from actorhost.core.checks import check_choice, check_count, check_name, check_text, suggest
 from actorhost.core.errors import FencedError, InvalidInputError, ObjectResetError
 from actorhost.core.retry import Retry
 from actorhost.core.times import Instant, instant_us, to_datetime
@@ -100,6 +100,9 @@ class Tasks(Capability):
         self, definition: str | Handler[Any, Any], input: Any = None, **options: Unpack[RunOptions]
     ) -> Receipt[Any]:
         """Accept a run, in the current turn, and return without waiting for it."""
+        if unknown := options.keys() - RunOptions.__optional_keys__:
+            name = min(unknown)
+            raise InvalidInputError(f"run() has no option {name!r}. {suggest(name, RunOptions.__optional_keys__)}")
         return self._accept(self._definitions.name_of(definition), input, **options)
 
     def _accept(

@@ -116,7 +116,9 @@ class Codec:
         if not same:
             raise self.error(
                 f"{self.what} would not come back as it is: read as {type_name(hint)}, it gives {reprlib.repr(back)}. "
-                f"Declare the exact class of every instance in it, in {self.type_hint} and in each field's annotation."
+                f"Declare the exact class of every instance in it, in {self.type_hint} and in each field's annotation. "
+                "An annotation that is a string, as under `from __future__ import annotations`, can only name what "
+                "is at the top level of its module."
             )
 
 

@@ -358,3 +358,9 @@ async def test_a_step_can_start_another_run_and_wait_for_it(sim, bench):
     sim.kill_at("step:child:after")
     assert await bench.result(parent) == 60
     assert len(bench.payloads("task:accepted")) == 2
+
+
+async def test_an_unknown_option_is_named(sim, bench):
+    async with bench.open(lambda input, step: None):
+        with pytest.raises(InvalidInputError, match=r"no option 'dead_line'.*'deadline'"):
+            await bench.start(dead_line=None)
