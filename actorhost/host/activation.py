@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from actorhost.host.runtime import Runtime
 
 MAX_WAITING_CALLS = 20_000
+INSTANT_CALLS_PER_TASK = 128
 START_SECONDS = 30
 DRAIN_SECONDS = 5
 
@@ -133,12 +134,16 @@ class Activation:
     def _run_inline(self, call: Call) -> None:
         """A method that cannot suspend needs no task."""
         began = time.perf_counter()
+        self._run_instant(call)
+        self.runtime.stalls.note(self.id, time.perf_counter() - began)
+        if not self._busy:
+            self.runtime.residency.became_idle(self)
+
+    def _run_instant(self, call: Call) -> None:
         try:
             self._context.copy().run(call.run(self).send, None)
         except StopIteration:
-            self.runtime.stalls.note(self.id, time.perf_counter() - began)
-            if not self._busy:
-                self.runtime.residency.became_idle(self)
+            pass
         except BaseException:
             self.end(Ending.KILLED, ObjectResetError(f"{self.id!r} was interrupted"))
             raise
@@ -155,7 +160,9 @@ class Activation:
             self._holds += 1
             self.file.gate.hold(self._lift_hold)
             return
-        while self._takers < len(self._queue) and self._takers < self._most_takers:
+        first = self._queue[0] if self._queue else None
+        most = 1 if isinstance(first, Call) and first.method.instant else self._most_takers
+        while self._takers < len(self._queue) and self._takers < most:
             self._takers += 1
             self.spawn(self._take_event)
 
@@ -166,10 +173,17 @@ class Activation:
     async def _take_event(self) -> None:
         # trio starts tasks in any order, so a task learns which event is its own only once it runs.
         self._takers -= 1
-        if self._holds or self.ended:
+        for _ in range(INSTANT_CALLS_PER_TASK):
+            if self._holds or not self._queue:
+                return
+            event = self._queue.popleft()
+            self._busy -= 1  # The task now counts in the event's place.
+            if not (isinstance(event, Call) and event.method.instant):
+                break
+            self._run_instant(event)
+        else:
+            self._admit()
             return
-        event = self._queue.popleft()
-        self._busy -= 1  # The task now counts in the event's place.
         if self._takers < len(self._queue):
             self._most_takers += 1
             self._admit()

@@ -5,9 +5,12 @@ This module needs Starlette, and is imported when it is first used.
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Coroutine
+import functools
+import inspect
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
+import attrs
 import trio
 from starlette.background import BackgroundTask
 from starlette.requests import Request
@@ -19,7 +22,7 @@ from actorhost.core.errors import InvalidInputError, UsageError
 from actorhost.host.calls import Call, Stream, StreamCall, make_call
 from actorhost.host.current import current_activation
 from actorhost.host.ids import ObjectId
-from actorhost.host.methods import Method
+from actorhost.host.methods import Method, never_suspends
 from actorhost.host.object import DurableObject
 
 if TYPE_CHECKING:
@@ -33,7 +36,8 @@ def fetch(host: Host, id: ObjectId, request: Request) -> Coroutine[Any, Any, Res
     if "namespace" not in request.path_params:  # It has not come through the app, so all of its path is the object's.
         own = {"namespace": id.namespace, "name": id.name, "path": request.scope.get("path", "").removeprefix("/")}
         request.scope["path_params"] = own | request.path_params
-    return _received(make_call(host, id, _FETCH, (request if in_trio_task() else _for_trio(request),), {}))
+    method = _fetching(host.settings.classes[id.namespace].fetch)
+    return _received(make_call(host, id, method, (request if in_trio_task() else _for_trio(request),), {}))
 
 
 def _for_trio(request: Request) -> Request:
@@ -61,7 +65,7 @@ def _for_trio(request: Request) -> Request:
 
 
 async def _answer(instance: DurableObject[Any], request: Request) -> Response | Stream:
-    response = await instance.fetch(request)
+    response = await type(instance).fetch(instance, request)
     if not isinstance(response, Response):
         raise UsageError(f"{type(instance).__name__}.fetch must return a Starlette Response, not {response!r:.80}")
     whole = type(response).__call__ is Response.__call__
@@ -103,6 +107,12 @@ async def _once_durable(instance: DurableObject[Any], work: BackgroundTask) -> N
 
 _FETCH = Method("fetch", _answer, streams=False, instant=False, copies=False)
 _BACKGROUND = Method("fetch", _once_durable, streams=False, instant=False, copies=False)
+
+
+@functools.lru_cache(maxsize=256)
+def _fetching(hook: Callable[..., object]) -> Method:
+    """`_answer` awaits nothing but the hook."""
+    return attrs.evolve(_FETCH, instant=inspect.isfunction(hook) and never_suspends(hook))
 
 
 class _Responding(StreamCall):

@@ -38,7 +38,7 @@ def find_method(cls: type[DurableObject[Any]], name: str) -> Method:
     if (reason := _objection(cls, name)) is not None:
         raise refuse(cls, name, reason)
     function = getattr(cls, name)
-    return Method(name, function, inspect.isasyncgenfunction(_first_async(function)), _never_suspends(function))
+    return Method(name, function, inspect.isasyncgenfunction(_first_async(function)), never_suspends(function))
 
 
 def _objection(cls: type[DurableObject[Any]], name: str) -> str | None:
@@ -70,7 +70,7 @@ def _first_async(function: Callable[..., object]) -> Any:
     return inspect.unwrap(function, stop=_is_async)
 
 
-def _never_suspends(function: Callable[..., object]) -> bool:
+def never_suspends(function: Callable[..., object]) -> bool:
     code = function.__code__
     yields = any(instruction.opname == "YIELD_VALUE" for instruction in dis.get_instructions(code))
     return bool(code.co_flags & inspect.CO_COROUTINE) and not yields
