@@ -111,7 +111,7 @@ async def test_every_kind_of_value_comes_back_from_the_disk_as_it_went_in(sim):
         await shell(check)
 
 
-@pytest.mark.parametrize(("value", "hint"), TYPED, ids=lambda part: repr(part)[:30])
+@pytest.mark.parametrize(("value", "hint"), TYPED, ids=[str(hint)[:40] for _, hint in TYPED])
 def test_a_value_is_rebuilt_as_its_declared_type(value, hint):
     back = CODEC.decode(CODEC.encode(value, hint), hint)
     assert_same(back, value)
