@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 
 import attrs
@@ -144,11 +145,16 @@ def contain(error: BaseException) -> Exception:
     return wrapper
 
 
+def leaves(error: BaseException) -> Iterator[BaseException]:
+    """The exceptions inside nested groups, or else `error` itself."""
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            yield from leaves(inner)
+    else:
+        yield error
+
+
 def only_leaf(error: BaseException) -> BaseException:
     """The one exception inside nested groups, or else `error` itself."""
-    leaf = error
-    while isinstance(leaf, BaseExceptionGroup):
-        if len(leaf.exceptions) > 1:
-            return error
-        leaf = leaf.exceptions[0]
-    return leaf
+    first, *others = leaves(error)
+    return error if others else first

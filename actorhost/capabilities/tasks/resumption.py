@@ -11,7 +11,7 @@ import trio
 
 from actorhost.capabilities.tasks import errors
 from actorhost.capabilities.tasks.journal import Entry
-from actorhost.core.errors import ErrorInfo, only_leaf
+from actorhost.core.errors import ErrorInfo, leaves, only_leaf
 
 _NOT_THE_HANDLERS = (
     errors.DuplicateTaskStepError,
@@ -46,7 +46,8 @@ def resumption(
     causes = list(_causes(error, set()))
     ids = set(map(id, causes))
     for exception, step in reacted_to:
-        if any(id(leaf) in ids for leaf in _leaves(exception)):
+        # `except*` hands out copies of groups, so only their leaves keep their identity.
+        if any(id(leaf) in ids for leaf in leaves(exception)):
             return _went_on(step)
 
     culprits = _culprits(error, causes, entries)
@@ -90,15 +91,6 @@ def _may_have_worked(entry: Entry) -> bool:
 
 def _went_on(step: str) -> Resumption:
     return Resumption(refusal=f"its handler went on to the step {step!r} after the failure")
-
-
-def _leaves(error: BaseException) -> Iterator[BaseException]:
-    """`except*` hands out copies of groups, so only these keep their identity."""
-    if isinstance(error, BaseExceptionGroup):
-        for inner in error.exceptions:
-            yield from _leaves(inner)
-    else:
-        yield error
 
 
 def _causes(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:

@@ -17,7 +17,7 @@ from actorhost.capabilities.tasks.errors import (
 )
 from actorhost.capabilities.tasks.runs import Run
 from actorhost.capabilities.tasks.snapshots import WaitReason
-from actorhost.core.errors import holds
+from actorhost.core.errors import holds, leaves
 from actorhost.core.retry import Policy
 from actorhost.core.times import SECOND, to_datetime
 
@@ -130,10 +130,8 @@ def joint_park(parks: Collection[Park]) -> Park:
 
 def retry_wait(error: Exception, failures: int, policy: Policy) -> int | None:
     """How long after its nth failure a step runs again; None if it has failed for good."""
-    return None if _is_final(error) or failures >= policy.limit else policy.wait_after(failures)
+    return None if any(map(_is_final, leaves(error))) or failures >= policy.limit else policy.wait_after(failures)
 
 
 def _is_final(error: BaseException) -> bool:
-    if isinstance(error, BaseExceptionGroup):
-        return any(map(_is_final, error.exceptions))
     return isinstance(error, NonRetryableError | TaskSerializationError) or type(error).__name__ == "NonRetryableError"
