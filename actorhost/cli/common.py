@@ -99,6 +99,13 @@ def say(text: str, style: str = "") -> None:
     Console().print(Text(printable(text), style), soft_wrap=True)
 
 
+def tell(outcome: Mapping[str, Any]) -> None:
+    """Show how a command that changes or copies something went."""
+    for problem in outcome.get("problems", ()):
+        say(f"Not copied: {problem}", "red")
+    say(outcome["message"])
+
+
 @attrs.define
 class Column:
     """Its texts are printable already."""

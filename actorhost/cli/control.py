@@ -7,23 +7,19 @@ from typing import Any
 
 import click
 
-from actorhost.cli.common import an_object, command, fields, say, table
+from actorhost.cli.common import an_object, command, fields, table, tell
 from actorhost.core.errors import InvalidInputError
 from actorhost.host.ids import ObjectId
 from actorhost.ops.directory import Directory
 from actorhost.ops.remote import ask, ask_any_host
-from actorhost.ops.views import View, show_run
-
-
-def _tell(outcome: View) -> None:
-    say(outcome["message"])
+from actorhost.ops.views import View, resident, show_run
 
 
 def _steer(directory: Directory, id: ObjectId, action: str, run: str, /, **args: Any) -> object:
     return ask(directory.path, "tasks", id, action=action, run_id=show_run(directory, id, run)["run_id"], **args)
 
 
-@command("cancel", _tell)
+@command("cancel", tell)
 @an_object
 @click.argument("run")
 @click.option("--reason", default="cancelled by an operator", show_default=True)
@@ -32,7 +28,7 @@ def cancel(directory: Directory, id: ObjectId, run: str, reason: str) -> View:
     return {"state": _steer(directory, id, "cancel", run, reason=reason), "message": f"Cancelled {run}."}
 
 
-@command("retry", _tell)
+@command("retry", tell)
 @an_object
 @click.argument("run")
 def retry(directory: Directory, id: ObjectId, run: str) -> View:
@@ -40,7 +36,7 @@ def retry(directory: Directory, id: ObjectId, run: str) -> View:
     return {"state": _steer(directory, id, "retry", run), "message": f"Resumed {run}."}
 
 
-@command("send-event", _tell)
+@command("send-event", tell)
 @an_object
 @click.argument("run")
 @click.argument("type")
@@ -58,7 +54,7 @@ def send_event(directory: Directory, id: ObjectId, run: str, type: str, payload:
     return {"sent": sent, "message": f"Sent {type} to {run}." if sent else f"{run} has had that event already."}
 
 
-@command("evict", _tell)
+@command("evict", tell)
 @an_object
 def evict(directory: Directory, id: ObjectId) -> View:
     """Take an object out of memory."""
@@ -66,7 +62,7 @@ def evict(directory: Directory, id: ObjectId) -> View:
     return {"evicted": evicted, "message": f"Evicted {id!r}." if evicted else f"{id!r} was not in memory."}
 
 
-@command("delete", _tell)
+@command("delete", tell)
 @an_object
 @click.option("--yes", is_flag=True, help="Do not ask.")
 def delete(directory: Directory, id: ObjectId, yes: bool) -> View:
@@ -80,7 +76,7 @@ def delete(directory: Directory, id: ObjectId, yes: bool) -> View:
 def _show_status(stats: View) -> None:
     fields(stats, ("calls", "commits", "wakes", "sockets"))
     click.echo()
-    rows = [{**each["id"], "id": each["id"]["hex"], "why": each["why"]} for each in stats["residents"]]
+    rows = [resident(each) for each in stats["residents"]]
     table(rows, ("namespace", "name", "why"), title="In memory", empty="No object is in memory.")
 
 

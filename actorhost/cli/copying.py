@@ -12,7 +12,7 @@ import click
 from rich.console import Console
 from rich.progress import Progress
 
-from actorhost.cli.common import an_object, command, say
+from actorhost.cli.common import an_object, command, tell
 from actorhost.host.ids import ObjectId
 from actorhost.ops import remote
 from actorhost.ops.backup import back_up
@@ -21,12 +21,6 @@ from actorhost.ops.views import View
 
 _destination = click.argument("destination", type=click.Path(path_type=Path))
 _replace = click.option("--replace", is_flag=True, help="If the destination has the object, lose that one.")
-
-
-def _tell(outcome: View) -> None:
-    for problem in outcome.get("problems", ()):
-        say(f"Not copied: {problem}", "red")
-    say(outcome["message"])
 
 
 @contextlib.contextmanager
@@ -39,7 +33,7 @@ def _tidy_on_sigterm() -> Iterator[None]:
         yield
 
 
-@command("backup", _tell, failed=lambda outcome: outcome["problems"])
+@command("backup", tell, failed=lambda outcome: outcome["problems"])
 @_destination
 def backup(directory: Directory, destination: Path) -> View:
     """Copy every object to a new directory, while the host runs or not. The copy opens as a host's directory."""
@@ -53,7 +47,7 @@ def backup(directory: Directory, destination: Path) -> View:
     return {"copied": copied, "problems": problems, "message": message}
 
 
-@command("restore", _tell)
+@command("restore", tell)
 @an_object
 @_destination
 @_replace
@@ -63,7 +57,7 @@ def restore(directory: Directory, id: ObjectId, destination: Path, replace: bool
     return {"message": f"Restored {id!r} to {destination}."}
 
 
-@command("move", _tell)
+@command("move", tell)
 @an_object
 @_destination
 @_replace

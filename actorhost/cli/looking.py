@@ -45,9 +45,7 @@ def ls(directory: Directory, namespace: str | None, limit: int, after: str) -> V
     """List the namespaces, or the objects of one, with their sizes and next wakes."""
     if namespace is None:
         return {"namespaces": views.list_namespaces(directory)}
-    listings = directory.listings(directory.namespace(namespace), after.strip().lower(), limit + 1)
-    more = listings[limit - 1][0].hex if len(listings) > limit else None
-    return {"objects": views.list_objects(directory, listings[:limit]), "next": more}
+    return views.page_of_objects(directory, directory.namespace(namespace), after.strip().lower(), limit)
 
 
 def _show_object(view: View) -> None:

@@ -73,9 +73,14 @@ def _error(info: ErrorInfo | None) -> View | None:
     return None if info is None else attrs.asdict(info)
 
 
-def _who(id: ObjectId, facts: Facts | None = None) -> View:
+def who(id: ObjectId, facts: Facts | None = None) -> View:
     name = id.name if facts is None else name_from_column(facts.get("name"))
     return {"namespace": id.namespace, "name": name, "id": id.hex}
+
+
+def resident(listed: View) -> View:
+    """One of the `residents` in a running host's stats."""
+    return {**who(ObjectId(**listed["id"])), "why": listed["why"]}
 
 
 def list_namespaces(directory: Directory) -> list[View]:
@@ -90,12 +95,19 @@ def list_namespaces(directory: Directory) -> list[View]:
     return views
 
 
+def page_of_objects(directory: Directory, namespace: str, after: str, limit: int) -> View:
+    """If there are more, `next` is the `after` of the following page."""
+    listings = directory.listings(namespace, after, limit + 1)
+    more = listings[limit - 1][0].hex if len(listings) > limit else None
+    return {"objects": list_objects(directory, listings[:limit]), "next": more}
+
+
 def list_objects(directory: Directory, listings: Iterable[tuple[ObjectId, index_entry.Entry]]) -> list[View]:
     """The next wake is the file's own, since the index may be early. A file that cannot be read has a `problem`."""
     views = []
     for id, entry in listings:
         if (size := directory.size(id)) or directory.file(id).exists():
-            view = {**_who(id), "size": size, "next_wake": None, "held": entry.held, "problem": None}
+            view = {**who(id), "size": size, "next_wake": None, "held": entry.held, "problem": None}
             try:
                 if entry.awake or entry.wake is not None or not size:
                     wake, view["held"] = directory.read(
@@ -129,7 +141,7 @@ def show_object(directory: Directory, id: ObjectId, limit: int = SHOWN_ROWS) -> 
         schedules = [job for job in every_job if job.owner == "scheduler"]
         others = [job for job in every_job if job.owner != "scheduler"]
         return {
-            **_who(id, facts),
+            **who(id, facts),
             "file": str(directory.file(id)),
             "size": directory.size(id),
             "next_wake": time_text(next_stored_wake(facts)),
@@ -188,7 +200,7 @@ def runs_of(
     def read(connection: sqlite3.Connection, facts: Facts) -> list[View]:
         tables = _tables(directory, id, connection, facts, "tasks")
         runs = Runs(tables).newest(definition, states, None, limit)
-        return [{**_who(id, facts), **_run(tables, run)} for run in runs if (time_text(run.created_at) or "") >= since]
+        return [{**who(id, facts), **_run(tables, run)} for run in runs if (time_text(run.created_at) or "") >= since]
 
     return directory.read(id, read)
 
@@ -207,7 +219,7 @@ def show_run(directory: Directory, id: ObjectId, run_id: str) -> View:
         if run is None:
             raise InvalidInputError(f"{id!r} has no run with the id or key {run_id!r}. `actorhost runs` lists them.")
         return {
-            **_who(id, facts),
+            **who(id, facts),
             **_run(tables, run),
             "attempt": run.attempt,
             "status_message": run.status,

@@ -62,13 +62,11 @@ class Api:
     def _awake(self, _: Query) -> View:
         host = self._host()
         residents = sorted(host.pop("residents"), key=lambda each: (each["why"] == "idle", each["id"]["hex"]))
-        shown = [{**each["id"], "id": each["id"]["hex"], "why": each["why"]} for each in residents[:SHOWN_ROWS]]
+        shown = [views.resident(each) for each in residents[:SHOWN_ROWS]]
         return {**host, "awake": len(residents), "objects": shown}
 
     def _objects(self, query: Query) -> View:
-        listings = self._directory.listings(query["namespace"], query["after"], SHOWN_ROWS + 1)
-        more = listings[SHOWN_ROWS - 1][0].hex if len(listings) > SHOWN_ROWS else None
-        return {"objects": views.list_objects(self._directory, listings[:SHOWN_ROWS]), "next": more}
+        return views.page_of_objects(self._directory, query["namespace"], query["after"], SHOWN_ROWS)
 
     def _find(self, query: Query) -> View:
         """The objects of that name or id, in any namespace."""
@@ -76,8 +74,7 @@ class Api:
         for namespace in self._directory.namespaces():
             for name in (query["name"], query["name"].strip()):
                 with contextlib.suppress(InvalidInputError):
-                    id = self._directory.find(namespace, name)
-                    found.append({"namespace": id.namespace, "name": id.name, "id": id.hex})
+                    found.append(views.who(self._directory.find(namespace, name)))
                     break
         return {"objects": found}
 
