@@ -49,18 +49,21 @@ class Streams(Capability):
     def __init__(self, *, max_chunk_bytes: int = MIB) -> None:
         limit = check_count(max_chunk_bytes, "max_chunk_bytes")
         self._codec = Codec("the chunk", "read(id, type=...)", limit, StreamSerializationError)
-        self._max_bytes = limit
         self._audiences: weakref.WeakValueDictionary[int, Audience] = weakref.WeakValueDictionary()
 
     @functools.cached_property
     def _log(self) -> Log:
         return Log(self.services.tables)
 
+    @functools.cached_property
+    def _metadata(self) -> Codec:
+        return attrs.evolve(_METADATA, max_bytes=self._codec.max_bytes)
+
     def open(self, id: str, *, tag: str | None = None, metadata: object = None) -> StreamWriter:
         """Begin a stream, or go on with one that has not ended. Streams may share a `tag`."""
         if tag is not None:
             check_name(tag, "a tag")
-        text = attrs.evolve(_METADATA, max_bytes=self._max_bytes).encode(metadata)
+        text = self._metadata.encode(metadata)
         stream = self._log.get(check_name(id, "a stream's id"))
         if stream is None:
             stream = self._log.create(id, self.services.random.getrandbits(62), tag, self.services.now_us(), text)
