@@ -22,11 +22,6 @@ LINGER_SECONDS = 1
 in_trio_task = trio.lowlevel.in_trio_task
 
 
-def new_event() -> trio.Event | asyncio.Event:
-    """One that the current task can wait for, and that either side can set."""
-    return trio.Event() if in_trio_task() else asyncio.Event()
-
-
 def checkpoint() -> Awaitable[None]:
     return trio.lowlevel.checkpoint() if in_trio_task() else asyncio.sleep(0)
 

@@ -8,6 +8,16 @@ import trio
 from trio._core import _run
 
 
+def running_task() -> trio.lowlevel.Task | None:
+    """None in a thread, and in an asyncio task beside a guest run."""
+    return getattr(_run.GLOBAL_RUN_CONTEXT, "task", None)
+
+
+def is_cancelled(task: trio.lowlevel.Task) -> bool:
+    """What `trio.current_effective_deadline` would tell, without its walk through every enclosing scope."""
+    return task._cancel_status.effectively_cancelled
+
+
 def descendants(task: trio.lowlevel.Task) -> Iterator[trio.lowlevel.Task]:
     """`task` and all the tasks below it."""
     yield task

@@ -16,6 +16,7 @@ import trio
 
 from actorhost.core.errors import ActorHostError, ObjectResetError, OverloadedError, contain, holds
 from actorhost.core.fence import Fence, current_fence
+from actorhost.core.trio_internals import running_task
 from actorhost.host.alarm import Alarm
 from actorhost.host.calls import Call
 from actorhost.host.context import Context
@@ -77,7 +78,7 @@ class Activation:
         self._busy = 1
         self._start_limit = trio.CancelScope()
         self._leaving = trio.Event()
-        self._drained = trio.Event()
+        self._drained: trio.Event | None = None
         self._postponed: list[Call] = []
         self._fence = Fence(None)
         self._context = runtime.context.copy()
@@ -116,8 +117,8 @@ class Activation:
         if self.ended:
             return False
         del self.calls[call]
-        if not self.calls and self._drained.statistics().tasks_waiting:
-            self._drained.set()
+        if self._drained is not None and not self.calls:
+            self._note_drained()
         return True
 
     @contextlib.contextmanager
@@ -141,9 +142,7 @@ class Activation:
 
     def _run_instant(self, call: Call) -> None:
         try:
-            self._context.copy().run(call.run(self).send, None)
-        except StopIteration:
-            pass
+            self._context.copy().run(next, call.run(self).__await__(), None)
         except BaseException:
             self.end(Ending.KILLED, ObjectResetError(f"{self.id!r} was interrupted"))
             raise
@@ -195,6 +194,7 @@ class Activation:
         """Run some of the object's code. It keeps the object awake, and whatever it raises goes no further."""
         if self._nursery is not None and not self.ended:
             self.keep_awake()
+            self.runtime.stalls.task_began()
             start_soon: Callable[..., None] = self._nursery.start_soon
             self._context.run(start_soon, self._guard, fn, args, name="actorhost object")
 
@@ -210,6 +210,7 @@ class Activation:
             else:
                 self.emit("background:failed", {}, error)
         finally:
+            self.runtime.stalls.task_ended()
             self.let_sleep()
 
     @property
@@ -353,9 +354,13 @@ class Activation:
     async def drain(self) -> None:
         """Wait until no call is waiting or running."""
         while self.calls:
-            if self._drained.is_set():
-                self._drained = trio.Event()
+            self._drained = self._drained or trio.Event()
             await self._drained.wait()
+
+    def _note_drained(self) -> None:
+        drained, self._drained = self._drained, None
+        if drained is not None:
+            drained.set()
 
     def delete(self) -> None:
         """End, and remove the object's file before any successor starts.
@@ -363,7 +368,7 @@ class Activation:
         If it is one of the object's calls that asks, that call may still answer, so long as it does not await.
         """
         self._deleting = True
-        task = trio.lowlevel.current_task() if trio.lowlevel.in_trio_task() else None
+        task = running_task()
         if task and (last := next((call for call in self.calls if call.task is task), None)):
             del self.calls[last]
             self._last_call = last
@@ -395,7 +400,7 @@ class Activation:
         if self._nursery is not None:
             self._nursery.cancel_scope.cancel()
         self._leaving.set()
-        self._drained.set()
+        self._note_drained()
         self.runtime.residency.ended(self)
         self._report_end(ending, error)
         for call in self._postponed:

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
-import copy
-import math
 import weakref
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 import trio
 
-from actorhost.core.crossing import checkpoint, in_trio_task, new_event
+from actorhost.core.crossing import checkpoint, in_trio_task
 from actorhost.core.errors import UsageError, contain
 from actorhost.core.fence import current_fence
+from actorhost.core.reply import Reply
 from actorhost.core.tracing import span
+from actorhost.core.trio_internals import is_cancelled, running_task
 from actorhost.host.copying import IMMUTABLE, copy_value
 from actorhost.host.current import current_activation
 from actorhost.host.ids import ObjectId, attributes_of
@@ -26,77 +25,33 @@ if TYPE_CHECKING:
     from actorhost.host.host import Host
 
 
-class Reply:
-    """One value or error, on its way to one waiting task, of trio's or of asyncio's."""
-
-    __slots__ = ("_arrived", "done", "error", "value")
-
-    def __init__(self) -> None:
-        self.done = False
-        self.value: object = None
-        self.error: BaseException | None = None
-        self._arrived: trio.Event | asyncio.Event | None = None
-
-    def release(self, reason: Exception | None) -> None:
-        """Let the caller have it, or have `reason` in its place. This is the reply's `Output` at the gate."""
-        if self.done:
-            return
-        if reason is not None:
-            self.error = for_another_caller(reason)
-        self.done = True
-        if self._arrived is not None:
-            self._arrived.set()
-
-    async def wait(self) -> Any:
-        if self.done:
-            await checkpoint()
-        else:
-            self._arrived = self._arrived or new_event()
-            await self._arrived.wait()
-        if self.error is not None:
-            raise self.error
-        return self.value
-
-
-def for_another_caller(error: Exception) -> Exception:
-    """Raising one exception in many tasks would pile all their tracebacks on it."""
-    try:
-        twin = copy.copy(error)
-    except Exception:
-        return error
-    if twin.args != error.args:
-        return error
-    twin.__cause__ = error.__cause__
-    return twin.with_traceback(error.__traceback__)
-
-
 class Call(Reply):
     """An event that runs a method. It stays in its activation's `calls` until it has an answer."""
 
-    __slots__ = ("_args", "_kwargs", "_parent_span", "abandoned", "depth", "id", "method", "returned", "task")
+    __slots__ = ("_args", "_kwargs", "_parent_span", "depth", "id", "method", "returned", "task")
 
     def __init__(self, id: ObjectId, method: Method, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
-        super().__init__()
+        Reply.__init__(self)
         if method.copies and (kwargs or (args and not IMMUTABLE.issuperset(map(type, args)))):
             args, kwargs = copy_value((args, kwargs), f"the arguments of {method.name}()")
         self.id = id
         self.method = method
         self.depth = 0
         """How many objects wait, one on the next, for this call."""
-        self.abandoned = self.returned = False
+        self.returned = False
         self.task: trio.lowlevel.Task | None = None
         self._parent_span: object = None
         self._args = args
         self._kwargs = kwargs
 
     @trio.lowlevel.enable_ki_protection
-    def send(self, host: Host) -> None:
+    def send(self, host: Host, *, inline: bool = False) -> None:
         """Put the call in line. One that an object makes waits for that object's writes first."""
         if host.runtime.tracer is not None:
             self._parent_span = host.runtime.tracer.here()
         caller = current_activation.get()
         if caller is None:
-            host.runtime.submit(self, inline=self.method.instant and in_trio_task())
+            host.runtime.submit(self, inline=inline)
             return
         if (fence := current_fence.get()) is not None:
             fence.check()
@@ -106,7 +61,7 @@ class Call(Reply):
     @trio.lowlevel.disable_ki_protection
     async def run(self, activation: Activation) -> None:
         value, error = None, None
-        self.task = trio.lowlevel.current_task()
+        self.task = running_task()
         try:
             if activation.runtime.tracer is None:
                 value = await self._invoke(activation)
@@ -146,12 +101,6 @@ class Call(Reply):
     def _copy(self, result: object) -> object:
         return copy_value(result, f"what {self.method.name}() gave") if self.method.copies else result
 
-    async def result(self) -> Any:
-        try:
-            return await self.wait()
-        finally:
-            self.abandoned = True
-
 
 def make_call(
     host: Host, id: ObjectId, method: Method, args: tuple[object, ...], kwargs: dict[str, object]
@@ -159,16 +108,17 @@ def make_call(
     """Make the call now, so that calls start in the order written even if their tasks do not."""
     host.runtime.check_caller()
     call = Call(id, method, args, kwargs)
-    if in_trio_task() and trio.current_effective_deadline() == -math.inf:
+    task = running_task()
+    if task is not None and is_cancelled(task):
         return _unless_cancelled(host, call)
-    call.send(host)
-    return call.result()
+    call.send(host, inline=method.instant and task is not None)
+    return call.wait()
 
 
 async def _unless_cancelled(host: Host, call: Call) -> Any:
     await trio.lowlevel.checkpoint_if_cancelled()
     call.send(host)
-    return await call.result()
+    return await call.wait()
 
 
 class StreamCall(Call):

@@ -187,7 +187,7 @@ async def open_host_in(
             await host.runtime.started.wait()
             with interrupted, contextlib.ExitStack() as stack:
                 if world.probe is None:  # A simulation has neither operators nor real time.
-                    stack.enter_context(host.runtime.stalls.installed())
+                    stack.enter_context(host.runtime.stalls.enabled())
                     stack.enter_context(listening(host))
                 yield host
         finally:

@@ -50,6 +50,7 @@ class Residency:
 
     def __init__(self, hibernate_after: float, max_resident: int | None) -> None:
         self._hibernate_after = hibernate_after
+        self._now = trio.lowlevel.current_clock().current_time
         self._ceiling = open_files_allowed()
         _grow_descriptor_table(self._ceiling * DESCRIPTORS_PER_OBJECT)
         self._room = self._ceiling * 3 // 4
@@ -95,7 +96,7 @@ class Residency:
             activation.probe("idle")
         if activation.ended:
             return
-        self._idle[activation] = now = trio.current_time()
+        self._idle[activation] = now = self._now()
         self._idle.move_to_end(activation)
         self._wake_by(now + self._hibernate_after)
         if self._waiting or len(self._open) > self._limit:
@@ -136,7 +137,7 @@ class Residency:
 
     def _note_movement(self, *, in_line: bool) -> None:
         """Callees that come and go show that there is no deadlock, but bring no other object nearer to its turn."""
-        self._stalled_since = trio.current_time()
+        self._stalled_since = self._now()
         check = self._stalled_since + STALL_SECONDS
         self._next_stall_check = check if in_line else min(check, self._next_stall_check)
         if self._waiting:
@@ -157,7 +158,7 @@ class Residency:
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
         while True:
-            now = trio.current_time()
+            now = self._now()
             if self._waiting and now >= self._next_stall_check:
                 self._relieve_stall(now)
             self._nap_ends = self._next_stall_check if self._waiting else math.inf

@@ -16,10 +16,11 @@ from actorhost.core.clock import Timers
 from actorhost.core.errors import HostClosedError, ObjectResetError, UsageError
 from actorhost.core.events import Event, Reporter
 from actorhost.core.fence import current_fence
+from actorhost.core.reply import Reply
 from actorhost.core.times import to_datetime
 from actorhost.core.tracing import find_tracer
 from actorhost.host.activation import DRAIN_SECONDS, Activation
-from actorhost.host.calls import Call, Reply
+from actorhost.host.calls import Call
 from actorhost.host.current import current_activation
 from actorhost.host.ending import Ending
 from actorhost.host.entry import Entry

@@ -11,9 +11,9 @@ from typing import Any, NoReturn, Protocol
 
 import trio
 
-from actorhost.core.crossing import new_event
 from actorhost.core.errors import ObjectResetError, UsageError
 from actorhost.core.fence import current_fence
+from actorhost.core.reply import Reply
 from actorhost.storage.disk import KEPT_WAL_BYTES, Disk
 from actorhost.storage.format import as_file_error
 from actorhost.storage.gate import Gate
@@ -162,17 +162,9 @@ class File:
     async def sync(self) -> None:
         """Wait until all writes so far are durable."""
         self.check()
-        done = new_event()
-        dropped: list[Exception | None] = []
-
-        def release(reason: Exception | None) -> None:
-            dropped.append(reason)
-            done.set()
-
-        self.gate.hold(release)
-        await done.wait()
-        if dropped[0] is not None:
-            raise copy.copy(dropped[0])
+        durable = Reply()
+        self.gate.hold(durable.release)
+        await durable.wait()
         self.check()
 
     # Commit
