@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+
 import trio
 
+from actorhost.core.nap import Nap
 from actorhost.storage.disk import Disk
 from actorhost.storage.file import File, Flush
 
@@ -13,37 +16,27 @@ class Committer:
         self._disk = disk
         self._dirty: dict[File, None] = {}
         self.commits = 0
-        self._groups_syncing = 0
-        self._sleeper: trio.lowlevel.Task | None = None
+        self._syncing = 0
+        self._nap = Nap()
 
     def ask(self, file: File) -> None:
         """Commit `file` soon."""
         self._dirty[file] = None
-        if (sleeper := self._sleeper) is not None:
-            self._sleeper = None
-            trio.lowlevel.reschedule(sleeper)
-
-    def _stop_sleeping(self, _: object) -> trio.lowlevel.Abort:
-        self._sleeper = None
-        return trio.lowlevel.Abort.SUCCEEDED
+        self._nap.end()
 
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
-        async with trio.open_nursery() as nursery:
-            while True:
-                if self._dirty:
-                    await trio.lowlevel.checkpoint()
-                else:
-                    self._sleeper = trio.lowlevel.current_task()
-                    await trio.lowlevel.wait_task_rescheduled(self._stop_sleeping)
-                group = self._end_turns()
-                if len(group) == 1 and not self._groups_syncing and group[0][1].small and self._disk.may_block():
-                    file, flush = group[0]
-                    flush.run()
-                    file.finish_flush(flush)
-                elif group:
-                    self._groups_syncing += 1
-                    nursery.start_soon(self._sync, group)
+        while True:
+            await (trio.lowlevel.checkpoint() if self._dirty else self._nap.take())
+            group = self._end_turns()
+            if len(group) == 1 and not self._syncing and group[0][1].small and self._disk.may_block():
+                file, flush = group[0]
+                flush.run()
+                file.finish_flush(flush)
+            else:
+                self._syncing += len(group)
+                for file, flush in group:
+                    self._disk.start_sync(flush.run, functools.partial(self._synced, file, flush))
 
     def _end_turns(self) -> list[tuple[File, Flush]]:
         files, self._dirty = self._dirty, {}
@@ -60,8 +53,6 @@ class Committer:
         return group
 
     @trio.lowlevel.enable_ki_protection
-    async def _sync(self, group: list[tuple[File, Flush]]) -> None:
-        await self._disk.run_all([flush.run for _, flush in group])
-        self._groups_syncing -= 1
-        for file, flush in group:
-            file.finish_flush(flush)
+    def _synced(self, file: File, flush: Flush) -> None:
+        self._syncing -= 1
+        file.finish_flush(flush)

@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING
 import trio
 
 from actorhost.core.errors import OverloadedError
+from actorhost.core.nap import Nap
 from actorhost.host.ending import Ending
-from actorhost.storage.disk import THREADS
+from actorhost.storage.disk import SYNC_THREADS, THREADS
 
 if TYPE_CHECKING:
     from actorhost.host.activation import Activation
@@ -32,7 +33,7 @@ def open_files_allowed() -> int:
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     if limit == resource.RLIM_INFINITY:
         return MOST_OPEN_FILES
-    return max(4, min((limit * 3 // 4 - 2 * THREADS - 8) // DESCRIPTORS_PER_OBJECT, MOST_OPEN_FILES))
+    return max(4, min((limit * 3 // 4 - 2 * THREADS - SYNC_THREADS - 8) // DESCRIPTORS_PER_OBJECT, MOST_OPEN_FILES))
 
 
 def _grow_descriptor_table(size: int) -> None:
@@ -63,8 +64,7 @@ class Residency:
         self._tickets = itertools.count()
         self._stalled_since = 0.0
         self._next_stall_check = math.inf
-        self._nap = trio.CancelScope()
-        self._nap_ends = math.inf
+        self._nap = Nap()
 
     @property
     def anyone_waiting(self) -> bool:
@@ -79,7 +79,7 @@ class Residency:
         self._waiting[activation] = admitted = trio.Event()
         self.promote(activation)
         if not admitted.is_set():
-            self._wake_by(self._next_stall_check)
+            self._nap.end_by(self._next_stall_check)
             await admitted.wait()
 
     def promote(self, activation: Activation) -> None:
@@ -98,7 +98,7 @@ class Residency:
             return
         self._idle[activation] = now = self._now()
         self._idle.move_to_end(activation)
-        self._wake_by(now + self._hibernate_after)
+        self._nap.end_by(now + self._hibernate_after)
         if self._waiting or len(self._open) > self._limit:
             self._balance()
 
@@ -141,7 +141,7 @@ class Residency:
         check = self._stalled_since + STALL_SECONDS
         self._next_stall_check = check if in_line else min(check, self._next_stall_check)
         if self._waiting:
-            self._wake_by(self._next_stall_check)
+            self._nap.end_by(self._next_stall_check)
 
     def _relieve_stall(self, now: float) -> None:
         self._balance(stalled=len(self._open) - self._closing >= self._limit)
@@ -151,22 +151,17 @@ class Residency:
                 reason = f"{activation.id!r} cannot wake: {len(self._open)} objects are busy. Raise `ulimit -n`."
                 activation.end(Ending.ABORTED, OverloadedError(reason))
 
-    def _wake_by(self, deadline: float) -> None:
-        if deadline < self._nap_ends:
-            self._nap_ends = self._nap.deadline = deadline
-
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
         while True:
             now = self._now()
             if self._waiting and now >= self._next_stall_check:
                 self._relieve_stall(now)
-            self._nap_ends = self._next_stall_check if self._waiting else math.inf
+            next_look = self._next_stall_check if self._waiting else math.inf
             while self._idle:
                 activation, since = next(iter(self._idle.items()))
                 if since + self._hibernate_after > now:
-                    self._nap_ends = min(self._nap_ends, since + self._hibernate_after)
+                    next_look = min(next_look, since + self._hibernate_after)
                     break
                 activation.hibernate()
-            with trio.CancelScope(deadline=self._nap_ends) as self._nap:
-                await trio.sleep_forever()
+            await self._nap.take_until(next_look)

@@ -8,24 +8,25 @@ import os
 import sqlite3
 import sys
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-import outcome
 import trio
 
 from actorhost.core.trio_internals import any_task_is_ready
+from actorhost.storage.workers import Workers
 
 T = TypeVar("T")
 
 THREADS = 16
+SYNC_THREADS = 32
 QUICK_SYNC_SECONDS = 0.0005
 SLOW_READ_SECONDS = 0.002
 BUSY_SECONDS = 0.25
 """An outside reader holds a lock that stops us only for an instant, as it opens or closes the file."""
 KEPT_WAL_BYTES = 2 << 20
+ROOM_BYTES = 64 << 10
 
 _PRAGMAS = "PRAGMA wal_autocheckpoint=0; PRAGMA foreign_keys=ON; PRAGMA recursive_triggers=ON;"
 # SQLite gives a new cache twenty pages at once. Beginning it again while it is tiny halves a small object's memory.
@@ -50,18 +51,15 @@ class Disk:
     threaded = True
 
     def __init__(self) -> None:
-        self._threads = trio.CapacityLimiter(THREADS)
+        self._workers = Workers(THREADS)
+        self._syncers = Workers(SYNC_THREADS)  # Apart, so that no reply waits while many files are opened or closed.
         self._sync_seconds = QUICK_SYNC_SECONDS
         self._reads_left_to_threads = 0
         self._durable_directories: set[Path] = set()
 
     async def run(self, work: Callable[[], T]) -> T:
         """Do blocking work off the event loop."""
-        try:
-            done = await trio.to_thread.run_sync(outcome.capture, work, limiter=self._threads)
-        except RuntimeError:
-            return work()  # No thread can be started, as on Python 3.12 while a host closes at exit.
-        return done.unwrap()
+        return await self._workers.run(work)
 
     async def run_reading(self, work: Callable[[], T]) -> T:
         """Do work that syncs nothing. While the disk answers from memory, a thread would only triple its cost."""
@@ -74,19 +72,9 @@ class Disk:
             self._reads_left_to_threads = THREADS
         return result
 
-    async def run_all(self, works: Sequence[Callable[[], None]]) -> None:
-        """Do several pieces of blocking work, which raise nothing, side by side."""
-        queue = deque(works)
-
-        def drain() -> None:
-            with contextlib.suppress(IndexError):
-                while True:
-                    queue.popleft()()
-
-        async with trio.open_nursery() as nursery:
-            for _ in range(min(len(works), THREADS) - 1):
-                nursery.start_soon(self.run, drain)
-            await self.run(drain)
+    def start_sync(self, work: Callable[[], None], then: Callable[[], None]) -> None:
+        """Have `work` done off the event loop, and `then` called on it afterwards. Neither raises anything."""
+        self._syncers.start(work, then)
 
     def may_block(self) -> bool:
         """Whether one sync is better done on the event loop: it is about as quick as a thread, and nobody waits."""
@@ -106,14 +94,22 @@ class Disk:
     def commit(self, path: Path, connection: sqlite3.Connection) -> None:
         connection.execute("COMMIT")
 
-    def sync(self, path: Path) -> int:
-        """Make a database's commits durable, and return the size of its WAL."""
+    def sync(self, path: Path, *, make_room: bool = False) -> int:
+        """Make a database's commits durable, and return the size of its WAL.
+
+        With `make_room`, a WAL that has grown is filled up with zeros, which SQLite takes for its end. Syncing what is
+        written over those costs half of what syncing a file that grows does.
+        """
         started = time.perf_counter()
-        # Never the main file: closing any descriptor on that would drop SQLite's locks.
-        descriptor = os.open(f"{path}-wal", os.O_RDONLY)
+        # Never the main file: closing any descriptor on that would drop SQLite's locks. And only ever at the end,
+        # because the next turn may be spilling into the WAL meanwhile.
+        descriptor = os.open(f"{path}-wal", os.O_WRONLY | os.O_APPEND)
         try:
-            self.flush(descriptor)
             size = os.lseek(descriptor, 0, os.SEEK_END)
+            if make_room and size < KEPT_WAL_BYTES and size % ROOM_BYTES:
+                with contextlib.suppress(OSError):  # A disk that is nearly full still has room for the commit.
+                    os.write(descriptor, bytes(max(1 << size.bit_length(), ROOM_BYTES) - size))
+            self.flush(descriptor)
         finally:
             os.close(descriptor)
         self._sync_seconds += (time.perf_counter() - started - self._sync_seconds) / 8
@@ -182,6 +178,13 @@ class InlineDisk(Disk):
     async def run(self, work: Callable[[], T]) -> T:
         await trio.lowlevel.checkpoint()
         return work()
+
+    def start_sync(self, work: Callable[[], None], then: Callable[[], None]) -> None:
+        async def sync() -> None:
+            await self.run(work)
+            then()
+
+        trio.lowlevel.spawn_system_task(sync)
 
 
 def exists(path: Path) -> bool:

@@ -18,8 +18,9 @@ from actorhost.storage.disk import KEPT_WAL_BYTES, Disk
 from actorhost.storage.format import as_file_error
 from actorhost.storage.gate import Gate
 
-COMMITS_PER_CHECKPOINT = 64
-"""A short WAL is soon written over, and syncing that costs half of what syncing a file that grows does."""
+COMMITS_PER_CHECKPOINT = 128
+COMMITS_BEFORE_ROOM = 2
+"""Many objects write once or twice and leave, and room in their WAL would be wasted."""
 
 
 class Owner(Protocol):
@@ -37,12 +38,13 @@ class Flush:
     """One commit on its way to the disk."""
 
     def __init__(
-        self, disk: Disk, path: Path, connection: sqlite3.Connection, *, checkpoint: bool, small: bool
+        self, disk: Disk, path: Path, connection: sqlite3.Connection, *, checkpoint: bool, small: bool, make_room: bool
     ) -> None:
         self._disk = disk
         self._path = path
         self._connection: sqlite3.Connection | None = connection
         self._lock = threading.Lock()
+        self._make_room = make_room
         self.checkpoint = checkpoint
         self.small = small
         self.wal_bytes = 0
@@ -66,7 +68,7 @@ class Flush:
         self.commit()
         if self.error is None and not self.checkpoint:
             try:
-                self.wal_bytes = self._disk.sync(self._path)
+                self.wal_bytes = self._disk.sync(self._path, make_room=self._make_room)
             except Exception as error:
                 self.error = error
 
@@ -127,6 +129,9 @@ class File:
         """The connection, inside the turn's transaction."""
         if self.fenced and (fence := current_fence.get()) is not None:
             fence.check()
+        if self.dirty and not self.lent:
+            self.check()
+            return self._connection
         connection = self.connection()
         if not self.dirty:
             self.read("BEGIN IMMEDIATE")
@@ -177,7 +182,14 @@ class File:
         """End the turn. The flush is to be run, in any thread, and then finished."""
         small = self._wal_bytes <= KEPT_WAL_BYTES
         checkpoint = self._commits_in_wal >= COMMITS_PER_CHECKPOINT or not small
-        self.flush = Flush(self._disk, self.path, self._connection, checkpoint=checkpoint, small=small)
+        self.flush = Flush(
+            self._disk,
+            self.path,
+            self._connection,
+            checkpoint=checkpoint,
+            small=small,
+            make_room=self._commits_in_wal >= COMMITS_BEFORE_ROOM,
+        )
         self.dirty = False
         self.gate.turn_committed()
         # SQLite itself syncs in a checkpoint and in a WAL's first commit. Other commits only reach the page cache.

@@ -6,7 +6,7 @@ import contextlib
 import errno
 import os
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from random import Random
 from typing import TypeVar
@@ -14,7 +14,7 @@ from typing import TypeVar
 import attrs
 import trio
 
-from actorhost.storage.disk import Disk
+from actorhost.storage.disk import InlineDisk
 
 T = TypeVar("T")
 
@@ -41,14 +41,13 @@ class Platter:
             self.connections.popitem()[1].close()
 
 
-class SimulatedDisk(Disk):
+class SimulatedDisk(InlineDisk):
     """Real SQLite files, and no real syncs. A sync notes the WAL's length, and a power loss cuts the WAL back to it.
 
     SQLite syncs a checkpoint itself, so the main file is always taken to be durable.
     """
 
     pragmas = "PRAGMA synchronous=OFF; PRAGMA journal_size_limit=0;"
-    threaded = False
 
     def __init__(self, platter: Platter, random: Random) -> None:
         super().__init__()
@@ -61,9 +60,6 @@ class SimulatedDisk(Disk):
         for _ in range(self._random.randint(1, 2)):
             await trio.lowlevel.checkpoint()
         return work()
-
-    async def run_all(self, works: Sequence[Callable[[], None]]) -> None:
-        await self.run(lambda: [work() for work in works])
 
     def may_block(self) -> bool:
         return False
@@ -81,7 +77,7 @@ class SimulatedDisk(Disk):
         self._platter.unsynced.add(path)
         self._platter.commits += 1
 
-    def sync(self, path: Path) -> int:
+    def sync(self, path: Path, *, make_room: bool = False) -> int:
         self._check_writable(path)
         self._platter.unsynced.discard(path)
         with open(f"{path}-wal", "rb", buffering=0) as wal:

@@ -17,23 +17,32 @@ from actorhost.capabilities.tasks.runs import Run
 from actorhost.capabilities.tasks.signal import Signal
 from actorhost.core.errors import FencedError, contain
 from actorhost.core.fence import Fence, current_fence
+from actorhost.core.nap import Nap
 from actorhost.lifecycle.capability import Services
 
 
 class Stoppable:
     """Code that can be told to stop: it is signalled, fenced and cancelled, in that order."""
 
-    __slots__ = ("fence", "scope", "signal")
+    __slots__ = ("_scope", "fence", "signal")
 
     def __init__(self) -> None:
         self.signal = Signal()
         self.fence = Fence(current_fence.get())
-        self.scope = trio.CancelScope()
+        self._scope: trio.CancelScope | None = None
+
+    def scope(self) -> trio.CancelScope:
+        """Made on demand, because code that never awaits has no use for one."""
+        self._scope = trio.CancelScope()
+        if self.signal.aborted:
+            self._scope.cancel()
+        return self._scope
 
     def stop(self, reason: Exception) -> None:
         self.signal._abort(reason)
         self.fence.revoke(functools.partial(FencedError, f"this code can no longer write or make calls: {reason}"))
-        self.scope.cancel()
+        if self._scope is not None:
+            self._scope.cancel()
 
 
 class Attempt(Stoppable):
@@ -47,23 +56,21 @@ class Attempt(Stoppable):
         self.run = run
         self.journal = journal
         self.over = False
-        self.branches = Branches(services, self._poke)
+        self._nap = Nap()
+        self.branches = Branches(services, self._nap.end)
         self._services = services
         self._conclude = conclude
         self.reacted_to: list[tuple[BaseException, str]] = []
         """Exceptions in whose `except` or `finally` blocks a step was reached, each with the first such step."""
-        self._callbacks: dict[Stoppable, tuple[float, str, float]] = {}
-        self._nap = trio.CancelScope()
-        self._nap_ends = math.inf
+        self.callbacks: dict[Stoppable, None] = {}
+        self._limits: dict[Stoppable, tuple[float, str, float]] = {}
 
     async def supervise(self, handler: Callable[[], Awaitable[object]]) -> None:
         """Run `handler`, and return when the attempt is over."""
         self._services.spawn(self._run, handler)
         while not self.over:
-            self._services.timers.set(self._poke, self.run.deadline)
-            self._nap_ends = min((deadline for deadline, _, _ in self._callbacks.values()), default=math.inf)
-            with trio.CancelScope(deadline=self._nap_ends) as self._nap:
-                await trio.sleep_forever()
+            self._services.timers.set(self._nap.end, self.run.deadline)
+            await self._nap.take_until(min((limit[0] for limit in self._limits.values()), default=math.inf))
             self.check_deadline()
             self._time_out_callbacks()
             await self.branches.give_turns()
@@ -75,7 +82,7 @@ class Attempt(Stoppable):
         self.branches.begin()
         outcome: Complete | Fail | None = None
         try:
-            with self.scope:
+            with self.scope():
                 if not self.over:
                     outcome = Complete(await handler())
         except BaseException as error:
@@ -93,15 +100,12 @@ class Attempt(Stoppable):
 
     def stop(self, reason: Exception) -> None:
         self.over = True
-        self._services.timers.set(self._poke, None)
-        for callback in self._callbacks:
+        self._services.timers.set(self._nap.end, None)
+        for callback in self.callbacks:
             callback.signal._abort(reason)
         super().stop(reason)
         self.branches.end()
-        self._poke()
-
-    def _poke(self) -> None:
-        self._nap.cancel()
+        self._nap.end()
 
     async def unwind(self) -> NoReturn:
         """Leave an attempt that is over: by cancellation, or by an error if the code has shielded itself."""
@@ -124,20 +128,23 @@ class Attempt(Stoppable):
 
     # Timeouts are kept here, rather than by each callback's scope, so that the signal comes before the cancellation.
 
-    def watch(self, callback: Stoppable, name: str, seconds: float) -> None:
+    async def within(self, seconds: float, name: str, callback: Stoppable, work: Awaitable[object]) -> object:
+        """Await the work of the step `name`. If it is stopped, this gives None."""
         deadline = trio.current_time() + seconds
-        self._callbacks[callback] = (deadline, name, seconds)
-        if deadline < self._nap_ends:
-            self._nap_ends = self._nap.deadline = deadline
-
-    def unwatch(self, callback: Stoppable) -> None:
-        del self._callbacks[callback]
+        self._limits[callback] = (deadline, name, seconds)
+        self._nap.end_by(deadline)
+        try:
+            with callback.scope():
+                return await work
+            return None
+        finally:
+            self._limits.pop(callback, None)
 
     def _time_out_callbacks(self) -> None:
         now = trio.current_time()
-        for callback, (deadline, name, seconds) in self._callbacks.items():
+        for callback, (deadline, name, seconds) in list(self._limits.items()):
             if deadline <= now:
-                self._callbacks[callback] = (math.inf, name, seconds)
+                del self._limits[callback]
                 callback.stop(StepTimeoutError(f"step {name!r} took longer than its timeout of {seconds:g} s"))
 
 

@@ -76,15 +76,16 @@ class Callback:
         text = error = None
         fence = current_fence.set(control.fence)
         step = _current_step.set(StepAttempt(entry.name, entry.attempts, control.signal, key_for))
-        attempt.watch(control, entry.name, self.seconds)
+        attempt.callbacks[control] = None
         try:
             if self.transaction is not None:
                 with self.transaction():
                     text = self._encode(self._call_plainly())
             else:
-                with control.scope:
-                    result = self.fn(*self.args)
-                    text = self._encode(await result if inspect.isawaitable(result) else result)
+                result = self.fn(*self.args)
+                if inspect.isawaitable(result):
+                    result = await attempt.within(self.seconds, entry.name, control, result)
+                text = self._encode(result)
         except BaseException as raised:
             try:
                 error = contain(raised)
@@ -92,7 +93,7 @@ class Callback:
                 control.stop(FencedError(f"step {entry.name!r} was cancelled"))
                 raise
         finally:
-            attempt.unwatch(control)
+            del attempt.callbacks[control]
             _current_step.reset(step)
             current_fence.reset(fence)
         return text, control.signal.reason or error

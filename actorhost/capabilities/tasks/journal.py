@@ -40,6 +40,12 @@ _COLUMNS = [field.name for field in attrs.fields(Entry)]
 _values = operator.attrgetter(*_COLUMNS)
 _OF_RUN = "FROM _ah_steps WHERE id >= ?1 << 32 AND id < (?1 + 1) << 32"
 _SAVE = f"INSERT OR REPLACE INTO _ah_steps (id, {', '.join(_COLUMNS)}) VALUES (?{', ?' * len(_COLUMNS)})"
+_CLAIMED = _COLUMNS[: _COLUMNS.index("until")]
+_claimed = operator.attrgetter(*_CLAIMED)
+_CLAIM = (
+    f"INSERT OR REPLACE INTO _ah_steps (id, {', '.join(_CLAIMED)}, at_most_once) VALUES (?{', ?' * len(_CLAIMED)}, ?)"
+)
+_COMPLETE = "UPDATE _ah_steps SET state = 'completed', moment = ?, finished_at = ?, result = ? WHERE id = ?"
 
 
 def read_entries(tables: Tables, run: int, *, results: bool = True) -> list[Entry]:
@@ -62,6 +68,7 @@ class Journal:
     def __init__(self, tables: Tables, run: int) -> None:
         self._tables = tables
         self._run = run
+        self._base = run << 32
         self.unmet = {entry.name: entry for entry in read_entries(tables, run)}
         """What earlier attempts wrote and this one has yet to reach."""
         self._met: set[str] = set()
@@ -101,5 +108,11 @@ class Journal:
 
     def save(self, entry: Entry, state: StepState) -> None:
         self._moment += 1
-        entry.state, entry.moment = state, self._moment
-        write_entry(self._tables, self._run, entry)
+        before, entry.state, entry.moment = entry.state, state, self._moment
+        # Nearly every write is one of the first two kinds, which take half the time when they name fewer columns.
+        if state == "running" and before == "new" and entry.error is None:
+            self._tables.write(_CLAIM, (self._base + entry.position, *_claimed(entry), int(entry.at_most_once)))
+        elif state == "completed" and before == "running":
+            self._tables.write(_COMPLETE, (entry.moment, entry.finished_at, entry.result, self._base + entry.position))
+        else:
+            write_entry(self._tables, self._run, entry)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import get_args
 
@@ -49,6 +50,7 @@ class Run:
 
 
 _COLUMNS = [field.name for field in attrs.fields(Run)]
+_stored = operator.attrgetter(*_COLUMNS[1:])
 _SELECT = f"SELECT {', '.join(_COLUMNS)} FROM _ah_runs"
 _SELECT_BARE = f"SELECT {', '.join(_COLUMNS[:-1])} FROM _ah_runs"
 _INSERT = f"INSERT INTO _ah_runs ({', '.join(_COLUMNS[1:])}) VALUES (?{', ?' * (len(_COLUMNS) - 2)})"
@@ -60,7 +62,7 @@ class Runs:
 
     def add(self, run: Run, metadata: str, input: str) -> Run:
         """Store a run, and give it its number."""
-        values = attrs.astuple(run, recurse=False)[1:]
+        values = _stored(run)
         number = self._tables.write(_INSERT, values).lastrowid or 0
         self._tables.write("INSERT INTO _ah_run_inputs VALUES (?, ?, ?)", (number, metadata, input))
         return Run(number, *values)
@@ -113,13 +115,15 @@ class Runs:
         self._tables.write("UPDATE _ah_runs SET spared = 1 WHERE settled_at IS NULL AND state = 'running'")
 
     def first_queued(self) -> Run | None:
-        return next(iter(self._all(f"{_SELECT} WHERE queued ORDER BY number LIMIT 1")), None)
+        rows = self._tables.read("SELECT number FROM _ah_runs WHERE queued ORDER BY number LIMIT 1")
+        return self.by_number(rows[0][0]) if rows else None
 
     def _all(self, query: str, *parameters: object) -> list[Run]:
         return [Run(*row) for row in self._tables.read(query, parameters)]
 
     def _first(self, column: str, value: object) -> Run | None:
-        return next(iter(self._all(f"{_SELECT} WHERE {column} = ?", value)), None)
+        rows = self._tables.read(f"{_SELECT} WHERE {column} = ?", (value,))
+        return Run(*rows[0]) if rows else None
 
 
 def _marks(values: Sequence[object]) -> str:

@@ -41,34 +41,38 @@ async def perform(
 
 async def _try(progress: Progress, entry: Entry, callback: Callback, key_for: Callable[[str], str]) -> Exception | None:
     """Make one attempt at a step, journal how it went, and give the error that was journaled, if any."""
-    attempt = progress.attempt
+    attempt, services = progress.attempt, progress.services
     entry.attempts += 1
     progress.journal.save(entry, "running")
-    if entry.error is not None:
-        _emit(progress, "task:step:retry", entry)
-    _emit(progress, "task:step:started", entry)
+    if listening := services.listening:
+        if entry.error is not None:
+            _emit(progress, "task:step:retry", entry)
+        _emit(progress, "task:step:started", entry)
     try:
-        await progress.services.storage.sync()
+        await services.storage.sync()
     except trio.Cancelled:
         entry.attempts -= 1  # The callback has not begun, so it has had no effect.
         raise
-    _probe(progress, entry, "before")
+    if services.probing and not attempt.over:
+        services.probe(f"step:{entry.name}:before")
     if attempt.over:
         await attempt.unwind()
-    if (tracer := progress.services.tracer) is None:
+    if (tracer := services.tracer) is None:
         result, error = await callback.call(attempt, entry, key_for)
     else:
         with span(tracer, f"step {entry.name}", {"run_id": attempt.run.run_id, "attempt": entry.attempts}):
             result, error = await callback.call(attempt, entry, key_for)
             tracer.note_error(error)
-    _probe(progress, entry, "after")
+    if services.probing and not attempt.over:
+        services.probe(f"step:{entry.name}:after")
     if error is not None and holds(error, MemoryError) and not attempt.over:
         attempt.fail(error)
     if attempt.over:
         await attempt.unwind()
     if error is None:
         progress.finish(entry, result)
-        _emit(progress, "task:step:completed", entry)
+        if listening:
+            _emit(progress, "task:step:completed", entry)
         return None
     entry.failures += 1
     if callback.at_most_once and isinstance(error, StepTimeoutError):
@@ -78,19 +82,13 @@ async def _try(progress: Progress, entry: Entry, callback: Callback, key_for: Ca
     if (wait := retry_wait(error, entry.failures, callback.policy)) is None:
         progress.fail(entry, info)
     else:
-        entry.error, entry.until = info.to_json(), progress.services.now_us() + wait
+        entry.error, entry.until = info.to_json(), services.now_us() + wait
         progress.journal.save(entry, "waiting")
     return error
 
 
-def _probe(progress: Progress, entry: Entry, side: str) -> None:
-    if progress.services.probing and not progress.attempt.over:
-        progress.services.probe(f"step:{entry.name}:{side}")
-
-
 def _emit(progress: Progress, type: str, entry: Entry) -> None:
-    if progress.services.listening:
-        progress.engine.emit(type, progress.attempt.run, step=entry.name, attempt=entry.attempts)
+    progress.engine.emit(type, progress.attempt.run, step=entry.name, attempt=entry.attempts)
 
 
 def _interruption(how: str) -> ErrorInfo:
