@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import functools
+import sqlite3
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
@@ -25,7 +26,7 @@ from actorhost.host.world import World
 from actorhost.storage.disk import Disk, exists
 from actorhost.storage.file import Owner
 from actorhost.storage.format import blaming, has_wal
-from actorhost.storage.object_file import OBJECT_FORMAT, ObjectFile, new_image, peek, read_facts
+from actorhost.storage.object_file import OBJECT_FORMAT, Facts, ObjectFile, new_image, peek, read_facts
 
 ONE_PROCESS = (
     "A directory has one host. Stop the other, or use another directory. Under a web server, run one worker process "
@@ -119,37 +120,43 @@ class Store:
     def _with_files(self, ids: list[ObjectId]) -> list[ObjectId]:
         return [id for id in ids if self.path(id).exists()]
 
-    async def entry(self, id: ObjectId) -> Entry:
-        """An object's durable entry, made if need be: the index may list one that has no file, never the reverse."""
+    async def entry(self, id: ObjectId) -> Entry | None:
+        """An object's durable entry. If it had none, it now has an empty one, and this gives None.
+
+        The index may list an object that has no file, never the reverse.
+        """
         entry = await self.index.durable_entry(id)
         if entry is None:
-            self.index.put(id, entry := Entry())
+            self.index.put(id, Entry())
             await self.index.sync()
         return entry
 
-    async def open(self, id: ObjectId, owner: Owner, *, create: bool) -> ObjectFile | None:
+    async def open(self, id: ObjectId, owner: Owner, *, create: bool, listed: bool) -> ObjectFile | None:
         """Open the file of an object that has an entry. None if it has no file and is not to get one."""
         disk, path = self._disk, self.path(id)
+        open_fully = functools.partial(OBJECT_FORMAT.open, disk, path, read_facts, id in self._faulted)
+
+        def create_and_open() -> tuple[sqlite3.Connection, Facts]:
+            if not exists(path):
+                disk.make_directory(path.parent.parent)
+                disk.create(path, new_image({"namespace": id.namespace, "id": id.hex, "name": name_to_column(id.name)}))
+            return open_fully()
+
+        frozen = None
         with blaming(path):
-            if new := not exists(path):
+            # While threads add files to a folder, even looking for a missing one in it would block the event loop.
+            if (create and not listed) or not exists(path):
                 if not create:
                     return None
-                image = new_image({"namespace": id.namespace, "id": id.hex, "name": name_to_column(id.name)})
-                await disk.run(lambda: self._create(path, image))
-            unclean = has_wal(path)
-            frozen = None
-            # An object that is new, or that is woken for due work, is about to write. One that is called may not.
-            if create and not (new or unclean):
-                frozen = await disk.run_reading(lambda: OBJECT_FORMAT.open_frozen(disk, path, read_facts))
-            run = disk.run if unclean else disk.run_reading
-            connection, facts = frozen or await run(
-                lambda: OBJECT_FORMAT.open(disk, path, read_facts, id in self._faulted)
-            )
-        return ObjectFile(disk, path, connection, facts, owner, self.committer.ask, frozen=bool(frozen))
-
-    def _create(self, path: Path, image: bytes) -> None:
-        self._disk.make_directory(path.parent.parent)
-        self._disk.create(path, image)
+                opened = await disk.run(create_and_open)
+            elif has_wal(path):
+                opened = await disk.run(open_fully)
+            else:
+                # An object that is woken for due work is about to write. One that is called may not.
+                if create:
+                    frozen = await disk.run_reading(lambda: OBJECT_FORMAT.open_frozen(disk, path, read_facts))
+                opened = frozen or await disk.run_reading(open_fully)
+        return ObjectFile(disk, path, *opened, owner, self.committer.ask, frozen=bool(frozen))
 
     async def close(self, id: ObjectId, file: ObjectFile) -> None:
         await file.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
@@ -64,15 +65,21 @@ class Format:
 
     def image(self, fill: Callable[[sqlite3.Connection], object]) -> bytes:
         """The bytes of a new database, with the rows that `fill` adds."""
-        with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
-            connection.execute(f"PRAGMA application_id={self.application_id}")
+        with _in_memory() as connection:
+            connection.deserialize(self._empty_image)
             connection.execute("BEGIN")
-            self._migrate(connection, 0)
             fill(connection)
             connection.execute("COMMIT")
             image = bytearray(connection.serialize())
         image[18:20] = b"\2\2"  # The header's way to say "WAL mode", which a database in memory cannot be put in.
         return bytes(image)
+
+    @functools.cached_property
+    def _empty_image(self) -> bytes:
+        with _in_memory() as connection:
+            connection.execute(f"PRAGMA application_id={self.application_id}")
+            self._migrate(connection, 0)
+            return connection.serialize()
 
     def open(
         self, disk: Disk, path: Path, inspect: Callable[[sqlite3.Connection, Path], T], after_failed_sync: bool
@@ -138,6 +145,10 @@ class Format:
             for statement in statements:
                 connection.execute(statement)
         connection.execute(f"PRAGMA user_version={len(self.migrations)}")
+
+
+def _in_memory() -> contextlib.closing[sqlite3.Connection]:
+    return contextlib.closing(sqlite3.connect(":memory:", isolation_level=None))
 
 
 def check_size(path: Path) -> None:
