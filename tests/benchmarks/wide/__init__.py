@@ -1,0 +1,1 @@
+"""Times every public feature, through each interface, on small and large inputs."""

@@ -1,0 +1,135 @@
+"""The same features through each interface. The network's clients are Python too, and are part of the cost."""
+
+import asyncio
+import contextlib
+import json
+import re
+import threading
+
+import attrs
+import trio
+from websockets.asyncio.client import connect as connect_socket
+
+import actorhost
+import actorhost.aio
+import actorhost.blocking
+from tests.benchmarks.wide import features
+from tests.benchmarks.wide.case import case
+from tests.benchmarks.wide.features import Alarmed, Features
+from tests.benchmarks.wide.processes import connect, fetch, listening
+from tests.benchmarks.wide.subjects import BIG
+
+SIZE = 1_000
+CALLERS = 64
+CLASSES = [Features, Alarmed]
+FEATURES = "read write sql transaction other_object other_objects_alarm schedule run event append".split()  # noqa: SIM905
+LOG = "read a stream"
+
+
+@attrs.frozen
+class Load:
+    label: str
+    feature: str
+    arguments: list
+    results: list
+    callers: int = 1
+
+
+def loads(size):
+    few, many, big = list(range(size)), list(range(5 * size)), max(size // 25, 1)
+    return [
+        *(Load(feature.replace("_", " "), feature, few, few) for feature in FEATURES),
+        *(Load(f"{feature}, {CALLERS} callers", feature, many, many, CALLERS) for feature in ("read", "write")),
+        Load("put 1 MiB", "put_big", [BIG] * big, [len(BIG)] * big),
+        Load("get 1 MiB", "get_big", [None] * big, [BIG] * big),
+    ]
+
+
+async def drive(meter, call, read_log):
+    """`call(caller, feature, argument)` is awaited by one task at a time for each `caller`."""
+    await call(0, "other_object", 0)
+    for load in loads(meter.size):
+
+        def one(i, load=load):
+            return call(i % load.callers, load.feature, load.arguments[i])
+
+        assert await meter.calls(load.label, one, len(load.arguments), callers=load.callers) == load.results
+    await call(0, "close_log", None)
+    with meter.timing(LOG):
+        assert await meter.arrivals(read_log()) == list(range(meter.size))
+
+
+def drive_from_threads(meter, call, read_log):
+    call("other_object", 0)
+    for load in loads(meter.size):
+
+        def one(i, load=load):
+            return call(load.feature, load.arguments[i])
+
+        assert meter.threaded_calls(load.label, one, len(load.arguments), callers=load.callers) == load.results
+    call("close_log", None)
+    with meter.timing(LOG):
+        assert list(read_log()) == list(range(meter.size))
+
+
+async def in_process(meter, open_host):
+    async with open_host(meter.folder, CLASSES) as host:
+        stub = host.get(Features, "subject")
+        await drive(meter, lambda _, feature, argument: getattr(stub, feature)(argument), stub.log)
+
+
+@case(SIZE)
+def from_trio(meter):
+    trio.run(in_process, meter, actorhost.open_host)
+
+
+@case(SIZE)
+def from_asyncio(meter):
+    asyncio.run(in_process(meter, actorhost.aio.open_host))
+
+
+@case(SIZE)
+def from_blocking(meter):
+    with actorhost.blocking.open_host(meter.folder, CLASSES) as host:
+        stub = host.get(Features, "subject")
+        drive_from_threads(
+            meter,
+            lambda feature, argument: host.call(getattr(stub, feature), argument),
+            lambda: host.iterate(stub.log()),
+        )
+
+
+@case(SIZE)
+def from_http(meter):
+    def request(feature, body=None):
+        if not hasattr(own, "connection"):
+            own.connection = stack.enter_context(connect(port))
+        return fetch(own.connection, f"/Features/subject/{feature}", body)
+
+    own = threading.local()
+    with listening("serve", features.__name__, "--data", meter.folder) as port, contextlib.ExitStack() as stack:
+        drive_from_threads(
+            meter,
+            lambda feature, argument: json.loads(request(feature, json.dumps(argument).encode())),
+            lambda: map(int, re.findall(rb"^data: (\d+)$", request("log"), re.MULTILINE)),
+        )
+
+
+@case(SIZE)
+def from_websocket(meter):
+    async def measure(url):
+        async def call(caller, feature, argument):
+            await sockets[caller].send(json.dumps([feature, argument]))
+            return json.loads(await sockets[caller].recv())
+
+        async def read_log():
+            yield await call(0, "log", None)
+            for _ in range(meter.size - 1):
+                yield json.loads(await sockets[0].recv())
+
+        async with contextlib.AsyncExitStack() as stack:
+            sockets = [await stack.enter_async_context(connect_socket(url, proxy=None)) for _ in range(CALLERS)]
+            await drive(meter, call, read_log)
+
+    with listening("serve", features.__name__, "--data", meter.folder) as port:
+        asyncio.run(measure(f"ws://127.0.0.1:{port}/Features/subject"))

@@ -1,0 +1,61 @@
+"""Starts other processes: a fresh Python for a measurement, and the `actorhost` command as an operator would."""
+
+import contextlib
+import http.client
+import json
+import multiprocessing
+import re
+import resource
+import subprocess
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+COMMAND = [sys.executable, "-m", "actorhost.cli"]
+
+
+def in_fresh_process(function, *args):
+    """It may open as many descriptors as the system allows, as under `actorhost serve`."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *args).result()
+
+
+def actorhost(*arguments):
+    """What a command that succeeds gives as JSON."""
+    return json.loads(subprocess.check_output([*COMMAND, *map(str, arguments), "--json"]))
+
+
+@contextlib.contextmanager
+def listening(*arguments):
+    """Runs `serve` or `inspect` on loopback for the length of a block, and gives its port."""
+    with subprocess.Popen([*COMMAND, *map(str, arguments), "--port", "0"], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield int(re.findall(r":(\d+)/", server.stdout.readline())[0])
+        finally:
+            server.terminate()
+
+
+def connect(port):
+    return contextlib.closing(http.client.HTTPConnection("127.0.0.1", port))
+
+
+def fetch(connection, path, body=None):
+    connection.request("GET" if body is None else "POST", path, body)
+    response = connection.getresponse()
+    content = response.read()
+    assert response.status == 200, (response.status, content)
+    return content
+
+
+def ask_inspector(port, question):
+    with connect(port) as connection:
+        return json.loads(fetch(connection, f"/api/{question}"))
+
+
+def first_scan(port):
+    """Waits until an inspector has looked at every file, and gives its overview."""
+    while not (overview := ask_inspector(port, "overview"))["scan"]["complete"]:
+        time.sleep(0.05)
+    return overview
