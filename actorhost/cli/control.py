@@ -12,11 +12,11 @@ from actorhost.core.errors import InvalidInputError
 from actorhost.host.ids import ObjectId
 from actorhost.ops.directory import Directory
 from actorhost.ops.remote import ask, ask_any_host
-from actorhost.ops.views import View, resident, show_run
+from actorhost.ops.views import View, resident, run_id_of
 
 
 def _steer(directory: Directory, id: ObjectId, action: str, run: str, /, **args: Any) -> object:
-    return ask(directory.path, "tasks", id, action=action, run_id=show_run(directory, id, run)["run_id"], **args)
+    return ask(directory.path, "tasks", id, action=action, run_id=run_id_of(directory, id, run), **args)
 
 
 @command("cancel", tell)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 import json
 import math
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, cast, get_args
 
 import attrs
@@ -205,8 +206,36 @@ def runs_of(
     return directory.read(id, read)
 
 
+def tally_runs(directory: Directory, id: ObjectId, states: Sequence[str], limit: int) -> dict[str, tuple[int, str]]:
+    """For each state that has runs: how many, up to `limit`, and when the newest was created."""
+
+    def read(connection: sqlite3.Connection, facts: Facts) -> dict[str, tuple[int, str]]:
+        runs = Runs(_tables(directory, id, connection, facts, "tasks"))
+        return {
+            state: (len(found), time_text(found[0].created_at) or "")
+            for state in states
+            if (found := runs.newest(None, [state], None, limit))
+        }
+
+    return directory.read(id, read)
+
+
 def newest_runs(runs: Iterable[View], limit: int) -> list[View]:
     return heapq.nlargest(limit, runs, key=lambda run: (run["created_at"], run["run_id"]))
+
+
+def _find_run(runs: Runs, id: ObjectId, id_or_key: str) -> Run:
+    run = runs.by_id(id_or_key) or runs.by_key(id_or_key)
+    if run is None:
+        raise InvalidInputError(f"{id!r} has no run with the id or key {id_or_key!r}. `actorhost runs` lists them.")
+    return run
+
+
+def run_id_of(directory: Directory, id: ObjectId, id_or_key: str) -> str:
+    def read(connection: sqlite3.Connection, facts: Facts) -> str:
+        return _find_run(Runs(_tables(directory, id, connection, facts, "tasks")), id, id_or_key).run_id
+
+    return directory.read(id, read)
 
 
 def show_run(directory: Directory, id: ObjectId, run_id: str) -> View:
@@ -215,9 +244,7 @@ def show_run(directory: Directory, id: ObjectId, run_id: str) -> View:
     def read(connection: sqlite3.Connection, facts: Facts) -> View:
         tables = _tables(directory, id, connection, facts, "tasks")
         runs = Runs(tables)
-        run = runs.by_id(run_id) or runs.by_key(run_id)
-        if run is None:
-            raise InvalidInputError(f"{id!r} has no run with the id or key {run_id!r}. `actorhost runs` lists them.")
+        run = _find_run(runs, id, run_id)
         return {
             **who(id, facts),
             **_run(tables, run),
@@ -243,17 +270,15 @@ def _run(tables: Tables, run: Run) -> View:
         "created_at": time_text(run.created_at),
         "wake_at": time_text(run.wake_at),
         "settled_at": time_text(run.settled_at),
-        "why": _why(
-            run, [] if run.state in ("completed", "cancelled") else read_entries(tables, run.number, results=False)
-        ),
+        "why": _why(run, functools.cache(lambda: read_entries(tables, run.number, results=False))),
     }
 
 
-def _why(run: Run, entries: Sequence[Entry]) -> str:
-    """One sentence on why a run is where it is."""
+def _why(run: Run, entries: Callable[[], Sequence[Entry]]) -> str:
+    """One sentence on why a run is where it is. Its journal may be long, and is read only if that takes it."""
 
     def steps(state: str, *kinds: str) -> list[Entry]:
-        found = [entry for entry in entries if entry.state == state and entry.kind in (kinds or [entry.kind])]
+        found = [entry for entry in entries() if entry.state == state and entry.kind in (kinds or [entry.kind])]
         return sorted(found, key=lambda entry: entry.moment)
 
     def said(error: str | None) -> str:

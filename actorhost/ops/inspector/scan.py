@@ -35,9 +35,9 @@ FRESH_NANOSECONDS = 50_000_000
 class _Found:
     """Only this is kept of an object's runs, so that memory does not grow with them."""
 
-    newest: str
     count: int
     """It stops at one more than a page shows."""
+    newest: str
 
 
 class RunScan:
@@ -83,17 +83,20 @@ class RunScan:
 
     def newest(self, state: str) -> View:
         with self._lock:
-            found, problems = self._found[state].copy(), list(self._problems.values())
+            found, problems = self._found[state].copy(), self._problems.copy()
             more = self._counts[state] > SHOWN_ROWS
         runs: list[View] = []
         for id, each in heapq.nlargest(SHOWN_ROWS, found.items(), key=lambda item: item[1].newest):
             if len(runs) == SHOWN_ROWS and runs[-1]["created_at"] > each.newest:
                 break
             try:
-                runs = views.newest_runs([*runs, *self._runs(id, state)], SHOWN_ROWS)
-            except ActorHostError:
-                continue  # It is gone or damaged, which the next pass will find.
-        return {"runs": runs, "more": more, "problems": problems[:SHOWN_PROBLEMS], "unread": len(problems)}
+                own = views.runs_of(self._directory, id, [state], None, SHOWN_ROWS)
+            except ActorHostError as error:
+                if not self._directory.was_deleted(id, error):
+                    problems[id] = str(error)  # The scan reads no journal, so this may be news.
+            else:
+                runs = views.newest_runs([*runs, *own], SHOWN_ROWS)
+        return {"runs": runs, "more": more, "problems": [*problems.values()][:SHOWN_PROBLEMS], "unread": len(problems)}
 
     def _run(self) -> None:
         while not self._stopped.is_set():
@@ -146,18 +149,14 @@ class RunScan:
             if self._stamps.get(id) == hash(parts):
                 return
             fresh = any(abs(time.time_ns() - changed) < FRESH_NANOSECONDS for _, changed in parts)
-            if parts and views.runs_of(self._directory, id, STATES, None, 1):
-                for state in STATES:
-                    if runs := self._runs(id, state):
-                        found[state] = _Found(runs[0]["created_at"], len(runs))
+            if parts:
+                tallies = views.tally_runs(self._directory, id, STATES, SHOWN_ROWS + 1)
+                found = {state: _Found(*tally) for state, tally in tallies.items()}
             mark = None if fresh else hash(parts)
         except Exception as error:  # One strange file must not end the scan.
             problem = str(error)
         self._stamps[id] = mark
         self._note(id, found, problem)
-
-    def _runs(self, id: ObjectId, state: str) -> list[View]:
-        return views.runs_of(self._directory, id, [state], None, SHOWN_ROWS + 1)
 
     def _note(self, id: ObjectId | None, found: dict[str, _Found], problem: str | None) -> None:
         """An `id` of None stands for the directory as a whole."""

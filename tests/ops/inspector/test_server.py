@@ -1,8 +1,10 @@
 """The inspector's command and its HTTP."""
 
+import contextlib
 import json
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 
@@ -86,17 +88,27 @@ def test_what_is_not_there_gets_a_message(port, path):
 
 
 def test_the_scan_reads_only_changed_files_and_outlives_a_damaged_one(data, tmp_path, monkeypatch):
-    directory, read, runs_of = Directory(shutil.copytree(data, tmp_path / "copy")), [], views.runs_of
+    directory, read, tally = Directory(shutil.copytree(data, tmp_path / "copy")), [], views.tally_runs
     monkeypatch.setattr(scan, "FRESH_NANOSECONDS", 0)
     with inspecting(directory.path) as inspector:
         wait_until(lambda: ask(inspector, "overview")["scan"]["complete"])
         assert ask(inspector, "overview")["scan"]["runs"]["failed"] == 2
-        monkeypatch.setattr(views, "runs_of", lambda *args: read.append(args[1].name) or runs_of(*args))
+        monkeypatch.setattr(views, "tally_runs", lambda *args: read.append(args[1].name) or tally(*args))
         directory.file(ObjectId.from_name("Shop", MARKUP)).write_bytes(b"x" * 8192)
         wait_until(lambda: ask(inspector, "overview")["scan"]["runs"]["failed"] == 1)
         assert set(read) == {MARKUP}
         found = ask(inspector, "runs?state=failed")
         assert [run["run_id"] for run in found["runs"]] == ["order-1"] and len(found["problems"]) == 1
+
+
+def test_a_run_whose_journal_cannot_be_read_is_reported(data, tmp_path):
+    directory = Directory(shutil.copytree(data, tmp_path / "copy"))
+    with contextlib.closing(sqlite3.connect(file := directory.file(ObjectId.from_name("Shop", MARKUP)))) as connection:
+        connection.execute("DROP TABLE _ah_steps")
+    with inspecting(directory.path) as inspector:
+        wait_until(lambda: ask(inspector, "overview")["scan"]["complete"])
+        found = ask(inspector, "runs?state=failed")
+    assert [run["run_id"] for run in found["runs"]] == ["order-1"] and str(file) in found["problems"][0]
 
 
 def test_a_wake_in_a_damaged_file_is_listed_with_its_problem(data, tmp_path):
