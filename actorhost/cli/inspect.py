@@ -9,7 +9,6 @@ import click
 from actorhost.cli.common import printable
 from actorhost.core.errors import ActorHostError
 from actorhost.ops.directory import Directory
-from actorhost.ops.inspector import Inspector
 
 
 @click.command()
@@ -17,6 +16,8 @@ from actorhost.ops.inspector import Inspector
 @click.option("--port", default=0, type=click.IntRange(0, 65535), help="By default, a free one.")
 def inspect(directory: str, port: int) -> None:
     """Serve a live, read-only page on loopback: objects, wakes, failed runs and their timelines."""
+    from actorhost.ops.inspector import Inspector  # No other command should pay for importing a web server.
+
     try:
         data = Directory(directory)
     except (ActorHostError, OSError) as error:
