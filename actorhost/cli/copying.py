@@ -10,11 +10,10 @@ from pathlib import Path
 
 import click
 from rich.console import Console
-from rich.progress import Progress
 
 from actorhost.cli.common import an_object, command, tell
 from actorhost.host.ids import ObjectId
-from actorhost.ops import remote
+from actorhost.ops import transfer
 from actorhost.ops.backup import back_up
 from actorhost.ops.directory import Directory
 from actorhost.ops.views import View
@@ -37,6 +36,8 @@ def _tidy_on_sigterm() -> Iterator[None]:
 @_destination
 def backup(directory: Directory, destination: Path) -> View:
     """Copy every object to a new directory, while the host runs or not. The copy opens as a host's directory."""
+    from rich.progress import Progress  # No other command should pay for importing it.
+
     console = Console(stderr=True)
     with _tidy_on_sigterm(), Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Copying")
@@ -53,7 +54,7 @@ def backup(directory: Directory, destination: Path) -> View:
 @_replace
 def restore(directory: Directory, id: ObjectId, destination: Path, replace: bool) -> View:
     """Copy one object from DIRECTORY, such as a backup, to DESTINATION, whose host may be running."""
-    remote.restore(directory, id, destination, replace=replace)
+    transfer.restore(directory, id, destination, replace=replace)
     return {"message": f"Restored {id!r} to {destination}."}
 
 
@@ -62,8 +63,11 @@ def restore(directory: Directory, id: ObjectId, destination: Path, replace: bool
 @_destination
 @_replace
 def move(directory: Directory, id: ObjectId, destination: Path, replace: bool) -> View:
-    """Like restore, and then remove the object from DIRECTORY, whose host must be stopped."""
-    remote.move(directory, id, destination, replace=replace)
+    """Like restore, and then remove the object from DIRECTORY, whose host must be stopped.
+
+    If it is killed, run it again before starting that host.
+    """
+    transfer.move(directory, id, destination, replace=replace)
     return {"message": f"Moved {id!r} to {destination}."}
 
 

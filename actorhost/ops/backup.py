@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from actorhost.core.errors import ActorHostError, CorruptFileError, InvalidInputError, StorageFaultError
 from actorhost.host.ids import ObjectId
 from actorhost.host.store import file_ids, object_path
 from actorhost.ops.directory import Directory
-from actorhost.storage.disk import Disk, exists, read_only
+from actorhost.storage.disk import THREADS, Disk, exists, read_only
 from actorhost.storage.format import blaming
+
+DRAFT_PREFIX = "unfinished-"
+BATCH = 256
+"""How many copies are made before they are synced side by side."""
 
 _WRITE_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_CANTOPEN)
 
@@ -22,8 +28,8 @@ class CopyNotWrittenError(StorageFaultError):
     """The fault is with the destination, and not with the object that was being copied."""
 
 
-def copy_object(source: Directory, id: ObjectId, target: Path, disk: Disk) -> None:
-    """Make `target` a durable, sound copy, with no WAL, that nobody can read who could not read the original."""
+def copy_object(source: Directory, id: ObjectId, target: Path) -> None:
+    """Make `target` a sound copy, with no WAL, that nobody can read who could not read the original."""
 
     def copy(connection: sqlite3.Connection, _: object) -> None:
         mode, group = _mode_of_copy(source, id), source.file(id).stat().st_gid
@@ -38,6 +44,9 @@ def copy_object(source: Directory, id: ObjectId, target: Path, disk: Disk) -> No
         _check_pages(target, source.file(id))
 
     source.read(id, copy)
+
+
+def make_durable(disk: Disk, target: Path) -> None:
     with _writing(target), target.open("rb+") as file:
         disk.flush(file.fileno())
 
@@ -80,7 +89,7 @@ def drafting(source: Directory, destination: Path, disk: Disk) -> Iterator[Path]
                 disk.make_directory(destination.parent)
                 destination.mkdir(0o700 | source.path.stat().st_mode & 0o077, exist_ok=True)
             disk.make_directory(destination)
-            draft = tempfile.TemporaryDirectory(prefix="unfinished-", dir=destination, ignore_cleanup_errors=True)
+            draft = tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=destination, ignore_cleanup_errors=True)
         with draft:
             yield Path(draft.name)
     finally:
@@ -101,21 +110,25 @@ def back_up(
         raise InvalidInputError(f"{destination} is inside the directory that is to be copied")
     if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
         raise InvalidInputError(f"{destination} is there already. A backup goes to a new or empty directory.")
-    with drafting(source, destination, disk) as draft:
+    with drafting(source, destination, disk) as draft, ThreadPoolExecutor(THREADS) as syncing:
         ids, copied, problems = file_ids(source.path), 0, []
         disk.make_directory(draft / "objects")
+        unsynced: list[Path] = []
         for done, id in enumerate(ids, 1):
             target = object_path(draft, id)
             disk.make_directory(target.parent)
             try:
-                copy_object(source, id, target, disk)
-                copied += 1
+                copy_object(source, id, target)
+                unsynced.append(target)
             except CopyNotWrittenError:
                 raise
             except ActorHostError as error:
                 target.unlink(missing_ok=True)
                 if exists(source.file(id)):  # Otherwise it was deleted meanwhile.
                     problems.append(str(error))
+            if len(unsynced) == BATCH or done == len(ids):
+                copied += len(list(syncing.map(functools.partial(make_durable, disk), unsynced)))
+                unsynced.clear()
             progress(done, len(ids))
         for folder in (draft / "objects").iterdir():
             disk.sync_directory(folder)

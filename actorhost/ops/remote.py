@@ -11,14 +11,11 @@ from typing import Any
 
 import trio
 
-from actorhost.core.errors import ActorHostError, HostClosedError, HostLockedError, InvalidInputError, UsageError
+from actorhost.core.errors import ActorHostError, HostClosedError, HostLockedError, UsageError
 from actorhost.host.control import carry_out, check_private, socket_path
 from actorhost.host.host import open_host
 from actorhost.host.ids import ObjectId
-from actorhost.host.store import LOCK_FILE, object_path
-from actorhost.ops.backup import copy_object, drafting
-from actorhost.ops.directory import Directory
-from actorhost.storage.disk import Disk, exists
+from actorhost.host.store import LOCK_FILE
 
 PATIENCE_SECONDS = 60
 
@@ -70,7 +67,7 @@ def ask_any_host(directory: Path, command: str, id: ObjectId, **args: Any) -> An
 
     with contextlib.suppress(HostClosedError):
         return ask(directory, command, id, **args)
-    _check_owner(directory)
+    check_owner(directory)
     try:
         return trio.run(alone)
     except HostLockedError:
@@ -79,39 +76,7 @@ def ask_any_host(directory: Path, command: str, id: ObjectId, **args: Any) -> An
         ) from None
 
 
-def restore(source: Directory, id: ObjectId, destination: Path, *, replace: bool) -> None:
-    """Put a copy of one object into another directory, whose host may be running."""
-    destination, disk = destination.expanduser().resolve(), Disk()
-    if destination == source.path:
-        raise InvalidInputError("the object is to come from one directory and go to another")
-    if destination.exists() and any(destination.iterdir() if destination.is_dir() else [destination]):
-        Directory(destination)
-    if exists(object_path(destination, id)) and not replace:
-        raise InvalidInputError(f"{destination} has {id!r} already. To lose that one, pass --replace.")
-    _check_owner(destination)
-    with drafting(source, destination, disk) as draft:
-        copy_object(source, id, draft / source.file(id).name, disk)
-        ask_any_host(destination, "adopt", id, folder=draft.name, replace=replace)
-
-
-def move(source: Directory, id: ObjectId, destination: Path, *, replace: bool) -> None:
-    """The source's host must be stopped, or it could acknowledge writes that the copy lacks."""
-
-    async def alone() -> None:
-        async with contextlib.AsyncExitStack() as stack:
-            try:
-                host = await stack.enter_async_context(open_host(source.path, []))
-            except HostLockedError:
-                raise HostLockedError(f"a host is running on {source.path}. Stop it, and then move {id!r}.") from None
-            await trio.to_thread.run_sync(lambda: restore(source, id, destination, replace=replace))
-            await host.delete(id)
-
-    _check_owner(source.path)
-    # A Ctrl-C between the copy and the removal would leave the object's work to be done in both places.
-    trio.run(alone, restrict_keyboard_interrupt_to_checkpoints=True)
-
-
-def _check_owner(directory: Path) -> None:
+def check_owner(directory: Path) -> None:
     """Root could go ahead, and would leave files that the host cannot open."""
     with contextlib.suppress(FileNotFoundError):
         if (owner := (directory / LOCK_FILE).stat().st_uid) != os.geteuid():

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from actorhost.ops import backup
 from actorhost.storage.disk import Disk
 from tests.cli.changing.shop import (
     Box,
@@ -118,6 +119,15 @@ def test_a_destination_that_is_taken_or_nested_is_refused(data, tmp_path, where,
     message = cli("backup", data, tmp_path / where, code=1)
     assert reason in message
     assert tree(tmp_path) == before
+
+
+def test_every_copy_is_synced_before_the_backup_appears(data, copy, monkeypatch):
+    stock(data, a=1, b=2, c=3)
+    synced = set()
+    monkeypatch.setattr(backup, "BATCH", 2)
+    monkeypatch.setattr(Disk, "flush", lambda _, file: (copy / "objects").exists() or synced.add(os.fstat(file).st_ino))
+    assert cli_json("backup", data, copy)["copied"] == 3
+    assert len({file.stat().st_ino for file in copy.rglob("*.sqlite")} & synced) == 3
 
 
 def fill_the_disk():

@@ -2,6 +2,8 @@ import contextlib
 import errno
 import os
 import sqlite3
+import subprocess
+import sys
 
 import pytest
 
@@ -160,6 +162,56 @@ def test_a_moved_object_is_no_longer_listed_at_its_source(saved, data):
     cli("move", saved, "Box", "a", data)
     with contextlib.closing(sqlite3.connect(saved / "index.sqlite")) as index:
         assert index.execute("SELECT name FROM objects").fetchall() == [("b",)]
+
+
+def kill_a_move(saved, data, before):
+    """Run `move` in a process that is killed as it is about to call the function `before`."""
+    program = f"""if True:
+        import os, signal
+        from actorhost import Host
+        from actorhost.cli import main
+        from actorhost.ops import transfer
+        from actorhost.storage.disk import Disk
+        {before} = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        main()"""
+    assert subprocess.run([sys.executable, "-c", program, "move", saved, "Box", "a", data], timeout=60).returncode == -9
+
+
+@pytest.mark.parametrize("flags", [(), ("--replace",)])
+def test_a_killed_move_is_finished_by_running_it_again_and_keeps_later_writes(saved, data, flags):
+    kill_a_move(saved, data, before="Host.delete")
+    stock(data, a="written since")
+    cli("move", saved, "Box", "a", data, *flags)
+    assert (value_in(saved, "a"), value_in(data, "a")) == (None, "written since")
+    assert not list(data.glob("unfinished-*"))
+
+
+def test_a_move_that_was_killed_while_copying_to_a_new_directory_can_be_run_again(saved, data):
+    kill_a_move(saved, data, before="transfer.make_durable")
+    cli("move", saved, "Box", "a", data)
+    assert (value_in(saved, "a"), value_in(data, "a")) == (None, "saved")
+
+
+def test_a_move_that_was_killed_before_its_copy_arrived_is_not_taken_for_done(saved, data):
+    kill_a_move(saved, data, before="Disk.install")
+    stock(data, a="another")
+    assert "--replace" in cli("move", saved, "Box", "a", data, code=1)
+    cli("move", saved, "Box", "a", data, "--replace")
+    assert (value_in(saved, "a"), value_in(data, "a")) == (None, "saved")
+
+
+def test_a_killed_move_does_not_remove_an_object_that_has_changed_since(saved, data):
+    kill_a_move(saved, data, before="Host.delete")
+    stock(saved, a="written since")
+    assert "--replace" in cli("move", saved, "Box", "a", data, code=1)
+    assert (value_in(saved, "a"), value_in(data, "a")) == ("written since", "saved")
+
+
+def test_a_killed_move_whose_copy_was_deleted_copies_again(saved, data):
+    kill_a_move(saved, data, before="Host.delete")
+    cli("delete", data, "Box", "a", "--yes")
+    cli("move", saved, "Box", "a", data)
+    assert (value_in(saved, "a"), value_in(data, "a")) == (None, "saved")
 
 
 def test_move_is_refused_while_the_source_runs(saved, data):
