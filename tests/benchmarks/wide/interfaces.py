@@ -102,9 +102,13 @@ def from_blocking(meter):
 @case(SIZE)
 def from_http(meter):
     def request(feature, body=None):
+        path = f"/Features/subject/{feature}"
+        if threading.current_thread() is threading.main_thread():  # The server would drop its idle connection.
+            with connect(port) as connection:
+                return fetch(connection, path, body)
         if not hasattr(own, "connection"):
             own.connection = stack.enter_context(connect(port))
-        return fetch(own.connection, f"/Features/subject/{feature}", body)
+        return fetch(own.connection, path, body)
 
     own = threading.local()
     with listening("serve", features.__name__, "--data", meter.folder) as port, contextlib.ExitStack() as stack:
