@@ -98,21 +98,33 @@ class Directory:
     def size(self, id: ObjectId) -> int:
         return sum(size for size, _ in stamp(self.file(id)))
 
+    def sizes(self, namespace: str) -> dict[str, int]:
+        """The `size` of each object that has a file, by the digits of its id. One pass over the folder finds them."""
+        sizes: Counter[str] = Counter()
+        with contextlib.suppress(FileNotFoundError), os.scandir(self.path / "objects" / namespace) as files:
+            for file in files:
+                digits, _, kind = file.name.partition(".")
+                if kind in ("sqlite", "sqlite-wal"):
+                    with contextlib.suppress(FileNotFoundError):
+                        sizes[digits] += file.stat().st_size
+        return sizes
+
     def was_deleted(self, id: ObjectId, error: ActorHostError) -> bool:
         """Whether that is why `read` raised `error`. The object may have been made again since."""
         return isinstance(error.__cause__, FileNotFoundError) or not self.file(id).exists()
 
     def read(self, id: ObjectId, reader: Callable[[sqlite3.Connection, Facts], T]) -> T:
         """What `reader` makes of one state of an object's file."""
+        file = self.file(id)
 
         def once(lock: bool) -> T:
-            with peek(self.file(id), lock=lock) as (connection, facts):
+            with peek(file, lock=lock) as (connection, facts):
                 try:
                     return reader(connection, facts)
                 except json.JSONDecodeError as error:
-                    raise CorruptFileError(self.file(id), f"a stored value is not JSON: {error}") from error
+                    raise CorruptFileError(file, f"a stored value is not JSON: {error}") from error
 
-        return _steadily(self.file(id), once)
+        return _steadily(file, once)
 
     def read_index(self, reader: Callable[[sqlite3.Connection], T]) -> T:
         def once(lock: bool) -> T:

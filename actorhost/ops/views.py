@@ -87,8 +87,8 @@ def resident(listed: View) -> View:
 def list_namespaces(directory: Directory) -> list[View]:
     views = []
     for namespace in directory.namespaces():
-        listings = directory.listings(namespace)
-        if sizes := [size for id, _ in listings if (size := directory.size(id)) or directory.file(id).exists()]:
+        listings, on_disk = directory.listings(namespace), directory.sizes(namespace)
+        if sizes := [on_disk[id.hex] for id, _ in listings if id.hex in on_disk]:
             asleep = sorted((each for each in listings if each[1].wake is not None), key=lambda each: each[1].wake or 0)
             soonest = list_objects(directory, [*asleep[:SHOWN_ROWS], *(each for each in listings if each[1].awake)])
             wake = min((each["next_wake"] for each in soonest if each["next_wake"]), default=None)
