@@ -8,11 +8,14 @@ import contextvars
 import functools
 import os
 import threading
+from collections import deque
 from collections.abc import AsyncIterable, Awaitable, Callable, Generator
 from concurrent.futures import Future, InvalidStateError
 from pathlib import Path
-from typing import ParamSpec, Self, TypeVar, Unpack
+from queue import SimpleQueue
+from typing import Any, ParamSpec, Self, TypeVar, Unpack
 
+import outcome
 import trio
 
 from actorhost.core.crossing import LINGER_SECONDS, in_trio_task
@@ -71,6 +74,7 @@ class BlockingHost:
                 opened.result().runtime.token.run_sync_soon(self._closing.cancel)
             raise
         self._token = self._host.runtime.token
+        self._inbox = _Inbox(self._token)
         atexit.register(self.close)
 
     def __enter__(self) -> Self:
@@ -106,7 +110,7 @@ class BlockingHost:
             return await answer
 
         try:
-            return trio.from_thread.run(call, trio_token=self._token)
+            return self._inbox.run(call)
         except (trio.RunFinishedError, trio.Cancelled):
             raise HostClosedError("the host has shut down") from None
 
@@ -160,6 +164,58 @@ class BlockingHost:
     def _check_thread(self) -> None:
         if threading.current_thread() is self._thread:
             raise UsageError("an object's code cannot block on its own host. Await the stub's method instead.")
+
+
+class _Inbox:
+    """`trio.from_thread.run`, except that threads which call together wake the loop once.
+
+    Each waking is a system call under a lock, at which the threads would queue up and hand the GIL around.
+    """
+
+    def __init__(self, token: trio.lowlevel.TrioToken) -> None:
+        self._token = token
+        self._requests: deque[tuple[Callable[[], Awaitable[Any]], contextvars.Context, SimpleQueue[Any]]] = deque()
+        self._rung = False
+        """If set, `_empty` has yet to begin, and will see whatever is in the queue now."""
+
+    def run(self, fn: Callable[[], Awaitable[T]]) -> T:
+        answer: SimpleQueue[outcome.Outcome[T]] = SimpleQueue()
+        self._requests.append((fn, contextvars.copy_context(), answer))
+        if not self._rung:
+            try:
+                self._ring()
+            except BaseException:  # Such as a Ctrl-C. Other threads may be counting on this ring.
+                self._ring()
+                raise
+        return answer.get().unwrap()
+
+    def _ring(self) -> None:
+        self._rung = True
+        try:
+            self._token.run_sync_soon(self._empty, _start_answering)
+        except trio.RunFinishedError:
+            self._empty(_refuse)
+
+    def _empty(self, take: Callable[..., None]) -> None:
+        self._rung = False
+        with contextlib.suppress(IndexError):
+            for _ in range(len(self._requests)):
+                take(*self._requests.popleft())
+
+
+def _start_answering(fn: Callable[[], Awaitable[T]], context: contextvars.Context, answer: SimpleQueue[Any]) -> None:
+    try:
+        trio.lowlevel.spawn_system_task(_answer, fn, answer, name="a blocking call", context=context)
+    except RuntimeError:  # The run is ending.
+        _refuse(fn, context, answer)
+
+
+async def _answer(fn: Callable[[], Awaitable[T]], answer: SimpleQueue[Any]) -> None:
+    answer.put(await outcome.acapture(fn))
+
+
+def _refuse(fn: object, context: object, answer: SimpleQueue[Any]) -> None:
+    answer.put(outcome.Error(trio.RunFinishedError()))
 
 
 def _start_closing(close: Callable[[], Awaitable[object]]) -> None:

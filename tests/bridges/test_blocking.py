@@ -193,3 +193,14 @@ def test_a_closed_host_says_so(host, stub, monkeypatch):
     for use in (lambda: host.call(stub.add), stub.add, lambda: host.evict(stub), lambda: next(read)):
         with pytest.raises(HostClosedError):
             use()
+
+
+def test_a_ctrl_c_as_a_call_is_handed_over_strands_no_later_call(host, stub, pool, monkeypatch):
+    def interrupt(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(trio.lowlevel.TrioToken, "run_sync_soon", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        host.call(stub.add, 0)
+    assert pool.submit(host.call, stub.add).result(10) == 1
