@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import gc
 import importlib
 import ipaddress
 import logging
@@ -25,6 +26,7 @@ from actorhost.core.values import MIB
 from actorhost.host.object import DurableObject
 
 GRACE_SECONDS = 3
+YOUNG_OBJECTS = 20_000
 
 
 @click.command()
@@ -55,6 +57,7 @@ def serve(
         from starlette.middleware.trustedhost import TrustedHostMiddleware
 
         from actorhost.web import App
+        from actorhost.web.protocol import Protocol
     except ImportError as error:
         raise click.ClickException(f"serving needs actorhost's extra `web`: {error}") from None
 
@@ -77,6 +80,7 @@ def serve(
                 app = TrustedHostMiddleware(app, ["localhost", shown, *known_hosts], www_redirect=False)
             config = uvicorn.Config(
                 app,
+                http=Protocol,
                 lifespan="off",
                 log_level="warning",
                 access_log=False,
@@ -92,6 +96,9 @@ def serve(
                 signal.signal(number, lambda *_: setattr(server, "should_exit", True))
             names = ", ".join(cls.__namespace__ for cls in classes)
             click.echo(f"Serving {names} at http://{shown}:{bound_port}/")
+            # All that is loaded by now stays, and each request in flight would otherwise set off a collection.
+            gc.freeze()
+            gc.set_threshold(YOUNG_OBJECTS)
             await server.serve([listener])
 
     try:

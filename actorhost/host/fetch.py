@@ -6,7 +6,6 @@ This module needs Starlette, and is imported when it is first used.
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
@@ -87,7 +86,8 @@ async def _answer(instance: DurableObject[Any], request: Request) -> Response | 
 
 def _copy(response: Response) -> Response:
     """The object may keep its response, and callers and middleware change theirs."""
-    twin = Response(bytes(response.body), response.status_code)
+    twin = Response.__new__(Response)
+    twin.status_code, twin.body, twin.background = response.status_code, bytes(response.body), None
     twin.media_type, twin.raw_headers = response.media_type, list(response.raw_headers)
     return twin
 
@@ -112,7 +112,7 @@ _BACKGROUND = Method("fetch", _once_durable, streams=False, instant=False, copie
 @functools.lru_cache(maxsize=256)
 def _fetching(hook: Callable[..., object]) -> Method:
     """`_answer` awaits nothing but the hook."""
-    return attrs.evolve(_FETCH, instant=inspect.isfunction(hook) and never_suspends(hook))
+    return attrs.evolve(_FETCH, instant=never_suspends(hook))
 
 
 class _Responding(StreamCall):

@@ -71,6 +71,8 @@ def _first_async(function: Callable[..., object]) -> Any:
 
 
 def never_suspends(function: Callable[..., object]) -> bool:
+    if not inspect.isfunction(function):
+        return False
     code = function.__code__
     yields = any(instruction.opname == "YIELD_VALUE" for instruction in dis.get_instructions(code))
     return bool(code.co_flags & inspect.CO_COROUTINE) and not yields

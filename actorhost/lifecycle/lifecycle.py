@@ -41,7 +41,7 @@ class Lifecycle:
         if not isinstance(capability, Capability):
             raise InvalidInputError(f"use() takes an instance of a Capability, not {capability!r}")
         name = check_name(getattr(capability, "name", None), f"{type(capability).__name__}.name")
-        cls: type = type(capability)
+        cls: Any = type(capability)
         check_class(cls)
         if driver.started:
             raise UsageError("use() belongs in the object's __init__, so that it happens each time the object wakes")
@@ -52,7 +52,8 @@ class Lifecycle:
         tables = Tables(port.file, port.transactions, name, capability.migrations)
         capability._services = Services(name, port, self._storage, Jobs(driver.table, name), tables)
         driver.capabilities[name] = capability
-        port.take_requests(capability.on_request)
+        if cls.on_request is not Capability.on_request:
+            port.take_requests(capability.on_request)
         capability.on_install()
         return self
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeAlias
@@ -116,18 +117,26 @@ def _origin(text: str) -> str:
     return f"{parts.scheme}://{parts.netloc.removesuffix({'http': ':80', 'https': ':443'}.get(parts.scheme, ''))}"
 
 
+_id_from_name = functools.lru_cache(maxsize=1024)(ObjectId.from_name)
+
+
+@functools.lru_cache(maxsize=256)
+def _serves(cls: type[DurableObject[Any]], protocol: str) -> bool:
+    return any(overrides(cls, hook) for hook in _HOOKS[protocol])
+
+
 def _route(host: Host, scope: Scope) -> tuple[ObjectId, Scope]:
     try:
         namespace, name, *rest = _segments(scope)
     except ValueError:
         raise HTTPException(404) from None
-    cls = _find_class(host, namespace)
-    if cls is None or not name or not any(overrides(cls, hook) for hook in _HOOKS[scope["type"]]):
+    cls: Any = _find_class(host, namespace)
+    if cls is None or not name or not _serves(cls, scope["type"]):
         raise HTTPException(404)
     if len(name) > MAX_NAME_CHARACTERS:
         raise HTTPException(414)
     parameters = {**scope.get("path_params", {}), "namespace": cls.__namespace__, "name": name, "path": "/".join(rest)}
-    return ObjectId.from_name(cls.__namespace__, name), {**scope, "path_params": parameters}
+    return _id_from_name(cls.__namespace__, name), {**scope, "path_params": parameters}
 
 
 def _segments(scope: Scope) -> list[str]:
@@ -135,12 +144,12 @@ def _segments(scope: Scope) -> list[str]:
     path: str = scope["path"]
     root = scope.get("root_path", "")
     # Only some servers put a proxy's prefix back into the path. A mount's is always there.
-    for prefix in (root, root.rstrip("/"), root.removeprefix(scope.get("app_root_path", ""))):
+    for prefix in (root, root.rstrip("/"), root.removeprefix(scope.get("app_root_path", ""))) if root else ():
         if path.startswith(f"{prefix}/"):
             path = path.removeprefix(prefix)
             break
-    raw = (scope.get("raw_path") or b"").decode("latin-1").partition("?")[0]
-    if "%" in raw:
+    if b"%" in (raw_path := scope.get("raw_path") or b""):
+        raw = raw_path.decode("latin-1").partition("?")[0]
         # The raw path tells a slash inside a name from one that ends it. It counts only where it agrees with the
         # path, which is what the outer app has matched, checked, and perhaps rewritten.
         parts = [unquote(part, errors="strict") for part in raw.split("/")]

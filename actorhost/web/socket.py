@@ -15,7 +15,7 @@ from actorhost.core.errors import ActorHostError, OverloadedError
 from actorhost.host.calls import Call, make_call
 from actorhost.host.host import Host
 from actorhost.host.ids import ObjectId
-from actorhost.host.methods import Method
+from actorhost.host.methods import Method, never_suspends
 from actorhost.host.object import overrides
 from actorhost.host.sockets import RESET, SHUTDOWN, TRY_AGAIN_LATER, Closing, Outbox, WebSocket
 
@@ -194,7 +194,7 @@ class _SocketEvent(Call):
 
 @functools.lru_cache(maxsize=256)
 def _as_method(name: str, function: Callable[..., object]) -> Method:
-    return Method(name, function, streams=False, instant=False, copies=False)
+    return Method(name, function, streams=False, instant=never_suspends(function), copies=False)
 
 
 def _as_event(message: str | bytes) -> Message:
