@@ -29,6 +29,8 @@ _LONG_NAMES = re.compile(
     r"\b(JANUARY|FEBRUARY|MARCH|APRIL|JUNE|JULY|AUGUST|SEPT(?:EMBER)?|OCTOBER|NOVEMBER|DECEMBER"
     r"|(?:SUN|MON|TUES|WEDNES|THURS|FRI|SATUR)DAY|TUES|WEDS|THURS?)\b"
 )
+_MONTHS = ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"]
+_WEEKDAYS = ["MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN"]
 _SPANS = (7, 12, 31, 24, 60, 60)
 """How many values each field has, from the last to the first."""
 _HOW = 'Write five fields (minute, hour, day, month, weekday), as in "30 9 * * MON-FRI", or an alias such as "@daily".'
@@ -80,9 +82,20 @@ def _normal_line(expression: str) -> str:
     line = re.sub(r" ?([,/-]) ?", r"\1", " ".join(line.split()))
     line = _ALIASES.get(line) or _ALIASES.get(f"@{line}") or line
     line = _LONG_NAMES.sub(lambda name: name[0][:3], line)
+    for names in (_MONTHS, _WEEKDAYS):
+        one = "|".join(names)
+        line = re.sub(rf"\b({one})-({one})(?:/([1-9]\d?))?(?![\w/#])", functools.partial(_unwrapped, names), line)
     # A range of weekdays that ends on Sunday, such as SAT-SUN.
     rest, _, weekdays = line.rpartition(" ")
     return f"{rest} {re.sub(r'(?<!SUN)(?<!0)-(SUN|0)(?![0-9])', '-7', weekdays)}".strip()
+
+
+def _unwrapped(names: list[str], span: re.Match[str]) -> str:
+    """A range that goes round the end of the week or the year, such as FRI-MON, as a list."""
+    first, last = names.index(span[1]), names.index(span[2])
+    if first <= last or span[1] == "SUN":
+        return span[0]
+    return ",".join([*names[first:], *names[: last + 1]][:: int(span[3] or 1)])
 
 
 def _zone_key(tz: object) -> str:

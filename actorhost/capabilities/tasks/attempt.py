@@ -12,7 +12,7 @@ import trio
 from actorhost.capabilities.tasks.branches import Branches, Wait
 from actorhost.capabilities.tasks.errors import StepTimeoutError
 from actorhost.capabilities.tasks.journal import Journal
-from actorhost.capabilities.tasks.rules import Complete, Fail, Park, overdue
+from actorhost.capabilities.tasks.rules import Complete, Fail, Park, overdue, shortest_park
 from actorhost.capabilities.tasks.runs import Run
 from actorhost.capabilities.tasks.signal import Signal
 from actorhost.core.errors import FencedError, contain
@@ -74,7 +74,7 @@ class Attempt(Stoppable):
             self.check_deadline()
             self._time_out_callbacks()
             await self.branches.give_turns()
-            if not self.over and (park := self.branches.park()):
+            if not self.over and (park := self.branches.park(shortest_park(self.journal.size))):
                 self._conclude(self, park)
 
     async def _run(self, handler: Callable[[], Awaitable[object]]) -> None:

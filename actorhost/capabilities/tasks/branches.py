@@ -123,10 +123,14 @@ class Branches:
         until = wait.park.until
         return left == float("inf") if until is None else left * SECOND > until - self._services.now_us()
 
-    def park(self) -> Park | None:
-        """The earliest wait, if every task is in a durable wait or waits for its children."""
+    def park(self, shortest: int) -> Park | None:
+        """The earliest wait, if every task is in a durable wait or waits for its children, for long enough."""
         if not self.waits or self._blockers or self._root is None:
             return None
+        if shortest:
+            soon = self._services.now_us() + shortest
+            if any(wait.park.until is not None and wait.park.until < soon for wait in self.waits):
+                return None
         self._blockers = {task for task in descendants(self._root) if not self._is_at_rest(task)}
         if self._blockers:
             return None

@@ -72,7 +72,7 @@ class Journal:
         self.unmet = {entry.name: entry for entry in read_entries(tables, run)}
         """What earlier attempts wrote and this one has yet to reach."""
         self._met: set[str] = set()
-        self._size = len(self.unmet)
+        self.size = len(self.unmet)
         self._moment = max((entry.moment for entry in self.unmet.values()), default=0)
 
     def interrupted(self) -> InterruptedStep | None:
@@ -89,11 +89,11 @@ class Journal:
             )
         entry = self.unmet.get(name)
         if entry is None:
-            if kind != "sleep" and self._size >= MAX_STEPS:
+            if kind != "sleep" and self.size >= MAX_STEPS:
                 raise InvalidInputError(
                     f"a run can have at most {MAX_STEPS:,} steps. Batch them, or start another run."
                 )
-            self._size += 1
+            self.size += 1
             self._moment += 1
             entry = Entry(name, kind, self._moment, now)
         elif entry.kind != kind:

@@ -23,6 +23,9 @@ from actorhost.core.times import SECOND, to_datetime
 
 MEMORY_ERRORS_TO_SEAL = 3
 MEMORY_BACKOFF = 30 * SECOND
+WIDE_RUN_STEPS = 100
+STAY_PER_STEP = SECOND // 200
+LONGEST_STAY = 10 * SECOND
 
 
 @attrs.frozen
@@ -119,6 +122,14 @@ def next_wake(run: Run, now: int) -> int | None:
     if run.queued and not is_backing_off(run, now):
         own = None
     return min((when for when in (own, run.deadline) if when is not None), default=None)
+
+
+def shortest_park(steps: int) -> int:
+    """A run with branches sits out any shorter wait in memory. Its replay takes about a hundredth of this.
+
+    Otherwise a fan-out whose branches wake one after another would replay all of them for each.
+    """
+    return 0 if steps < WIDE_RUN_STEPS else min(steps * STAY_PER_STEP, LONGEST_STAY)
 
 
 def joint_park(parks: Collection[Park]) -> Park:

@@ -326,3 +326,17 @@ async def test_a_step_whose_timeout_was_taken_out_of_the_code_goes_on(sim, bench
 
     await bench.result(job)
     assert bench.timeline == [("a", HOUR)]
+
+
+@pytest.mark.parametrize(("gap", "expected_parks"), [(0.25, 1), (HOUR, 4)])
+async def test_a_wide_fan_out_is_not_replayed_for_wakes_that_are_close_together(sim, bench, gap, expected_parks):
+    async def job(input, step):
+        async def branch(i):
+            await step.sleep(f"sleep:{i}", HOUR + i % 4 * gap)
+            await step.do(f"work:{i}", bench.work())
+
+        await gather(*(functools.partial(branch, i) for i in range(120)))
+
+    await bench.result(job)
+    assert sorted(bench.timeline) == sorted((f"work:{i}", HOUR + i % 4 * gap) for i in range(120))
+    assert len(parks(bench)) == expected_parks
