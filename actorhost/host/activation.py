@@ -62,7 +62,7 @@ class Activation:
         self.commands: dict[str, Callable[..., object]] = {}
         self.depth = 0
         self.probing = runtime.world.probe is not None
-        self.started = False
+        self.started = self.called = False
         self.ended: Ending | None = None
         self.closed = trio.Event()
         self.delete_error: Exception | None = None
@@ -92,6 +92,7 @@ class Activation:
     # Events
 
     def submit(self, call: Call, *, inline: bool) -> None:
+        self.called = True
         if len(self._queue) + len(self._postponed) >= MAX_WAITING_CALLS and call.method.name not in LAST_HOOKS:
             call.release(OverloadedError(f"{self.id!r} has {MAX_WAITING_CALLS:,} calls waiting. Make fewer at once."))
         elif self._leaving.is_set() and not call.depth:

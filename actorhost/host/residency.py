@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 DESCRIPTORS_PER_OBJECT = 3
 MOST_OPEN_FILES = 16_384
+CROWD = 512
+"""With more objects than this in memory, one that woke only for due work leaves as soon as that is done."""
 STALL_SECONDS = 0.25
 DEADLOCK_SECONDS = 30
 
@@ -94,6 +96,12 @@ class Residency:
     def became_idle(self, activation: Activation) -> None:
         if activation.probing:
             activation.probe("idle")
+        if (
+            len(self._open) > CROWD
+            and not activation.called
+            and not activation.waker.wakes_within(self._hibernate_after)
+        ):
+            activation.hibernate()
         if activation.ended:
             return
         self._idle[activation] = now = self._now()

@@ -149,13 +149,11 @@ class Store:
                 if not create:
                     return None
                 opened = await disk.run(create_and_open)
-            elif has_wal(path):
-                opened = await disk.run(open_fully)
             else:
                 # An object that is woken for due work is about to write. One that is called may not.
-                if create:
+                if create and not has_wal(path):
                     frozen = await disk.run_reading(lambda: OBJECT_FORMAT.open_frozen(disk, path, read_facts))
-                opened = frozen or await disk.run_reading(open_fully)
+                opened = frozen or await disk.run(open_fully)
         return ObjectFile(disk, path, *opened, owner, self.committer.ask, frozen=bool(frozen))
 
     async def close(self, id: ObjectId, file: ObjectFile) -> None:

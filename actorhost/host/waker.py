@@ -9,6 +9,7 @@ import attrs
 import trio
 
 from actorhost.core.errors import ActorHostError, UsageError
+from actorhost.core.times import SECOND
 from actorhost.host.ending import Ending
 from actorhost.host.entry import QUICK_DEATH, Entry, after_clean_end, after_death, checked_out
 from actorhost.host.port import Client, Port, client_names, holds_work, stored_wake
@@ -139,6 +140,11 @@ class Waker:
             for client in self._clients.values():
                 client.save()
         self._stored = stored_wake(self._activation.file.facts, self._runtime.epoch)
+
+    def wakes_within(self, seconds: float) -> bool:
+        with contextlib.suppress(ActorHostError):  # The file has failed, which has ended the activation.
+            return (wake := self._next_wake()) is not None and wake <= self._now() + seconds * SECOND
+        return False
 
     def _next_wake(self) -> int | None:
         wakes = [wake for client in self._clients.values() if (wake := client.next_wake()) is not None]
