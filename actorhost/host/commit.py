@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import functools
+import itertools
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import TypeAlias
 
 import trio
 
 from actorhost.core.nap import Nap
-from actorhost.storage.disk import Disk
-from actorhost.storage.file import File, Flush
+from actorhost.storage.disk import SYNCS_AT_ONCE, Disk
+from actorhost.storage.file import File
+from actorhost.storage.flush import Flush
+
+Group: TypeAlias = list[tuple[File, Flush]]
 
 
 class Committer:
     def __init__(self, disk: Disk) -> None:
         self._disk = disk
-        self._dirty: dict[File, None] = {}
+        self._dirty: OrderedDict[File, None] = OrderedDict()
         self.commits = 0
         self._syncing = 0
         self._nap = Nap()
@@ -27,21 +34,22 @@ class Committer:
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
         while True:
-            await (trio.lowlevel.checkpoint() if self._dirty else self._nap.take())
+            ready = self._dirty and self._syncing < SYNCS_AT_ONCE
+            await (trio.lowlevel.checkpoint() if ready else self._nap.take())
             group = self._end_turns()
-            if len(group) == 1 and not self._syncing and group[0][1].small and self._disk.may_block():
+            if len(group) == 1 and not self._syncing and not group[0][1].large and self._disk.may_block():
                 file, flush = group[0]
                 flush.run()
                 file.finish_flush(flush)
             else:
                 self._syncing += len(group)
-                for file, flush in group:
-                    self._disk.start_sync(flush.run, functools.partial(self._synced, file, flush))
+                for batch in _batches(group):
+                    self._disk.start_syncs([flush.run for _, flush in batch], functools.partial(self._synced, batch))
 
-    def _end_turns(self) -> list[tuple[File, Flush]]:
-        files, self._dirty = self._dirty, {}
-        group = []
-        for file in files:
+    def _end_turns(self) -> Group:
+        group: Group = []
+        for file in list(itertools.islice(self._dirty, SYNCS_AT_ONCE - self._syncing)):
+            del self._dirty[file]
             # A file that is still syncing asks again when it is done, so its writes gather meanwhile.
             if not file.dirty or file.flush is not None or not file.owner.may_commit():
                 continue
@@ -53,6 +61,17 @@ class Committer:
         return group
 
     @trio.lowlevel.enable_ki_protection
-    def _synced(self, file: File, flush: Flush) -> None:
-        self._syncing -= 1
-        file.finish_flush(flush)
+    def _synced(self, batch: Group) -> None:
+        self._syncing -= len(batch)
+        for file, flush in batch:
+            file.finish_flush(flush)
+        if self._dirty:
+            self._nap.end()
+
+
+def _batches(group: Group) -> Iterable[Group]:
+    """A batch ends together, so its flushes should take about as long as each other."""
+    alike: dict[object, Group] = {}
+    for file, flush in group:
+        alike.setdefault(flush if flush.large else flush.commit_syncs, []).append((file, flush))
+    return alike.values()

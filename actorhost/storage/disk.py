@@ -8,20 +8,22 @@ import os
 import sqlite3
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+import attrs
 import trio
 
 from actorhost.core.trio_internals import any_task_is_ready
-from actorhost.storage.workers import Workers
+from actorhost.storage.workers import Work, Workers
 
 T = TypeVar("T")
 
 THREADS = 16
-SYNC_THREADS = 32
+SYNCS_AT_ONCE = 64
 QUICK_SYNC_SECONDS = 0.0005
+SLOW_SYNC_SECONDS = 0.002
 SLOW_READ_SECONDS = 0.002
 BUSY_SECONDS = 0.25
 """An outside reader holds a lock that stops us only for an instant, as it opens or closes the file."""
@@ -43,6 +45,19 @@ else:
         os.fdatasync(descriptor)
 
 
+@attrs.define
+class Wal:
+    """The open WAL of the database at `path`."""
+
+    path: Path
+    descriptor: int
+    size: int
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):  # Its sync has told all that there is to tell.
+            os.close(self.descriptor)
+
+
 class Disk:
     """Blocking file operations, and the threads to run them in."""
 
@@ -52,7 +67,7 @@ class Disk:
 
     def __init__(self) -> None:
         self._workers = Workers(THREADS)
-        self._syncers = Workers(SYNC_THREADS)  # Apart, so that no reply waits while many files are opened or closed.
+        self._syncers = Workers(THREADS)  # Apart, so that no reply waits while many files are opened or closed.
         self._sync_seconds = QUICK_SYNC_SECONDS
         self._reads_left_to_threads = 0
         self._durable_directories: set[Path] = set()
@@ -72,9 +87,10 @@ class Disk:
             self._reads_left_to_threads = THREADS
         return result
 
-    def start_sync(self, work: Callable[[], None], then: Callable[[], None]) -> None:
-        """Have `work` done off the event loop, and `then` called on it afterwards. Neither raises anything."""
-        self._syncers.start(work, then)
+    def start_syncs(self, works: Sequence[Work], then: Work) -> None:
+        """Have `works` done side by side off the event loop, and `then` called on it. None raises anything."""
+        self._syncers.most = THREADS if self._sync_seconds < SLOW_SYNC_SECONDS else SYNCS_AT_ONCE
+        self._syncers.start(works, then)
 
     def may_block(self) -> bool:
         """Whether one sync is better done on the event loop: it is about as quick as a thread, and nobody waits."""
@@ -94,26 +110,28 @@ class Disk:
     def commit(self, path: Path, connection: sqlite3.Connection) -> None:
         connection.execute("COMMIT")
 
-    def sync(self, path: Path, *, make_room: bool = False) -> int:
-        """Make a database's commits durable, and return the size of its WAL.
+    def sync(self, path: Path) -> None:
+        """Make a database's commits durable."""
+        with contextlib.closing(self.open_wal(path)) as wal:
+            self.sync_wal(wal)
 
-        With `make_room`, a WAL that has grown is filled up with zeros, which SQLite takes for its end. Syncing what is
-        written over those costs half of what syncing a file that grows does.
+    def open_wal(self, path: Path, *, make_room: bool = False) -> Wal:
+        """With `make_room`, a WAL that has grown is filled up with zeros, which SQLite takes for its end.
+
+        Syncing what is written over those costs half of what syncing a file that grows does.
         """
-        started = time.perf_counter()
-        # Never the main file: closing any descriptor on that would drop SQLite's locks. And only ever at the end,
-        # because the next turn may be spilling into the WAL meanwhile.
+        # Never the main file: closing any descriptor on that would drop SQLite's locks.
         descriptor = os.open(f"{path}-wal", os.O_WRONLY | os.O_APPEND)
-        try:
-            size = os.lseek(descriptor, 0, os.SEEK_END)
-            if make_room and size < KEPT_WAL_BYTES and size % ROOM_BYTES:
-                with contextlib.suppress(OSError):  # A disk that is nearly full still has room for the commit.
-                    os.write(descriptor, bytes(max(1 << size.bit_length(), ROOM_BYTES) - size))
-            self.flush(descriptor)
-        finally:
-            os.close(descriptor)
+        size = os.lseek(descriptor, 0, os.SEEK_END)
+        if make_room and size % ROOM_BYTES and size < KEPT_WAL_BYTES:
+            with contextlib.suppress(OSError):  # A disk that is nearly full may still have had room for the commit.
+                os.write(descriptor, bytes(max(1 << size.bit_length(), ROOM_BYTES) - size))
+        return Wal(path, descriptor, size)
+
+    def sync_wal(self, wal: Wal) -> None:
+        started = time.perf_counter()
+        self.flush(wal.descriptor)
         self._sync_seconds += (time.perf_counter() - started - self._sync_seconds) / 8
-        return size
 
     def flush(self, descriptor: int) -> None:
         _flush(descriptor)
@@ -179,9 +197,9 @@ class InlineDisk(Disk):
         await trio.lowlevel.checkpoint()
         return work()
 
-    def start_sync(self, work: Callable[[], None], then: Callable[[], None]) -> None:
+    def start_syncs(self, works: Sequence[Work], then: Work) -> None:
         async def sync() -> None:
-            await self.run(work)
+            await self.run(lambda: [work() for work in works])
             then()
 
         trio.lowlevel.spawn_system_task(sync)

@@ -14,13 +14,10 @@ import trio
 from actorhost.core.errors import ObjectResetError, UsageError
 from actorhost.core.fence import current_fence
 from actorhost.core.reply import Reply
-from actorhost.storage.disk import KEPT_WAL_BYTES, Disk
+from actorhost.storage.disk import Disk
+from actorhost.storage.flush import Flush
 from actorhost.storage.format import as_file_error
 from actorhost.storage.gate import Gate
-
-COMMITS_PER_CHECKPOINT = 128
-COMMITS_BEFORE_ROOM = 2
-"""Many objects write once or twice and leave, and room in their WAL would be wasted."""
 
 
 class Owner(Protocol):
@@ -32,45 +29,6 @@ class Owner(Protocol):
 
     def probe(self, point: str) -> None:
         """Mark a place at which the simulator may strike."""
-
-
-class Flush:
-    """One commit on its way to the disk."""
-
-    def __init__(
-        self, disk: Disk, path: Path, connection: sqlite3.Connection, *, checkpoint: bool, small: bool, make_room: bool
-    ) -> None:
-        self._disk = disk
-        self._path = path
-        self._connection: sqlite3.Connection | None = connection
-        self._lock = threading.Lock()
-        self._make_room = make_room
-        self.checkpoint = checkpoint
-        self.small = small
-        self.wal_bytes = 0
-        self.error: Exception | None = None
-
-    def commit(self) -> None:
-        """The part that needs the connection. Whichever thread comes first does it, and the other waits."""
-        with self._lock:
-            connection, self._connection = self._connection, None
-            if connection is None:
-                return
-            try:
-                self._disk.commit(self._path, connection)
-                if self.checkpoint:
-                    self._disk.sync(self._path)
-                    connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
-            except Exception as error:
-                self.error = error
-
-    def run(self) -> None:
-        self.commit()
-        if self.error is None and not self.checkpoint:
-            try:
-                self.wal_bytes = self._disk.sync(self._path, make_room=self._make_room)
-            except Exception as error:
-                self.error = error
 
 
 class File:
@@ -180,20 +138,10 @@ class File:
 
     def start_flush(self) -> Flush:
         """End the turn. The flush is to be run, in any thread, and then finished."""
-        small = self._wal_bytes <= KEPT_WAL_BYTES
-        checkpoint = self._commits_in_wal >= COMMITS_PER_CHECKPOINT or not small
-        self.flush = Flush(
-            self._disk,
-            self.path,
-            self._connection,
-            checkpoint=checkpoint,
-            small=small,
-            make_room=self._commits_in_wal >= COMMITS_BEFORE_ROOM,
-        )
+        self.flush = Flush(self._disk, self.path, self._connection, self._commits_in_wal, self._wal_bytes)
         self.dirty = False
         self.gate.turn_committed()
-        # SQLite itself syncs in a checkpoint and in a WAL's first commit. Other commits only reach the page cache.
-        self.lent = checkpoint or not self._commits_in_wal
+        self.lent = self.flush.commit_syncs
         if not (self.lent and self._disk.threaded):
             self.flush.commit()
             if self.flush.error is not None:
@@ -202,8 +150,10 @@ class File:
 
     def finish_flush(self, flush: Flush) -> None:
         self.lent = False
-        self._commits_in_wal = 0 if flush.checkpoint else self._commits_in_wal + 1
-        self._wal_bytes = flush.wal_bytes
+        flush.close()
+        self._commits_in_wal, self._wal_bytes = (
+            (0, 0) if flush.checkpoint else (self._commits_in_wal + 1, flush.wal_bytes)
+        )
         if flush.error is not None:
             self._fail_commit(flush.error)
         else:

@@ -12,7 +12,8 @@ from typing import Any, Protocol, TypeAlias
 from actorhost.core.errors import ActorHostError, CorruptFileError
 from actorhost.storage.authorizer import Authorizer
 from actorhost.storage.disk import Disk, read_only
-from actorhost.storage.file import File, Flush, Owner
+from actorhost.storage.file import File, Owner
+from actorhost.storage.flush import Flush
 from actorhost.storage.format import Format, blaming, check_size
 
 Facts: TypeAlias = dict[str, Any]

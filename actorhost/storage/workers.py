@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
 
+import attrs
 import outcome
 import trio
 
@@ -15,16 +16,25 @@ T = TypeVar("T")
 Work: TypeAlias = Callable[[], object]
 
 
+@attrs.define
+class _Batch:
+    unfinished: int
+    then: Work
+
+
 class Workers:
-    """Unlike `trio.to_thread`, it needs no task for each piece of work, and wakes the event loop once for many."""
+    """Unlike `trio.to_thread`, it needs no task for each piece of work, and wakes the event loop once for many.
+
+    A loop that ran while a batch does would fight its threads for the interpreter, and both would take half as long
+    again.
+    """
 
     def __init__(self, most: int) -> None:
-        self._most = most
+        self.most = most
         self._threads = 0
         self._lock = threading.Lock()
-        self._waiting: deque[tuple[Work, Work]] = deque()
+        self._waiting: deque[tuple[Work, _Batch]] = deque()
         self._finished: deque[Work] = deque()
-        self._telling = False
 
     @trio.lowlevel.enable_ki_protection
     async def run(self, work: Callable[[], T]) -> T:
@@ -32,22 +42,22 @@ class Workers:
         await trio.lowlevel.checkpoint_if_cancelled()
         task = trio.lowlevel.current_task()
         results: list[outcome.Outcome[T]] = []
-        self.start(lambda: results.append(outcome.capture(work)), lambda: trio.lowlevel.reschedule(task))
+        self.start([lambda: results.append(outcome.capture(work))], lambda: trio.lowlevel.reschedule(task))
         await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
         return results.pop().unwrap()
 
-    def start(self, work: Work, then: Work) -> None:
-        """Call `work` in a thread, and `then` on the event loop afterwards. Neither raises anything."""
+    def start(self, works: Sequence[Work], then: Work) -> None:
+        """Call `works` side by side in threads, and `then` on the event loop after the last. None raises anything."""
+        batch, token = _Batch(len(works), then), trio.lowlevel.current_trio_token()
         with self._lock:
-            self._waiting.append((work, then))
-            if self._threads == self._most:
-                return
-            self._threads += 1
-        token = trio.lowlevel.current_trio_token()
-        try:
-            trio.lowlevel.start_thread_soon(lambda: self._drain(token), _ignore)
-        except RuntimeError:  # No thread can be started, as on Python 3.12 while a host closes at exit.
-            self._drain(token)
+            self._waiting.extend((work, batch) for work in works)
+            more = max(min(len(works), self.most - self._threads), 0)
+            self._threads += more
+        for _ in range(more):
+            try:
+                trio.lowlevel.start_thread_soon(lambda: self._drain(token), lambda _: None)
+            except RuntimeError:  # No thread can be started, as on Python 3.12 while a host closes at exit.
+                self._drain(token)
 
     def _drain(self, token: trio.lowlevel.TrioToken) -> None:
         while True:
@@ -55,19 +65,20 @@ class Workers:
                 if not self._waiting:
                     self._threads -= 1
                     return
-                work, then = self._waiting.popleft()
+                work, batch = self._waiting.popleft()
             work()
-            self._finished.append(then)
-            if not self._telling:
-                self._telling = True
+            with self._lock:
+                batch.unfinished -= 1
+                if batch.unfinished:
+                    continue
+                told = bool(self._finished)
+                self._finished.append(batch.then)
+            if not told:
                 with contextlib.suppress(trio.RunFinishedError):
                     token.run_sync_soon(self._tell)
 
     def _tell(self) -> None:
-        self._telling = False
-        while self._finished:
-            self._finished.popleft()()
-
-
-def _ignore(_: object) -> None:
-    pass
+        with self._lock:
+            finished, self._finished = self._finished, deque()
+        for then in finished:
+            then()

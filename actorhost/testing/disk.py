@@ -14,7 +14,7 @@ from typing import TypeVar
 import attrs
 import trio
 
-from actorhost.storage.disk import InlineDisk
+from actorhost.storage.disk import InlineDisk, Wal
 
 T = TypeVar("T")
 
@@ -77,13 +77,14 @@ class SimulatedDisk(InlineDisk):
         self._platter.unsynced.add(path)
         self._platter.commits += 1
 
-    def sync(self, path: Path, *, make_room: bool = False) -> int:
-        self._check_writable(path)
-        self._platter.unsynced.discard(path)
-        with open(f"{path}-wal", "rb", buffering=0) as wal:
-            header, size = wal.read(_WAL_HEADER_BYTES), wal.seek(0, os.SEEK_END)
-        self._platter.synced[path] = header, size
-        return size
+    def open_wal(self, path: Path, *, make_room: bool = False) -> Wal:
+        return super().open_wal(path)  # Its length has to tell what is in it.
+
+    def sync_wal(self, wal: Wal) -> None:
+        self._check_writable(wal.path)
+        self._platter.unsynced.discard(wal.path)
+        with open(f"{wal.path}-wal", "rb", buffering=0) as file:
+            self._platter.synced[wal.path] = file.read(_WAL_HEADER_BYTES), file.seek(0, os.SEEK_END)
 
     def flush(self, descriptor: int) -> None:
         pass

@@ -11,7 +11,7 @@ import trio
 from actorhost.capabilities.tasks import branches, callbacks, journal
 from actorhost.core.fence import Fence
 from actorhost.host import activation, entry, index, waker, wakes
-from actorhost.storage import file, gate, transactions
+from actorhost.storage import file, flush, gate, transactions
 from actorhost.storage import format as file_format
 from actorhost.testing import simulate
 
@@ -58,7 +58,7 @@ def output_gate(patch):
 
 
 def sync(patch):
-    patch.setattr(file.Flush, "run", file.Flush.commit)
+    patch.setattr(flush.Flush, "run", flush.Flush.commit)
 
 
 def recovery_sync(patch):

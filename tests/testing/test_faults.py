@@ -11,7 +11,7 @@ from actorhost import (
     StorageFaultError,
     UsageError,
 )
-from actorhost.storage.file import COMMITS_PER_CHECKPOINT
+from actorhost.storage.flush import COMMITS_PER_CHECKPOINT
 from actorhost.testing import SimulationError, simulate
 from objects.counter import Counter
 from tests.capabilities.scheduler.rig import Scheduling
