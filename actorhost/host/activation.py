@@ -22,7 +22,6 @@ from actorhost.host.calls import Call
 from actorhost.host.context import Context
 from actorhost.host.current import current_activation
 from actorhost.host.ending import Ending
-from actorhost.host.entry import Entry
 from actorhost.host.ids import ObjectId, name_from_column, name_to_column
 from actorhost.host.object import DurableObject
 from actorhost.host.port import Port
@@ -306,7 +305,7 @@ class Activation:
             return
         entry = await runtime.store.entry(self.id)
         while not (self._opened or self.ended):
-            if file := await runtime.store.open(self.id, self, create=bool(self.calls), listed=entry is not None):
+            if file := await runtime.store.open(self.id, self, create=bool(self.calls)):
                 self.file, self._opened = file, True
             elif not self.calls:
                 self.waker.found_no_file()
@@ -317,7 +316,7 @@ class Activation:
             self.file.set_fact("name", name_to_column(self.id.name))
         elif self.id.name is None:
             self.id = attrs.evolve(self.id, name=name_from_column(self.file.facts["name"]))
-        if await self.waker.begin(entry or Entry()) or self.calls:
+        if await self.waker.begin(entry) or self.calls:
             self.spawn(self._start)
         else:
             self.hibernate()

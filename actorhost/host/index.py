@@ -141,6 +141,7 @@ class WakeIndex:
         disk.remove(self._path)
         rows = (_row(*listing) for listing in self._survey())
         disk.create(self._path, INDEX_FORMAT.image(lambda connection: connection.executemany(_PUT, rows)))
+        disk.sync_directory(self._path.parent)
         return self._connect_as_is(after_failed_sync=False)
 
     async def close(self) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import functools
-import sqlite3
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from actorhost.core.errors import (
     StorageFaultError,
 )
 from actorhost.host.commit import Committer
+from actorhost.host.creation import Creator
 from actorhost.host.entry import Entry
 from actorhost.host.ids import ObjectId, name_from_column, name_to_column
 from actorhost.host.index import Listing, WakeIndex
@@ -26,7 +26,7 @@ from actorhost.host.world import World
 from actorhost.storage.disk import Disk, exists
 from actorhost.storage.file import Owner
 from actorhost.storage.format import blaming, has_wal
-from actorhost.storage.object_file import OBJECT_FORMAT, Facts, ObjectFile, new_image, peek, read_facts
+from actorhost.storage.object_file import OBJECT_FORMAT, ObjectFile, new_image, peek, read_facts
 
 ONE_PROCESS = (
     "A directory has one host. Stop the other, or use another directory. Under a web server, run one worker process "
@@ -93,6 +93,7 @@ class Store:
         self._directory = directory
         self._disk = world.disk
         self._faulted: set[ObjectId] = set()
+        self._creators: dict[str, Creator] = {}
         self.committer = Committer(world.disk)
         self.index_path = directory / INDEX_FILE
         self.index = WakeIndex(world, self.index_path, self.committer.ask, lambda: survey(directory))
@@ -120,41 +121,38 @@ class Store:
     def _with_files(self, ids: list[ObjectId]) -> list[ObjectId]:
         return [id for id in ids if self.path(id).exists()]
 
-    async def entry(self, id: ObjectId) -> Entry | None:
-        """An object's durable entry. If it had none, it now has an empty one, and this gives None.
-
-        The index may list an object that has no file, never the reverse.
-        """
+    async def entry(self, id: ObjectId) -> Entry:
+        """An object's durable entry, made if need be: the index may list one that has no file, never the reverse."""
         entry = await self.index.durable_entry(id)
         if entry is None:
-            self.index.put(id, Entry())
+            self.index.put(id, entry := Entry())
             await self.index.sync()
         return entry
 
-    async def open(self, id: ObjectId, owner: Owner, *, create: bool, listed: bool) -> ObjectFile | None:
+    async def open(self, id: ObjectId, owner: Owner, *, create: bool) -> ObjectFile | None:
         """Open the file of an object that has an entry. None if it has no file and is not to get one."""
         disk, path = self._disk, self.path(id)
-        open_fully = functools.partial(OBJECT_FORMAT.open, disk, path, read_facts, id in self._faulted)
-
-        def create_and_open() -> tuple[sqlite3.Connection, Facts]:
-            if not exists(path):
-                disk.make_directory(path.parent.parent)
-                disk.create(path, new_image({"namespace": id.namespace, "id": id.hex, "name": name_to_column(id.name)}))
-            return open_fully()
-
-        frozen = None
         with blaming(path):
-            # While threads add files to a folder, even looking for a missing one in it would block the event loop.
-            if (create and not listed) or not exists(path):
+            if new := not exists(path):
                 if not create:
                     return None
-                opened = await disk.run(create_and_open)
-            else:
-                # An object that is woken for due work is about to write. One that is called may not.
-                if create and not has_wal(path):
-                    frozen = await disk.run_reading(lambda: OBJECT_FORMAT.open_frozen(disk, path, read_facts))
-                opened = frozen or await disk.run(open_fully)
-        return ObjectFile(disk, path, *opened, owner, self.committer.ask, frozen=bool(frozen))
+                await self._create(id, path)
+            unclean = not new and has_wal(path)
+            frozen = None
+            # An object that is new, or that is woken for due work, is about to write. One that is called may not.
+            if create and not (new or unclean):
+                frozen = await disk.run_reading(lambda: OBJECT_FORMAT.open_frozen(disk, path, read_facts))
+            run = disk.run_reading if create and not unclean else disk.run
+            connection, facts = frozen or await run(
+                lambda: OBJECT_FORMAT.open(disk, path, read_facts, id in self._faulted)
+            )
+        return ObjectFile(disk, path, connection, facts, owner, self.committer.ask, frozen=bool(frozen))
+
+    async def _create(self, id: ObjectId, path: Path) -> None:
+        if id.namespace not in self._creators:
+            self._creators[id.namespace] = Creator(self._disk, path.parent)
+        image = new_image({"namespace": id.namespace, "id": id.hex, "name": name_to_column(id.name)})
+        await self._creators[id.namespace].create(path, image)
 
     async def close(self, id: ObjectId, file: ObjectFile) -> None:
         await file.close()

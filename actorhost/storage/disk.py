@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import attrs
+import outcome
 import trio
 
 from actorhost.core.trio_internals import any_task_is_ready
@@ -74,7 +75,11 @@ class Disk:
 
     async def run(self, work: Callable[[], T]) -> T:
         """Do blocking work off the event loop."""
-        return await self._workers.run(work)
+        return (await self.run_all([work]))[0].unwrap()
+
+    async def run_all(self, works: Sequence[Callable[[], T]]) -> list[outcome.Outcome[T]]:
+        """Like `run`, side by side."""
+        return await self._workers.run(works)
 
     async def run_reading(self, work: Callable[[], T]) -> T:
         """Do work that syncs nothing. While the disk answers from memory, a thread would only triple its cost."""
@@ -137,23 +142,19 @@ class Disk:
         _flush(descriptor)
 
     def create(self, path: Path, image: bytes) -> None:
-        """Make a database appear whole or not at all."""
-        self.make_directory(path.parent)
+        """Make a database appear whole or not at all. It lasts once its folder has been synced."""
         self._remove_sidecars(path)
         draft = path.with_suffix(".new")
-        with draft.open("wb") as file:
+        with draft.open("wb", buffering=len(image)) as file:
             file.write(image)
             file.flush()
             self.flush(file.fileno())
-        self._put_in_place(draft, path)
+        draft.replace(path)
 
     def install(self, draft: Path, path: Path) -> None:
-        """Like `create`, from a file that is durable already."""
+        """Put a durable file in a database's place, for good."""
         self.make_directory(path.parent)
         self._remove_sidecars(path)
-        self._put_in_place(draft, path)
-
-    def _put_in_place(self, draft: Path, path: Path) -> None:
         draft.replace(path)
         self.sync_directory(path.parent)
 
@@ -193,13 +194,13 @@ class InlineDisk(Disk):
 
     threaded = False
 
-    async def run(self, work: Callable[[], T]) -> T:
+    async def run_all(self, works: Sequence[Callable[[], T]]) -> list[outcome.Outcome[T]]:
         await trio.lowlevel.checkpoint()
-        return work()
+        return [outcome.capture(work) for work in works]
 
     def start_syncs(self, works: Sequence[Work], then: Work) -> None:
         async def sync() -> None:
-            await self.run(lambda: [work() for work in works])
+            await self.run_all(works)
             then()
 
         trio.lowlevel.spawn_system_task(sync)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -37,14 +38,18 @@ class Workers:
         self._finished: deque[Work] = deque()
 
     @trio.lowlevel.enable_ki_protection
-    async def run(self, work: Callable[[], T]) -> T:
-        """Call `work` in a thread. Once it has been handed over, this cannot be cancelled."""
+    async def run(self, works: Sequence[Callable[[], T]]) -> list[outcome.Outcome[T]]:
+        """Call `works` side by side in threads. Once they have been handed over, this cannot be cancelled."""
         await trio.lowlevel.checkpoint_if_cancelled()
         task = trio.lowlevel.current_task()
-        results: list[outcome.Outcome[T]] = []
-        self.start([lambda: results.append(outcome.capture(work))], lambda: trio.lowlevel.reschedule(task))
+        results: dict[int, outcome.Outcome[T]] = {}
+
+        def capture(index: int) -> None:
+            results[index] = outcome.capture(works[index])
+
+        self.start([functools.partial(capture, i) for i in range(len(works))], lambda: trio.lowlevel.reschedule(task))
         await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
-        return results.pop().unwrap()
+        return [results.pop(index) for index in range(len(works))]
 
     def start(self, works: Sequence[Work], then: Work) -> None:
         """Call `works` side by side in threads, and `then` on the event loop after the last. None raises anything."""

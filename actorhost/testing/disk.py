@@ -6,12 +6,13 @@ import contextlib
 import errno
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from random import Random
 from typing import TypeVar
 
 import attrs
+import outcome
 import trio
 
 from actorhost.storage.disk import InlineDisk, Wal
@@ -55,11 +56,11 @@ class SimulatedDisk(InlineDisk):
         self._random = random
         self._dead = False
 
-    async def run(self, work: Callable[[], T]) -> T:
+    async def run_all(self, works: Sequence[Callable[[], T]]) -> list[outcome.Outcome[T]]:
         # Other tasks run meanwhile, as they would beside a thread, but in an order that the seed decides.
-        for _ in range(self._random.randint(1, 2)):
+        if self._random.randint(1, 2) == 2:
             await trio.lowlevel.checkpoint()
-        return work()
+        return await super().run_all(works)
 
     def may_block(self) -> bool:
         return False

@@ -126,7 +126,7 @@ def fail(*_):
 def test_a_failed_restore_keeps_writes_that_were_only_in_the_wal(saved, data, monkeypatch):
     die_after_writing(data, "a", "acknowledged")
     with monkeypatch.context() as patch:
-        patch.setattr(disk.Disk, "_put_in_place", fail)
+        patch.setattr(disk.Disk, "install", fail)
         assert "disk has failed" in cli("move", saved, "Box", "a", data, "--replace", code=1)
     assert (value_in(data, "a"), value_in(saved, "a")) == ("acknowledged", "saved")
 
@@ -141,7 +141,7 @@ def test_a_failed_restore_keeps_a_live_object_and_its_wake(saved, data, monkeypa
         until(lambda: world.seen)
         world.stuck = False
         with monkeypatch.context() as patch:
-            patch.setattr(*((WakeIndex, "sync", refuse) if part == "index" else (disk.Disk, "_put_in_place", fail)))
+            patch.setattr(*((WakeIndex, "sync", refuse) if part == "index" else (disk.Disk, "install", fail)))
             assert "disk has failed" in cli("restore", saved, "Box", "a", data, "--replace", code=1)
         until(lambda: ("alarm", "a") in world.seen)
         assert host.call(host.get(Box, "a").get) == "live"
