@@ -29,7 +29,7 @@ SLOW_READ_SECONDS = 0.002
 BUSY_SECONDS = 0.25
 """An outside reader holds a lock that stops us only for an instant, as it opens or closes the file."""
 KEPT_WAL_BYTES = 2 << 20
-ROOM_BYTES = 64 << 10
+ROOM_BYTES = 128 << 10
 
 _PRAGMAS = "PRAGMA wal_autocheckpoint=0; PRAGMA foreign_keys=ON; PRAGMA recursive_triggers=ON;"
 # SQLite gives a new cache twenty pages at once. Beginning it again while it is tiny halves a small object's memory.
@@ -130,7 +130,7 @@ class Disk:
         size = os.lseek(descriptor, 0, os.SEEK_END)
         if make_room and size % ROOM_BYTES and size < KEPT_WAL_BYTES:
             with contextlib.suppress(OSError):  # A disk that is nearly full may still have had room for the commit.
-                os.write(descriptor, bytes(max(1 << size.bit_length(), ROOM_BYTES) - size))
+                os.write(descriptor, bytes(-size % ROOM_BYTES))
         return Wal(path, descriptor, size)
 
     def sync_wal(self, wal: Wal) -> None:
