@@ -16,6 +16,8 @@ import trio
 from actorhost.core import crossing
 from actorhost.core.crossing import LINGER_SECONDS, TrioTask, in_trio_task, to_the_end
 from actorhost.core.errors import ObjectResetError, UsageError
+from actorhost.core.nap import Nap
+from actorhost.core.reply import guest_nap
 from actorhost.host.current import current_activation
 from actorhost.host.ending import Ending
 from actorhost.host.host import Classes, Host, HostOptions
@@ -107,7 +109,8 @@ class _Guest:
     def __init__(self) -> None:
         self._loop = loop = asyncio.get_running_loop()
         self._users = 0
-        self._unused = trio.Event()
+        self._unused = False
+        self._nap = Nap()
         self._ended: asyncio.Future[None] = loop.create_future()
         self._keeper: asyncio.Task[None] | None = None
 
@@ -124,9 +127,10 @@ class _Guest:
         )
 
     async def _main(self) -> None:
-        while not self._unused.is_set():
+        guest_nap.set(self._nap)
+        while not self._unused:
             try:
-                await self._unused.wait()
+                await self._nap.take()
             except KeyboardInterrupt:
                 # trio takes Ctrl-C where asyncio has not. It is the loop's, and the hosts have yet to close.
                 self._loop.call_soon(signal.default_int_handler, signal.SIGINT, None)
@@ -148,7 +152,8 @@ class _Guest:
         self._users -= 1
         if self._users:
             return
-        self._unused.set()
+        self._unused = True
+        self._nap.end()
         over: asyncio.Future[None] = self._loop.create_future()
 
         def stop_waiting(_: object = None) -> None:

@@ -18,6 +18,7 @@ from rich.text import Text
 
 from actorhost.core.errors import ActorHostError
 from actorhost.core.events import logger
+from actorhost.core.text import printable
 from actorhost.ops.directory import Directory
 
 Show = Callable[[Any], object]
@@ -86,13 +87,6 @@ def an_object(function: Callable[..., object]) -> Callable[..., object]:
         return function(directory, directory.find(namespace, name), **arguments)
 
     return with_id
-
-
-def printable(text: str) -> str:
-    """Stored text must not move the cursor, set the title or reorder a line."""
-    if text.isprintable():
-        return text
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def say(text: str, style: str = "") -> None:

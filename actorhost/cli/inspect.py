@@ -6,8 +6,8 @@ import contextlib
 
 import click
 
-from actorhost.cli.common import printable
 from actorhost.core.errors import ActorHostError
+from actorhost.core.text import printable
 from actorhost.ops.directory import Directory
 
 

@@ -6,9 +6,10 @@ from datetime import datetime
 
 import click
 
-from actorhost.cli.common import Column, an_object, command, fields, grid, printable, say, span, table
+from actorhost.cli.common import Column, an_object, command, fields, grid, say, span, table
 from actorhost.core.checks import check_choice
 from actorhost.core.errors import ActorHostError, InvalidInputError
+from actorhost.core.text import printable
 from actorhost.host.ids import ObjectId
 from actorhost.ops import views
 from actorhost.ops.check import is_of_the_index, problems, rebuild_index

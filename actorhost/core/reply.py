@@ -8,7 +8,14 @@ from typing import Any
 
 import trio
 
+from actorhost.core.nap import Nap
 from actorhost.core.trio_internals import running_task
+
+guest_nap: trio.lowlevel.RunVar[Nap | None] = trio.lowlevel.RunVar("actorhost.guest_nap", default=None)
+"""Ending it keeps a guest run going for one more round, in which an asyncio caller may well call again.
+
+A guest with nothing to do waits in a thread, and getting it back from there costs several times what a call does.
+"""
 
 
 class Reply:
@@ -36,6 +43,8 @@ class Reply:
             trio.lowlevel.reschedule(task)
         elif self._future is not None and not self._future.done():
             self._future.set_result(None)
+            if (nap := guest_nap.get()) is not None:
+                nap.end()
 
     @trio.lowlevel.enable_ki_protection
     async def wait(self) -> Any:

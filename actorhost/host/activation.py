@@ -6,10 +6,9 @@ import contextlib
 import functools
 import math
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import trio
@@ -17,10 +16,12 @@ import trio
 from actorhost.core.errors import ActorHostError, ObjectResetError, OverloadedError, contain, holds
 from actorhost.core.fence import Fence, current_fence
 from actorhost.core.trio_internals import running_task
+from actorhost.host.admission import Admission, Work
 from actorhost.host.alarm import Alarm
 from actorhost.host.calls import Call
 from actorhost.host.context import Context
 from actorhost.host.current import current_activation
+from actorhost.host.disposal import Disposal
 from actorhost.host.ending import Ending
 from actorhost.host.ids import ObjectId, name_from_column, name_to_column
 from actorhost.host.object import DurableObject
@@ -35,11 +36,8 @@ if TYPE_CHECKING:
     from actorhost.host.runtime import Runtime
 
 MAX_WAITING_CALLS = 20_000
-INSTANT_CALLS_PER_TASK = 128
 START_SECONDS = 30
 DRAIN_SECONDS = 5
-
-Work: TypeAlias = Callable[[], Awaitable[object]]
 
 
 class Activation:
@@ -64,17 +62,10 @@ class Activation:
         self.started = self.called = False
         self.ended: Ending | None = None
         self.closed = trio.Event()
-        self.delete_error: Exception | None = None
-        """Why the file could not be removed or replaced."""
+        self.admission = Admission(self)
+        self.disposal = Disposal()
 
         self._opened = False
-        self._deleting = False
-        self._replacement: Path | None = None
-        self._last_call: Call | None = None
-        self._queue: deque[Call | Work] = deque()
-        self._takers = 0
-        self._most_takers = math.inf
-        self._holds = 1  # Until the start is over.
         self._busy = 1
         self._start_limit = trio.CancelScope()
         self._leaving = trio.Event()
@@ -91,13 +82,13 @@ class Activation:
     # Events
 
     def submit(self, call: Call, *, inline: bool) -> None:
-        self.called = True
-        if len(self._queue) + len(self._postponed) >= MAX_WAITING_CALLS and call.method.name not in LAST_HOOKS:
+        self.called, admission = True, self.admission
+        if len(admission.queue) + len(self._postponed) >= MAX_WAITING_CALLS and call.method.name not in LAST_HOOKS:
             call.release(OverloadedError(f"{self.id!r} has {MAX_WAITING_CALLS:,} calls waiting. Make fewer at once."))
         elif self._leaving.is_set() and not call.depth:
             # Calls from objects still get in, because the calls that we wait for may depend on them.
             self._postponed.append(call)
-        elif inline and not (self._holds or self._queue or self.file.lent):
+        elif inline and not (admission.holds or admission.queue or self.file.lent):
             self.calls[call] = None
             self._run_inline(call)
         else:
@@ -106,12 +97,12 @@ class Activation:
                 self.depth = call.depth
                 self.runtime.residency.promote(self)
             self.keep_awake()
-            self._enqueue(call)
+            admission.enqueue(call)
 
     def post(self, work: Work) -> None:
         """Run `work` as an event, once all writes so far are durable."""
         self.keep_awake()
-        self.file.gate.hold(lambda reason: self.let_sleep() if reason else self._enqueue(work))
+        self.file.gate.hold(lambda reason: self.let_sleep() if reason else self.admission.enqueue(work))
 
     def answered(self, call: Call) -> bool:
         """Note that a call is over, and say whether its answer still counts."""
@@ -122,72 +113,20 @@ class Activation:
             self._note_drained()
         return True
 
-    @contextlib.contextmanager
-    def holding_events(self) -> Iterator[None]:
-        self._holds += 1
-        # The next event may hold back the rest in its turn, and every task begun for them would be wasted.
-        self._most_takers = 1
-        try:
-            yield
-        finally:
-            self._holds -= 1
-            self._admit()
-
     def _run_inline(self, call: Call) -> None:
         """A method that cannot suspend needs no task."""
         began = time.perf_counter()
-        self._run_instant(call)
+        self.run_instant(call)
         self.runtime.stalls.note(self.id, time.perf_counter() - began)
         if not self._busy:
             self.runtime.residency.became_idle(self)
 
-    def _run_instant(self, call: Call) -> None:
+    def run_instant(self, call: Call) -> None:
         try:
             self._context.copy().run(next, call.run(self).__await__(), None)
         except BaseException:
             self.end(Ending.KILLED, ObjectResetError(f"{self.id!r} was interrupted"))
             raise
-
-    def _enqueue(self, event: Call | Work) -> None:
-        if not self.ended:
-            self._queue.append(event)
-            self._admit()
-
-    def _admit(self, _: object = None) -> None:
-        if self._holds or self.ended:
-            return
-        if self.file.lent:
-            self._holds += 1
-            self.file.gate.hold(self._lift_hold)
-            return
-        first = self._queue[0] if self._queue else None
-        most = 1 if isinstance(first, Call) and first.method.instant else self._most_takers
-        while self._takers < len(self._queue) and self._takers < most:
-            self._takers += 1
-            self.spawn(self._take_event)
-
-    def _lift_hold(self, _: object = None) -> None:
-        self._holds -= 1
-        self._admit()
-
-    async def _take_event(self) -> None:
-        # trio starts tasks in any order, so a task learns which event is its own only once it runs.
-        self._takers -= 1
-        for _ in range(INSTANT_CALLS_PER_TASK):
-            if self._holds or not self._queue:
-                return
-            event = self._queue.popleft()
-            self._busy -= 1  # The task now counts in the event's place.
-            if not (isinstance(event, Call) and event.method.instant):
-                break
-            self._run_instant(event)
-        else:
-            self._admit()
-            return
-        if self._takers < len(self._queue):
-            self._most_takers += 1
-            self._admit()
-        await (event.run(self) if isinstance(event, Call) else event())
 
     # Tasks
 
@@ -341,7 +280,7 @@ class Activation:
         self.started = True
         self.emit("object:started", {})
         self.waker.started()
-        self._lift_hold()
+        self.admission.lift_hold()
         self.let_sleep()
 
     # Ending
@@ -368,16 +307,16 @@ class Activation:
 
         If it is one of the object's calls that asks, that call may still answer, so long as it does not await.
         """
-        self._deleting = True
+        self.disposal.deleting = True
         task = running_task()
         if task and (last := next((call for call in self.calls if call.task is task), None)):
             del self.calls[last]
-            self._last_call = last
+            self.disposal.last_call = last
         self.end(Ending.KILLED, ObjectResetError(f"{self.id!r} was deleted"))
 
     def replace(self, file: Path) -> None:
         """End, and make `file` the object's before any successor starts."""
-        self._replacement = file
+        self.disposal.replacement = file
         self.end(Ending.KILLED, ObjectResetError(f"{self.id!r} was stopped, to be restored from a copy"))
 
     @trio.lowlevel.enable_ki_protection
@@ -394,7 +333,7 @@ class Activation:
         if not ending.clean:
             self.runtime.close_room(self.id, RESET)
         self._forget_instance()
-        self._queue.clear()
+        self.admission.queue.clear()
         calls, self.calls = self.calls, {}
         for call in calls:
             call.release(error)
@@ -420,7 +359,7 @@ class Activation:
         self.file.revoke(refusal)
 
     def _report_end(self, ending: Ending, error: Exception) -> None:
-        if self._deleting:
+        if self.disposal.deleting:
             pass  # That is reported once the file is gone.
         elif ending.clean:
             if self.started:
@@ -434,29 +373,8 @@ class Activation:
         if self._opened:
             self.file.revoke(ObjectResetError(f"{self.id!r} has left memory"))
             await store.close(self.id, self.file)
-        if self._deleting:
-            await self._remove()
+        await self.disposal.remove(self)
         self.waker.closed(self.file if self._opened else None)
-        if self._replacement is not None:
-            try:
-                await store.adopt(self.id, self._replacement)
-            except ActorHostError as error:
-                self.delete_error = error
-        if (last := self._last_call) is not None:
-            late = ObjectResetError(f"{self.id!r} was deleted, and {last.method.name}() then awaited. Destroy it last.")
-            last.release(self.delete_error or (None if last.returned else late))
+        await self.disposal.finish(self)
         self.runtime.closed(self)
         self.closed.set()
-
-    async def _remove(self) -> None:
-        runtime = self.runtime
-        try:
-            await runtime.store.remove(self.id)
-        except ActorHostError as error:
-            self.delete_error = error
-            runtime.report("object:reset", self.id, {"reason": f"it could not be deleted: {error}"}, error)
-            return
-        self.waker.found_no_file()
-        with contextlib.suppress(ActorHostError):  # An entry without a file does no harm.
-            await runtime.store.index.sync()
-        runtime.report("object:deleted", self.id)

@@ -86,7 +86,7 @@ class Context:
             yield
             return
         activation = self._activation
-        with activation.holding_events():
+        with activation.admission.holding():
             async with self._block_lock:
                 self._block = object()
                 token = _current_block.set(self._block)

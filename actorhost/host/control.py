@@ -121,8 +121,8 @@ async def _adopt(host: Host, id: ObjectId, folder: str, replace: bool) -> None:
     activation = host.runtime.activation(id)
     activation.replace(file)
     await activation.closed.wait()
-    if activation.delete_error is not None:
-        raise activation.delete_error
+    if activation.disposal.error is not None:
+        raise activation.disposal.error
 
 
 async def _obey(instance: object, command: str, args: dict[str, Any]) -> object:

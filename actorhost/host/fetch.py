@@ -6,7 +6,7 @@ This module needs Starlette, and is imported when it is first used.
 from __future__ import annotations
 
 import functools
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -14,7 +14,7 @@ import trio
 from starlette.background import BackgroundTask
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
-from starlette.types import Message
+from starlette.types import Message, Receive, Scope
 
 from actorhost.core.crossing import in_trio_task, run_in_asyncio
 from actorhost.core.errors import InvalidInputError, UsageError
@@ -35,32 +35,48 @@ def fetch(host: Host, id: ObjectId, request: Request) -> Coroutine[Any, Any, Res
     if "namespace" not in request.path_params:  # It has not come through the app, so all of its path is the object's.
         own = {"namespace": id.namespace, "name": id.name, "path": request.scope.get("path", "").removeprefix("/")}
         request.scope["path_params"] = own | request.path_params
-    method = _fetching(host.settings.classes[id.namespace].fetch)
-    return _received(make_call(host, id, method, (request if in_trio_task() else _for_trio(request),), {}))
+    return _send(host, id, request if in_trio_task() else Request(request.scope, _for_trio(_receiving(request))))
 
 
-def _for_trio(request: Request) -> Request:
-    """The same request, with a body that trio code can await although it comes from asyncio."""
-    chunks: AsyncIterator[bytes] | None = None
+def fetch_unread(host: Host, id: ObjectId, scope: Scope, receive: Receive) -> Coroutine[Any, Any, Response]:
+    """For the app, which has routed a request and has read none of its body."""
+    return _send(host, id, Request(scope, receive if in_trio_task() else _for_trio(receive)))
+
+
+def _send(host: Host, id: ObjectId, request: Request) -> Coroutine[Any, Any, Response]:
+    return _received(make_call(host, id, _fetching(host.settings.classes[id.namespace].fetch), (request,), {}))
+
+
+def _receiving(request: Request) -> Receive:
+    """Gives a request's body, even if its owner has read that already."""
+    chunks = request.stream()
+
+    async def receive() -> Message:
+        chunk = await anext(chunks, None)
+        return {"type": "http.request", "body": chunk or b"", "more_body": chunk is not None}
+
+    return receive
+
+
+def _for_trio(from_asyncio: Receive) -> Receive:
     ended = broken = False
 
     async def receive() -> Message:
-        nonlocal chunks, ended, broken
+        nonlocal ended, broken
         if ended:
             await trio.sleep_forever()
         await trio.lowlevel.checkpoint_if_cancelled()
         if broken:
             return {"type": "http.disconnect"}
-        chunks = chunks or request.stream()
         try:
-            chunk = await run_in_asyncio(anext, chunks, None)
+            message = await run_in_asyncio(from_asyncio)
         except BaseException:
-            broken = True  # That has ended the generator, and its end must not pass for the body's.
+            broken = True  # A chunk may have been lost, and the rest must not pass for the whole body.
             raise
-        ended = chunk is None
-        return {"type": "http.request", "body": chunk or b"", "more_body": not ended}
+        ended = message["type"] == "http.request" and not message.get("more_body")
+        return message
 
-    return Request(request.scope, receive)
+    return receive
 
 
 async def _answer(instance: DurableObject[Any], request: Request) -> Response | Stream:

@@ -106,8 +106,8 @@ class Host:
         activation = self.runtime.activation(id_of(stub))
         activation.delete()
         await run_in_trio(_closing, activation)
-        if activation.delete_error is not None:
-            raise activation.delete_error
+        if activation.disposal.error is not None:
+            raise activation.disposal.error
 
     def _latest(self, stub: Target) -> Activation | None:
         self.runtime.check_open()

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 DESCRIPTORS_PER_OBJECT = 3
 MOST_OPEN_FILES = 16_384
 CROWD = 512
-"""With more objects than this in memory, one that woke only for due work leaves as soon as that is done."""
+"""By default, with more objects than this in memory, one that woke only for due work leaves as soon as that is done."""
 STALL_SECONDS = 0.25
 DEADLOCK_SECONDS = 30
 
@@ -61,6 +61,7 @@ class Residency:
         _grow_descriptor_table(self._ceiling * DESCRIPTORS_PER_OBJECT)
         self._room = self._ceiling * 3 // 4
         self._limit = min(max_resident or self._room, self._room)
+        self._crowd = CROWD if max_resident is None and hibernate_after < math.inf else math.inf
         self._open: set[Activation] = set()
         self._closing = 0
         self._idle: OrderedDict[Activation, float] = OrderedDict()
@@ -100,7 +101,7 @@ class Residency:
         if activation.probing:
             activation.probe("idle")
         if (
-            len(self._open) > CROWD
+            len(self._open) > self._crowd
             and not activation.called
             and not activation.waker.wakes_within(self._hibernate_after)
         ):

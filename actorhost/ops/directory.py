@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
+import socket
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -14,6 +16,7 @@ from typing import TypeVar
 from actorhost.core.checks import suggest
 from actorhost.core.errors import ActorHostError, CorruptFileError, InvalidInputError
 from actorhost.host import index
+from actorhost.host.control import socket_path
 from actorhost.host.entry import Entry
 from actorhost.host.ids import ObjectId
 from actorhost.host.index import INDEX_FORMAT, Listing
@@ -46,8 +49,14 @@ class Directory:
         return False
 
     def is_stopped(self) -> bool:
-        """Whether there is surely no host. One that has died looks like one that runs."""
-        return len(stamp(self.index_path)) < 2
+        """Whether there is surely no host. One that was killed has left a control socket that nobody listens on."""
+        if len(stamp(self.index_path)) < 2:
+            return True
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+            probe.setblocking(False)
+            address = socket_path(self.path, (self.path / LOCK_FILE).stat().st_uid)
+            return probe.connect_ex(str(address)) == errno.ECONNREFUSED
+        return False
 
     def namespaces(self) -> dict[str, int]:
         """How many objects each has."""

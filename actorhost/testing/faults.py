@@ -12,6 +12,7 @@ import trio
 
 import actorhost
 from actorhost.core.checks import check_choice, check_count, check_text
+from actorhost.core.text import printable
 from actorhost.host.current import current_activation
 from actorhost.host.ids import ObjectId
 
@@ -26,11 +27,6 @@ _NOT_USERS = (*(os.path.dirname(package.__file__ or "") + os.sep for package in 
 def check_fault(name: object) -> Fault:
     spelled = "_".join(name.replace("-", " ").split()) if isinstance(name, str) else name
     return cast(Fault, check_choice(spelled, FAULTS, "a fault"))
-
-
-def printable(text: str) -> str:
-    """Text of the user's, on one line and with nothing that a terminal would act on."""
-    return text if text.isprintable() else repr(text)[1:-1]
 
 
 @attrs.frozen

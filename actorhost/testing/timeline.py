@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from actorhost.core.events import Event
+from actorhost.core.text import printable
 from actorhost.host.ids import ObjectId
 from actorhost.testing.clock import VirtualTime
-from actorhost.testing.faults import printable
 
 STORY_LINES_AROUND = 25
 """A long story keeps this many lines on each side of a fault, and at its end."""

@@ -7,12 +7,12 @@ from collections import deque
 
 import anyio
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Message, Receive, Scope, Send
 
 from actorhost.core.errors import ObjectResetError
-from actorhost.host.fetch import close_body, fetch
+from actorhost.host.fetch import close_body, fetch_unread
 from actorhost.host.host import Host
 from actorhost.host.ids import ObjectId
 
@@ -32,7 +32,7 @@ class Exchange:
             if name == b"content-length" and value.isdigit() and (len(value) > 18 or int(value) > self._allowance):
                 raise HTTPException(413)
         try:
-            return await fetch(host, id, Request(scope, self._read_body))
+            return await fetch_unread(host, id, scope, self._read_body)
         except ClientDisconnect:
             raise HTTPException(400) from None
 

@@ -1,21 +1,17 @@
-"""The rows that go through HTTP, WebSockets, asyncio and blocking code."""
+"""The rows that go through HTTP and WebSockets."""
 
 import asyncio
 import contextlib
 import re
 import shutil
 import subprocess
-import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 from websockets.asyncio.client import connect
 
-from actorhost import aio, blocking
-from objects.counter import Counter
+from tests.benchmarks.wide.processes import listening
 
 LISTENERS, BROADCASTS = 100, 500
-BRIDGE_LOADS = {"read_1x1": ("read", 1, 4000), "read_64x1": ("read", 64, 12800), "write_64x1": ("add", 64, 6400)}
 
 
 def http_rates(port):
@@ -53,56 +49,5 @@ def broadcast_rate(port):
 
 
 def network_rates(folder):
-    command = [
-        sys.executable,
-        "-m",
-        "actorhost.cli",
-        "serve",
-        "tests.benchmarks.served",
-        "--data",
-        folder,
-        "--port",
-        "0",
-    ]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            port = int(re.findall(r":(\d+)/", server.stdout.readline())[0])
-            return http_rates(port) | broadcast_rate(port)
-        finally:
-            server.terminate()
-
-
-def asyncio_rates(folder):
-    async def caller(method, calls):
-        for _ in range(calls):
-            await method()
-
-    async def measure():
-        rates = {}
-        async with aio.open_host(folder, [Counter]) as host:
-            stub = host.get(Counter, "a")
-            await stub.add()
-            for label, (op, callers, calls) in BRIDGE_LOADS.items():
-                started = time.perf_counter()
-                await asyncio.gather(*(caller(getattr(stub, op), calls // callers) for _ in range(callers)))
-                rates[f"asyncio_{label}"] = calls / (time.perf_counter() - started)
-        return rates
-
-    return asyncio.run(measure())
-
-
-def blocking_rates(folder):
-    def caller(method, calls):
-        for _ in range(calls):
-            host.call(method)
-
-    rates = {}
-    with blocking.open_host(folder, [Counter]) as host:
-        stub = host.get(Counter, "a")
-        host.call(stub.add)
-        for label, (op, callers, calls) in BRIDGE_LOADS.items():
-            started = time.perf_counter()
-            with ThreadPoolExecutor(callers) as pool:
-                list(pool.map(caller, [getattr(stub, op)] * callers, [calls // callers] * callers))
-            rates[f"blocking_{label}"] = calls / (time.perf_counter() - started)
-    return rates
+    with listening("serve", "tests.benchmarks.served", "--data", folder) as port:
+        return http_rates(port) | broadcast_rate(port)

@@ -1,7 +1,10 @@
 """Time workloads.json on actorhost and print the rates as JSON. It follows the order of run_workerd.py."""
 
+import contextlib
 import json
+import os
 import resource
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -12,7 +15,7 @@ import trio
 
 from actorhost import DurableObject, Lifecycle, Tasks, open_host
 from objects.counter import Counter
-from tests.benchmarks import edges
+from tests.benchmarks.wide.processes import resident_kib
 
 LOADS = json.loads((Path(__file__).parent / "workloads.json").read_text())
 
@@ -66,8 +69,20 @@ async def cold(folder, label):
     return rates
 
 
-def resident_kib():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 1024
+def sqlite_alone(folder, commits=2000):
+    """What bounds one caller: SQLite commits one changed row, and its WAL is synced."""
+    path = Path(folder, "alone.sqlite")
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
+        db.executescript(
+            "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA wal_autocheckpoint=128;"
+            "CREATE TABLE t (n); INSERT INTO t VALUES (0)"
+        )
+        with open(f"{path}-wal", "rb") as wal:
+            started = time.perf_counter()
+            for _ in range(commits):
+                db.execute("UPDATE t SET n = n + 1")
+                os.fdatasync(wal)
+            return {"sqlite_alone": commits / (time.perf_counter() - started)}
 
 
 def main():
@@ -76,10 +91,11 @@ def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     if len(sys.argv) > 1:
         return trio.run(cold, *sys.argv[1:])
+    from tests.benchmarks.edges import network_rates  # The cold workloads' processes have no use for a client.
+
     with tempfile.TemporaryDirectory() as folder:
         rates = trio.run(warm, folder)
-        for measure in (edges.network_rates, edges.asyncio_rates, edges.blocking_rates):
-            rates |= measure(folder)
+        rates |= sqlite_alone(folder) | network_rates(folder)
         for label in ("create", "wake"):
             rates |= json.loads(subprocess.check_output([sys.executable, "-m", __spec__.name, folder, label]))
     return rates

@@ -5,7 +5,6 @@ It prints each figure beside its target, and exits with 1 if one is missed. It n
 
 import argparse
 import contextlib
-import re
 import sys
 import tempfile
 import time
@@ -18,7 +17,14 @@ import trio
 from actorhost import DurableObject, open_host
 from objects.counter import Counter
 from tests.benchmarks.wide.probe import probing
-from tests.benchmarks.wide.processes import actorhost, ask_inspector, first_scan, in_fresh_process, listening
+from tests.benchmarks.wide.processes import (
+    actorhost,
+    ask_inspector,
+    first_scan,
+    in_fresh_process,
+    listening,
+    resident_kib,
+)
 
 SLEEPERS, ALARMS, CALLS = 100_000, 10_000, 1_000_000
 FAR = datetime(2100, 1, 1, tzinfo=UTC)
@@ -60,7 +66,7 @@ class Figure:
 
 
 def megabytes(field="VmRSS"):
-    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
+    return resident_kib(field=field) * 1024 / 1e6
 
 
 @contextlib.contextmanager

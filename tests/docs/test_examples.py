@@ -3,6 +3,7 @@
 import ast
 import itertools
 import re
+import shutil
 
 import pytest
 
@@ -34,6 +35,8 @@ def test_a_program_runs_by_itself(block, output, tmp_path):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if sort(page)[1]])
 def test_a_page_can_be_followed(page, tmp_path):
+    if not shutil.which("curl") and any("$ curl" in block.text for block in blocks(page)):
+        pytest.skip("it needs curl")
     with Reader(tmp_path) as reader:
         reader.follow(sort(page)[1])
 

@@ -150,3 +150,25 @@ async def test_an_object_that_waits_for_room_can_be_ended_within_a_bound(sim, st
         with trio.fail_after(6):
             await getattr(host, end)(host.get(Actor, "last"))
         assert "last" not in stage.starts
+
+
+@pytest.mark.parametrize(
+    ("options", "staying"), [({}, "abc"), ({"max_resident": 100}, "abcd"), ({"hibernate_after": math.inf}, "abcd")]
+)
+async def test_in_a_crowd_an_object_that_woke_only_for_its_alarm_leaves_at_once(
+    sim, stage, monkeypatch, options, staying
+):
+    monkeypatch.setattr("actorhost.host.residency.CROWD", 2)
+    stage.on_alarm = lambda actor: actor.arm(5 if actor.ctx.id.name == "c" else 1000)
+    async with stage.open(**options) as host:
+        for name in "cd":
+            await host.get(Actor, name).arm(60)
+            await host.evict(host.get(Actor, name))
+        await sim.advance(59)
+        for name in "ab":
+            await host.get(Actor, name).echo()
+        await sim.advance(2)
+        assert sorted(stage.alarm_names()) == ["c", "d"]
+        assert residents(host, "abcd") == staying
+        await sim.advance(1000)
+        assert stage.alarm_names().count("d") == 2

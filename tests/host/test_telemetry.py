@@ -221,6 +221,8 @@ async def test_an_object_that_blocks_the_loop_is_named(tmp_path, monkeypatch, ca
     events = []
     async with open_host(tmp_path, CLASSES, on_event=events.append) as host:
         await host.get(Worker, "hog").ping()
+        for _ in range(2 * stalls.LINGER_STEPS):  # The watch is taken off meanwhile.
+            await trio.lowlevel.checkpoint()
         monkeypatch.setattr(stalls, "STALL_SECONDS", STALL)
         await getattr(host.get(Worker, "hog"), method)()
     assert "Worker('hog') blocked the event loop" in caplog.text

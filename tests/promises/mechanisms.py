@@ -52,7 +52,7 @@ def output_gate(patch):
 
     def let_through(self, output):
         # An activation also uses the gate to learn when it has its connection back, which is no output.
-        return hold(self, output) if getattr(output, "__name__", "") == "_lift_hold" else output(None)
+        return hold(self, output) if getattr(output, "__name__", "") == "lift_hold" else output(None)
 
     patch.setattr(gate.Gate, "hold", let_through)
 

@@ -17,7 +17,7 @@ from actorhost.core.values.tagged import (
     TooLarge,
     dumps,
     has_instances,
-    plain_decoder,
+    loads_untyped,
     sort_pairs,
     typed_decoder,
 )
@@ -67,7 +67,7 @@ class Codec:
     def decode(self, text: str, hint: Any = Any) -> Any:
         """Rebuild a value. With no type to go by, an instance comes back as its fields and an enum as its value."""
         if hint is Any:
-            return int(text) if text.isdigit() else plain_decoder.raw_decode(text)[0]
+            return int(text) if text.isdigit() else loads_untyped(text)
         try:
             return rebuild(typed_decoder.raw_decode(text)[0], hint)
         except TypeError as error:

@@ -30,7 +30,7 @@ dumps = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=("
 
 
 def has_instances(text: str) -> bool:
-    return _INSTANCE_MARK in text
+    return _TAG in text and _INSTANCE_MARK in text  # One character is found many times faster.
 
 
 # Values to JSON
@@ -210,5 +210,10 @@ def _untag_keeping_instances(node: dict[str, Any]) -> object:
     return Instance(node["class"], node["v"]) if node.get(_TAG) == "instance" else _untag(node)
 
 
-plain_decoder = json.JSONDecoder(object_hook=_untag)
+def loads_untyped(text: str) -> Any:
+    return (_untyped_decoder if _TAG in text else _plain_decoder).raw_decode(text)[0]
+
+
+_plain_decoder = json.JSONDecoder()
+_untyped_decoder = json.JSONDecoder(object_hook=_untag)
 typed_decoder = json.JSONDecoder(object_hook=_untag_keeping_instances)

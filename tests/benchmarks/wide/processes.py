@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 COMMAND = [sys.executable, "-m", "actorhost.cli"]
 
@@ -20,6 +21,10 @@ def in_fresh_process(function, *args):
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(function, *args).result()
+
+
+def resident_kib(pid="self", field="VmRSS"):
+    return int(re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
 
 
 def actorhost(*arguments):
