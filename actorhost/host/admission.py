@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, TypeAlias
@@ -13,7 +14,10 @@ from actorhost.host.calls import Call
 if TYPE_CHECKING:
     from actorhost.host.activation import Activation
 
+# These bound what one object begins in a round of the event loop, and so how long others wait for theirs.
+TASKS_PER_ROUND = 32
 INSTANT_CALLS_PER_TASK = 128
+INSTANT_SECONDS_PER_TASK = 0.001
 
 Work: TypeAlias = Callable[[], Awaitable[object]]
 
@@ -28,7 +32,7 @@ class Admission:
         self.queue: deque[Call | Work] = deque()
         self.holds = 1
         self._takers = 0
-        self._most_takers = math.inf
+        self._most_takers = TASKS_PER_ROUND
 
     def enqueue(self, event: Call | Work) -> None:
         if not self._activation.ended:
@@ -67,18 +71,20 @@ class Admission:
         # trio starts tasks in any order, so a task learns which event is its own only once it runs.
         activation = self._activation
         self._takers -= 1
+        # A simulation must not depend on real time.
+        enough = math.inf if activation.probing else time.perf_counter() + INSTANT_SECONDS_PER_TASK
         for _ in range(INSTANT_CALLS_PER_TASK):
             if self.holds or not self.queue:
                 return
             event = self.queue.popleft()
             activation.let_sleep()  # The task now counts in the event's place.
             if not (isinstance(event, Call) and event.method.instant):
-                break
+                if self._takers < len(self.queue):
+                    self._most_takers = min(self._most_takers + 1, TASKS_PER_ROUND)
+                    self._admit()
+                await (event.run(activation) if isinstance(event, Call) else event())
+                return
             activation.run_instant(event)
-        else:
-            self._admit()
-            return
-        if self._takers < len(self.queue):
-            self._most_takers += 1
-            self._admit()
-        await (event.run(activation) if isinstance(event, Call) else event())
+            if time.perf_counter() > enough:
+                break
+        self._admit()

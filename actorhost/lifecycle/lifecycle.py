@@ -71,6 +71,8 @@ class _Driver:
         self.capabilities: dict[str, Capability] = {}
         self.started = False
         self._running: set[tuple[str, str]] = set()
+        self._posted = 0
+        """Jobs that wait among the object's events. They are kept few, or a call would wait behind all that are due."""
         self.table.make_ready(JobState.RUNNING)
         self.table.make_ready(JobState.NEXT)
         if port.held_by_earlier_host:
@@ -89,7 +91,7 @@ class _Driver:
             await capability.on_start()
 
     def next_wake(self) -> int | None:
-        return self.table.earliest(JobState.READY)
+        return None if self._posted >= JOBS_PER_TURN else self.table.earliest(JobState.READY)
 
     def wake(self) -> None:
         for key in self.table.due(self.port.now(), JOBS_PER_TURN):
@@ -97,6 +99,7 @@ class _Driver:
                 self.table.set_state(*key, JobState.NEXT)
             else:
                 self._running.add(key)
+                self._posted += 1
                 self.table.set_state(*key, JobState.RUNNING)
                 self.port.post(functools.partial(self._run, key))
 
@@ -123,6 +126,9 @@ class _Driver:
     # One job
 
     async def _run(self, key: tuple[str, str]) -> None:
+        self._posted -= 1
+        if self._posted == JOBS_PER_TURN - 1:
+            self.port.changed()
         job, outcome = self.table.get(*key), None
         if job is not None and job.state is JobState.RUNNING:
             outcome = await self._outcome(job)

@@ -219,3 +219,13 @@ def test_a_job_fires_on_time_with_no_call_whatever_strikes(point, occurrence, fa
             assert await jobs_of(rig) == []
 
     simulate(scenario, seed=occurrence)
+
+
+async def test_a_call_does_not_wait_behind_all_the_jobs_that_are_due(sim):
+    far_in = trio.Event()
+    async with working(sim, lambda worker, job: far_in.set() if job.name == "1000" else None).open() as rig:
+        await rig.do(lambda thing: [thing.worker.jobs.push(str(n), timedelta()) for n in range(2000)])
+        await far_in.wait()
+        assert await rig.do(lambda thing: len(rig.log)) < 1400
+        await sim.settle()
+    assert [name for _, name in rig.log] == [str(n) for n in range(2000)]
