@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from actorhost.cli.common import an_object, command, fields, table, tell
+from actorhost.cli.decorators import an_object, command
+from actorhost.cli.output import fields, table, tell
 from actorhost.core.errors import InvalidInputError
 from actorhost.host.ids import ObjectId
 from actorhost.ops.directory import Directory

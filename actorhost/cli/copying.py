@@ -11,7 +11,8 @@ from pathlib import Path
 import click
 from rich.console import Console
 
-from actorhost.cli.common import an_object, command, tell
+from actorhost.cli.decorators import an_object, command
+from actorhost.cli.output import say, tell
 from actorhost.host.ids import ObjectId
 from actorhost.ops import transfer
 from actorhost.ops.backup import back_up
@@ -32,7 +33,13 @@ def _tidy_on_sigterm() -> Iterator[None]:
         yield
 
 
-@command("backup", tell, failed=lambda outcome: outcome["problems"])
+def _show_backup(outcome: View) -> None:
+    for problem in outcome["problems"]:
+        say(f"Not copied: {problem}", "red")
+    tell(outcome)
+
+
+@command("backup", _show_backup, failed=lambda outcome: outcome["problems"])
 @_destination
 def backup(directory: Directory, destination: Path) -> View:
     """Copy every object to a new directory, while the host runs or not. The copy opens as a host's directory."""

@@ -6,7 +6,8 @@ from datetime import datetime
 
 import click
 
-from actorhost.cli.common import Column, an_object, command, fields, grid, say, span, table
+from actorhost.cli.decorators import an_object, command
+from actorhost.cli.output import Column, fields, grid, say, span, table
 from actorhost.core.checks import check_choice
 from actorhost.core.errors import ActorHostError, InvalidInputError
 from actorhost.core.text import printable

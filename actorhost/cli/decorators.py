@@ -1,0 +1,63 @@
+"""Makes commands of functions: their shared arguments, their errors and their exit codes."""
+
+from __future__ import annotations
+
+import functools
+import json
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from actorhost.core.errors import ActorHostError
+from actorhost.core.events import logger
+from actorhost.core.text import printable
+from actorhost.ops.directory import Directory
+
+Show = Callable[[Any], object]
+
+
+def command(
+    name: str, show: Show, *, failed: Callable[[Any], object] = lambda result: False, tells_if_stopped: bool = False
+) -> Callable[..., click.Command]:
+    """Make a command of a function that takes a `Directory` and gives JSON values, which `show` prints for people.
+
+    It exits with 1 on an error or if the result has `failed`, and with 2 if it is misused.
+    """
+
+    def decorate(function: Callable[..., object]) -> click.Command:
+        @click.command(name)
+        @click.argument("directory")
+        @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+        @functools.wraps(function)
+        def run(directory: str, as_json: bool, **arguments: Any) -> None:
+            logger.addHandler(logging.NullHandler())  # A host without classes would complain of all that it finds.
+            try:
+                opened = Directory(directory)
+                result = function(opened, **arguments)
+            except (ActorHostError, OSError, UnicodeError) as error:
+                if as_json:
+                    click.echo(json.dumps({"error": str(error)}))
+                raise click.ClickException(printable(str(error))) from None
+            click.echo(json.dumps(result, indent=2)) if as_json else show(result)
+            if tells_if_stopped and not as_json and opened.is_stopped():
+                click.echo("No host is running here, so nothing moves until one starts.", err=True)
+            if failed(result):
+                raise SystemExit(1)
+
+        return run
+
+    return decorate
+
+
+def an_object(function: Callable[..., object]) -> Callable[..., object]:
+    """Adds the arguments NAMESPACE and NAME, and passes on the id that they mean."""
+
+    @click.argument("namespace")
+    @click.argument("name")
+    @functools.wraps(function)
+    def with_id(directory: Directory, namespace: str, name: str, **arguments: Any) -> object:
+        return function(directory, directory.find(namespace, name), **arguments)
+
+    return with_id
