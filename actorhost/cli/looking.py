@@ -15,6 +15,7 @@ from actorhost.host.ids import ObjectId
 from actorhost.ops import views
 from actorhost.ops.check import is_of_the_index, problems, rebuild_index
 from actorhost.ops.directory import Directory
+from actorhost.ops.query import run_query
 from actorhost.ops.views import View
 
 _RUN_COLUMNS = ("run_id", "definition", "idempotency_key", "state", "created_at", "wake_at", "why")
@@ -176,7 +177,7 @@ def _show_rows(result: View) -> None:
 @click.argument("query")
 def sql(directory: Directory, id: ObjectId, query: str) -> View:
     """Run one statement that reads an object's file."""
-    return views.query(directory, id, query)
+    return run_query(directory, id, query)
 
 
 def _show_check(result: View) -> None:

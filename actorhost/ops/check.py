@@ -15,7 +15,7 @@ from actorhost.host.port import holds_work, own_wake
 from actorhost.host.store import INDEX_FILE, Store, file_ids, locked
 from actorhost.host.world import World
 from actorhost.ops.directory import Directory, stamp
-from actorhost.ops.views import check_versions
+from actorhost.ops.tables import check_versions
 from actorhost.storage.object_file import Facts
 
 # These read the tables for themselves, so that a mistake in the runtime's own queries cannot hide from them.

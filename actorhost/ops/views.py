@@ -5,20 +5,18 @@ from __future__ import annotations
 import functools
 import heapq
 import json
-import math
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias, cast, get_args
+from typing import Any, TypeAlias, get_args
 
 import attrs
 
 from actorhost.capabilities.streams import log
-from actorhost.capabilities.tasks import schema
 from actorhost.capabilities.tasks.journal import Entry, read_entries
 from actorhost.capabilities.tasks.runs import Run, Runs
 from actorhost.capabilities.tasks.snapshots import RunState
 from actorhost.capabilities.tasks.views import step_snapshot
-from actorhost.core.errors import ActorHostError, ErrorInfo, InvalidInputError, NewerFormatError, SqlError
+from actorhost.core.errors import ActorHostError, ErrorInfo, InvalidInputError
 from actorhost.core.times import to_datetime
 from actorhost.core.values import Codec, plain_json
 from actorhost.host import entry as index_entry
@@ -26,8 +24,8 @@ from actorhost.host.ids import ObjectId, name_from_column
 from actorhost.host.port import holds_work, next_stored_wake
 from actorhost.lifecycle import jobs
 from actorhost.ops.directory import Directory
+from actorhost.ops.tables import tables_of
 from actorhost.storage.authorizer import is_reserved
-from actorhost.storage.format import Migrations, as_file_error
 from actorhost.storage.object_file import Facts
 from actorhost.storage.tables import Tables
 
@@ -37,29 +35,6 @@ SHOWN_ROWS = 100
 RUN_STATES: tuple[str, ...] = get_args(RunState)
 
 _VALUE = Codec("the value", "")
-_PARTS: dict[str, Migrations] = {"tasks": schema.MIGRATIONS, "lifecycle": jobs.MIGRATIONS, "streams": log.MIGRATIONS}
-
-
-@attrs.frozen
-class _Reading:
-    """Stands in for `Tables`, so that the modules that own the tables can read a file that is not theirs to run."""
-
-    connection: sqlite3.Connection
-    exist: bool
-
-    def read(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
-        return self.connection.execute(sql, parameters).fetchall() if self.exist else []
-
-
-def check_versions(directory: Directory, id: ObjectId, facts: Facts, parts: Iterable[str] = _PARTS) -> None:
-    for part in parts:
-        if (version := facts.get(f"schema:{part}", 0)) > len(_PARTS[part]):
-            raise NewerFormatError(directory.file(id), part, version, len(_PARTS[part]))
-
-
-def _tables(directory: Directory, id: ObjectId, connection: sqlite3.Connection, facts: Facts, part: str) -> Tables:
-    check_versions(directory, id, facts, [part])
-    return cast(Tables, _Reading(connection, facts.get(f"schema:{part}", 0) > 0))
 
 
 def time_text(when: int | None) -> str | None:
@@ -136,7 +111,7 @@ def show_object(directory: Directory, id: ObjectId, limit: int = SHOWN_ROWS) -> 
         ]
         keys = connection.execute("SELECT key, value FROM _ah_kv ORDER BY key LIMIT ?", (limit,))
         lifecycle, tasks, streams = (
-            _tables(directory, id, connection, facts, p) for p in ("lifecycle", "tasks", "streams")
+            tables_of(directory, id, connection, facts, p) for p in ("lifecycle", "tasks", "streams")
         )
         every_job = jobs.read_jobs(lifecycle)
         schedules = [job for job in every_job if job.owner == "scheduler"]
@@ -199,7 +174,7 @@ def runs_of(
     """The newest runs of one object, but none that was created before `since`."""
 
     def read(connection: sqlite3.Connection, facts: Facts) -> list[View]:
-        tables = _tables(directory, id, connection, facts, "tasks")
+        tables = tables_of(directory, id, connection, facts, "tasks")
         runs = Runs(tables).newest(definition, states, None, limit)
         return [{**who(id, facts), **_run(tables, run)} for run in runs if (time_text(run.created_at) or "") >= since]
 
@@ -210,7 +185,7 @@ def tally_runs(directory: Directory, id: ObjectId, states: Sequence[str], limit:
     """For each state that has runs: how many, up to `limit`, and when the newest was created."""
 
     def read(connection: sqlite3.Connection, facts: Facts) -> dict[str, tuple[int, str]]:
-        runs = Runs(_tables(directory, id, connection, facts, "tasks"))
+        runs = Runs(tables_of(directory, id, connection, facts, "tasks"))
         return {
             state: (len(found), time_text(found[0].created_at) or "")
             for state in states
@@ -233,7 +208,7 @@ def _find_run(runs: Runs, id: ObjectId, id_or_key: str) -> Run:
 
 def run_id_of(directory: Directory, id: ObjectId, id_or_key: str) -> str:
     def read(connection: sqlite3.Connection, facts: Facts) -> str:
-        return _find_run(Runs(_tables(directory, id, connection, facts, "tasks")), id, id_or_key).run_id
+        return _find_run(Runs(tables_of(directory, id, connection, facts, "tasks")), id, id_or_key).run_id
 
     return directory.read(id, read)
 
@@ -242,7 +217,7 @@ def show_run(directory: Directory, id: ObjectId, run_id: str) -> View:
     """One run, by its id or its idempotency key."""
 
     def read(connection: sqlite3.Connection, facts: Facts) -> View:
-        tables = _tables(directory, id, connection, facts, "tasks")
+        tables = tables_of(directory, id, connection, facts, "tasks")
         runs = Runs(tables)
         run = _find_run(runs, id, run_id)
         return {
@@ -321,29 +296,3 @@ def _step(entry: Entry, run: Run) -> View:
         "wake_at": snapshot.wake_at and snapshot.wake_at.isoformat(),
         "error": _error(snapshot.error),
     }
-
-
-def _sql_value(cell: object) -> object:
-    """What JSON cannot hold is written as SQLite writes it."""
-    if isinstance(cell, bytes):
-        return f"x'{cell.hex()}'"
-    return {math.inf: "Inf", -math.inf: "-Inf"}.get(cell, cell) if isinstance(cell, float) else cell
-
-
-def query(directory: Directory, id: ObjectId, sql: str) -> View:
-    """The `columns` and `rows` of a statement that only reads."""
-
-    def read(connection: sqlite3.Connection, _: Facts) -> View:
-        # The connection cannot write to its own file. This keeps it from making others.
-        connection.set_authorizer(lambda action, *_: sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_ATTACH else 0)
-        connection.text_factory = lambda text: text.decode(errors="backslashreplace")
-        try:
-            cursor = connection.execute(sql)
-            rows = [[_sql_value(cell) for cell in row] for row in cursor]
-        except sqlite3.Error as error:
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_AUTH):
-                raise SqlError("only statements that read the object's own file can be run here") from None
-            raise as_file_error(error, directory.file(id)) or SqlError(str(error)) from None
-        return {"columns": [column[0] for column in cursor.description or ()], "rows": rows}
-
-    return directory.read(id, read)

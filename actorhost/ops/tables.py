@@ -1,0 +1,43 @@
+"""The tables of Lifecycle and the capabilities, in a file that is read from outside its host."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterable, Sequence
+from typing import Any, cast
+
+import attrs
+
+from actorhost.capabilities.streams import log
+from actorhost.capabilities.tasks import schema
+from actorhost.core.errors import NewerFormatError
+from actorhost.host.ids import ObjectId
+from actorhost.lifecycle import jobs
+from actorhost.ops.directory import Directory
+from actorhost.storage.format import Migrations
+from actorhost.storage.object_file import Facts
+from actorhost.storage.tables import Tables
+
+_PARTS: dict[str, Migrations] = {"tasks": schema.MIGRATIONS, "lifecycle": jobs.MIGRATIONS, "streams": log.MIGRATIONS}
+
+
+@attrs.frozen
+class _Reading:
+    """Stands in for `Tables`, so that the modules that own the tables can read a file that is not theirs to run."""
+
+    connection: sqlite3.Connection
+    exist: bool
+
+    def read(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+        return self.connection.execute(sql, parameters).fetchall() if self.exist else []
+
+
+def check_versions(directory: Directory, id: ObjectId, facts: Facts, parts: Iterable[str] = _PARTS) -> None:
+    for part in parts:
+        if (version := facts.get(f"schema:{part}", 0)) > len(_PARTS[part]):
+            raise NewerFormatError(directory.file(id), part, version, len(_PARTS[part]))
+
+
+def tables_of(directory: Directory, id: ObjectId, connection: sqlite3.Connection, facts: Facts, part: str) -> Tables:
+    check_versions(directory, id, facts, [part])
+    return cast(Tables, _Reading(connection, facts.get(f"schema:{part}", 0) > 0))
