@@ -9,7 +9,7 @@ import click
 from actorhost.cli.decorators import an_object, command
 from actorhost.cli.output import Column, fields, grid, say, span, table
 from actorhost.core.checks import check_choice
-from actorhost.core.errors import ActorHostError, InvalidInputError
+from actorhost.core.errors import InvalidInputError
 from actorhost.core.text import printable
 from actorhost.host.ids import ObjectId
 from actorhost.ops import views
@@ -111,20 +111,7 @@ def runs(
         ids = [directory.find(namespace, name)]
     else:
         ids = [id for id, _ in directory.listings(None if namespace is None else directory.namespace(namespace))]
-    unread: list[str] = []
-    found: list[View] = []
-    since = ""  # No older run can be among the newest.
-    for id in ids:
-        try:
-            found += views.runs_of(directory, id, state or views.RUN_STATES, definition, limit + 1, since=since)
-        except ActorHostError as error:
-            if not directory.was_deleted(id, error):
-                unread.append(str(error))
-        if len(found) > 2 * limit:
-            found = views.newest_runs(found, limit + 1)
-            since = found[-1]["created_at"]
-    found = views.newest_runs(found, limit + 1)
-    return {"runs": found[:limit], "more": len(found) > limit, "problems": unread}
+    return views.list_runs(directory, ids, state or views.RUN_STATES, definition, limit)
 
 
 def _took(step: View) -> str | None:

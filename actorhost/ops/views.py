@@ -181,6 +181,26 @@ def runs_of(
     return directory.read(id, read)
 
 
+def list_runs(
+    directory: Directory, ids: Iterable[ObjectId], states: Sequence[str], definition: str | None, limit: int
+) -> View:
+    """The newest runs of many objects. A file that cannot be read is one of the `problems`."""
+    unread: list[str] = []
+    found: list[View] = []
+    since = ""  # No older run can be among the newest.
+    for id in ids:
+        try:
+            found += runs_of(directory, id, states, definition, limit + 1, since=since)
+        except ActorHostError as error:
+            if not directory.was_deleted(id, error):
+                unread.append(str(error))
+        if len(found) > 2 * limit:
+            found = newest_runs(found, limit + 1)
+            since = found[-1]["created_at"]
+    found = newest_runs(found, limit + 1)
+    return {"runs": found[:limit], "more": len(found) > limit, "problems": unread}
+
+
 def tally_runs(directory: Directory, id: ObjectId, states: Sequence[str], limit: int) -> dict[str, tuple[int, str]]:
     """For each state that has runs: how many, up to `limit`, and when the newest was created."""
 
