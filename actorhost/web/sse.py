@@ -41,8 +41,6 @@ class _Events:
     """A class, because a response that is cancelled does not close its generator."""
 
     def __init__(self, streams: Streams, id: str, start: int) -> None:
-        self._streams = streams
-        self._id = id
         self._pending = RECONNECT
         self._ended = False
         self._waiting = trio.CancelScope()
