@@ -48,12 +48,13 @@ class Cron:
     zone: str
 
     @classmethod
-    def parse(cls, expression: object, tz: object, now: datetime) -> Cron:
+    def parse(cls, expression: object, tz: object, now: datetime) -> tuple[Cron, datetime]:
+        """The line, and its first time after `now`. Finding that is what proves the line sound."""
         if not isinstance(expression, str) or len(expression) > 1000:
             raise InvalidInputError(f"{reprlib.repr(expression)} is not a cron line. {_HOW}")
         cron = cls(_normal_line(expression), _zone_key(tz))
         try:
-            next(cron.after(now))
+            first = next(cron.after(now))
         except CronSimError as error:
             raise InvalidInputError(f"{expression!r} is not a cron line: {str(error).lower()}. {_HOW}") from None
         except StopIteration:
@@ -65,7 +66,7 @@ class Cron:
                     f"in the cron line {expression!r}, the step of {field!r} is more than its field's {span} values. "
                     "For an interval like that, use every()."
                 )
-        return cron
+        return cron, first
 
     def after(self, instant: datetime) -> Iterator[datetime]:
         """The times that follow `instant`, strictly increasing, in UTC."""
@@ -77,6 +78,7 @@ class Cron:
                 yield time
 
 
+@functools.lru_cache(maxsize=256)  # An object says its lines again each time it wakes.
 def _normal_line(expression: str) -> str:
     line = expression.upper().replace("?", "*").replace("\N{EN DASH}", "-")
     line = re.sub(r" ?([,/-]) ?", r"\1", " ".join(line.split()))

@@ -86,10 +86,9 @@ class Scheduler(Capability):
         retry: Retry | None = None,
     ) -> Schedule:
         """Call back at each time that a cron line names. Saying the same again changes nothing."""
-        now = self.services.now()
-        cron = Cron.parse(expression, tz, now)
+        cron, first = Cron.parse(expression, tz, self.services.now())
         details = {"type": "cron", "cron": cron.line, "tz": cron.zone}
-        return self._recur(callback, next(cron.after(now)), payload, id, retry, details)
+        return self._recur(callback, first, payload, id, retry, details)
 
     def every(
         self,
