@@ -20,8 +20,9 @@ from actorhost.core.nap import Nap
 from actorhost.core.reply import guest_nap
 from actorhost.host.current import current_activation
 from actorhost.host.ending import Ending
-from actorhost.host.host import Classes, Host, HostOptions
+from actorhost.host.host import Host, HostOptions
 from actorhost.host.host import open_host as open_trio_host
+from actorhost.host.object import Classes
 
 __all__ = ["open_host", "run_in_asyncio"]
 

@@ -21,9 +21,10 @@ import trio
 from actorhost.core.crossing import LINGER_SECONDS, in_trio_task
 from actorhost.core.errors import HostClosedError, HostLockedError, InvalidInputError, UsageError
 from actorhost.core.events import logger
-from actorhost.host.host import Classes, Host, HostOptions, O, Target
+from actorhost.host.host import Host, HostOptions, Target
 from actorhost.host.host import open_host as open_trio_host
 from actorhost.host.ids import ObjectId
+from actorhost.host.object import Classes, O
 from actorhost.host.stats import HostStats
 from actorhost.host.store import ONE_PROCESS
 from actorhost.host.stub import Namespace

@@ -19,10 +19,6 @@ class Fence:
         """From now on, `check` raises what `refusal` makes."""
         self._refusal = self._refusal or refusal
 
-    @property
-    def revoked(self) -> bool:
-        return self._refusal is not None or (self._parent is not None and self._parent.revoked)
-
     def check(self) -> None:
         if self._parent is not None:
             self._parent.check()
@@ -31,3 +27,9 @@ class Fence:
 
 
 current_fence: ContextVar[Fence | None] = ContextVar("actorhost.fence", default=None)
+
+
+def check_fence() -> None:
+    """Raise if the running code has lost its permission."""
+    if (fence := current_fence.get()) is not None:
+        fence.check()

@@ -66,7 +66,7 @@ class Alarm:
     def wiped(self) -> None:
         self._port.changed()
 
-    def wipe(self) -> None:
+    def announce_wipe(self) -> None:
         self._port.wipe_clients()
 
     # For the host

@@ -11,7 +11,7 @@ import trio
 
 from actorhost.core.crossing import checkpoint, in_trio_task
 from actorhost.core.errors import UsageError, contain
-from actorhost.core.fence import current_fence
+from actorhost.core.fence import check_fence
 from actorhost.core.reply import Reply
 from actorhost.core.tracing import span
 from actorhost.core.trio_internals import is_cancelled, running_task
@@ -53,8 +53,7 @@ class Call(Reply):
         if caller is None:
             host.runtime.submit(self, inline=inline)
             return
-        if (fence := current_fence.get()) is not None:
-            fence.check()
+        check_fence()
         self.depth = caller.depth + 1
         caller.file.gate.hold(lambda reason: self.release(reason) if reason else host.runtime.submit(self))
 

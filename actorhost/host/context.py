@@ -8,16 +8,16 @@ import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextvars import ContextVar
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVarTuple
 
 import trio
 
 from actorhost.core.errors import InvalidInputError, ObjectResetError, TransactionError, holds
-from actorhost.core.fence import current_fence
+from actorhost.core.fence import check_fence
 from actorhost.core.times import to_datetime
 from actorhost.host.ending import Ending
 from actorhost.host.ids import ObjectId
-from actorhost.host.object import DurableObject
+from actorhost.host.object import DurableObject, O
 from actorhost.host.sockets import Room, WebSocket, auto_responded_at, tags_of
 from actorhost.storage.storage import Storage
 
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from actorhost.host.activation import Activation
     from actorhost.host.stub import Namespace
 
-O = TypeVar("O", bound=DurableObject[Any])  # noqa: E741
 Args = TypeVarTuple("Args")
 
 BLOCK_SECONDS = 30
@@ -157,5 +156,4 @@ class Context:
 
     def _check(self) -> None:
         self._activation.file.check()
-        if (fence := current_fence.get()) is not None:
-            fence.check()
+        check_fence()

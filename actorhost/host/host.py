@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import inspect
 import math
 import os
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
-from typing import Any, TypeAlias, TypedDict, TypeVar
+from typing import Any, TypeAlias, TypedDict
 
 import trio
 
@@ -17,13 +16,13 @@ from actorhost.core.checks import check_count
 from actorhost.core.crossing import run_in_trio
 from actorhost.core.errors import InvalidInputError, ObjectResetError
 from actorhost.core.events import Event, Reporter, check_sink
-from actorhost.core.fence import current_fence
+from actorhost.core.fence import check_fence
 from actorhost.core.times import SECOND, Duration, duration_us
 from actorhost.host.activation import DRAIN_SECONDS, Activation
 from actorhost.host.control import listening
 from actorhost.host.ending import Ending
 from actorhost.host.ids import ObjectId
-from actorhost.host.object import HOOKS, DurableObject, overrides
+from actorhost.host.object import Classes, DurableObject, O, by_namespace
 from actorhost.host.runtime import Runtime, Settings
 from actorhost.host.sockets import RESET
 from actorhost.host.stats import HostStats, statistics
@@ -31,9 +30,7 @@ from actorhost.host.store import locked
 from actorhost.host.stub import Namespace, id_of
 from actorhost.host.world import World
 
-O = TypeVar("O", bound=DurableObject[Any])  # noqa: E741
 Target: TypeAlias = DurableObject[Any] | ObjectId
-Classes: TypeAlias = Iterable[type[DurableObject[Any]]]
 
 HIBERNATE_AFTER = 10
 
@@ -112,8 +109,7 @@ class Host:
     def _latest(self, stub: Target) -> Activation | None:
         self.runtime.check_open()
         self.runtime.check_caller()
-        if (fence := current_fence.get()) is not None:
-            fence.check()
+        check_fence()
         return self.runtime.activations.get(id_of(stub).hex)
 
 
@@ -172,7 +168,7 @@ async def open_host_in(
     interrupted = trio.CancelScope()
     settings = Settings(
         Path(directory).expanduser().resolve(),
-        _by_namespace(classes),
+        by_namespace(classes),
         env,
         math.inf if hibernate_after == math.inf else duration_us(hibernate_after, "hibernate_after") / SECOND,
         None if max_resident is None else check_count(max_resident, "max_resident"),
@@ -195,32 +191,3 @@ async def open_host_in(
             # The block may well have ended first, with the error of the call that was interrupted.
             if interrupted.cancel_called:
                 raise KeyboardInterrupt
-
-
-def _by_namespace(classes: Classes) -> dict[str, type[DurableObject[Any]]]:
-    if not isinstance(classes, Iterable) or isinstance(classes, str):
-        raise InvalidInputError(f"open_host takes a list of classes, such as [Counter], not {classes!r}")
-    found: dict[str, type[DurableObject[Any]]] = {}
-    for cls in classes:
-        if not (isinstance(cls, type) and issubclass(cls, DurableObject)):
-            raise InvalidInputError(f"{cls!r} is not a subclass of DurableObject")
-        for hook, parameters in HOOKS.items():
-            if overrides(cls, hook):
-                _check_hook(cls, hook, "self", *parameters)
-        if found.setdefault(cls.__namespace__, cls) is not cls:
-            raise InvalidInputError(
-                f"{found[cls.__namespace__]!r} and {cls!r} are both in the namespace {cls.__namespace__!r}. "
-                'Give one its own: class C(DurableObject, namespace="...").'
-            )
-    return found
-
-
-def _check_hook(cls: type, name: str, *parameters: str) -> None:
-    """Nobody is there to see an alarm fail, and one that keeps failing is dropped."""
-    hook = getattr(cls, name)
-    if not inspect.iscoroutinefunction(inspect.unwrap(hook, stop=inspect.iscoroutinefunction)):
-        raise InvalidInputError(f"{cls.__name__}.{name} must be an `async def`")
-    try:
-        inspect.signature(hook, follow_wrapped=False).bind(*parameters)
-    except TypeError:
-        raise InvalidInputError(f"{cls.__name__}.{name} must be `async def {name}({', '.join(parameters)})`") from None

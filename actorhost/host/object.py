@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, ClassVar, Generic
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias
 
 import attrs
 from typing_extensions import TypeVar
@@ -103,5 +104,38 @@ class DurableObject(Generic[EnvT]):
         """Runs in place of `web_socket_close` if the server failed."""
 
 
+O = TypeVar("O", bound=DurableObject[Any])  # noqa: E741
+Classes: TypeAlias = Iterable[type[DurableObject[Any]]]
+
+
 def overrides(cls: type[DurableObject[Any]], hook: str) -> bool:
     return getattr(cls, hook) is not getattr(DurableObject, hook)
+
+
+def by_namespace(classes: Classes) -> dict[str, type[DurableObject[Any]]]:
+    if not isinstance(classes, Iterable) or isinstance(classes, str):
+        raise InvalidInputError(f"open_host takes a list of classes, such as [Counter], not {classes!r}")
+    found: dict[str, type[DurableObject[Any]]] = {}
+    for cls in classes:
+        if not (isinstance(cls, type) and issubclass(cls, DurableObject)):
+            raise InvalidInputError(f"{cls!r} is not a subclass of DurableObject")
+        for hook, parameters in HOOKS.items():
+            if overrides(cls, hook):
+                _check_hook(cls, hook, "self", *parameters)
+        if found.setdefault(cls.__namespace__, cls) is not cls:
+            raise InvalidInputError(
+                f"{found[cls.__namespace__]!r} and {cls!r} are both in the namespace {cls.__namespace__!r}. "
+                'Give one its own: class C(DurableObject, namespace="...").'
+            )
+    return found
+
+
+def _check_hook(cls: type, name: str, *parameters: str) -> None:
+    """Nobody is there to see an alarm fail, and one that keeps failing is dropped."""
+    hook = getattr(cls, name)
+    if not inspect.iscoroutinefunction(inspect.unwrap(hook, stop=inspect.iscoroutinefunction)):
+        raise InvalidInputError(f"{cls.__name__}.{name} must be an `async def`")
+    try:
+        inspect.signature(hook, follow_wrapped=False).bind(*parameters)
+    except TypeError:
+        raise InvalidInputError(f"{cls.__name__}.{name} must be `async def {name}({', '.join(parameters)})`") from None

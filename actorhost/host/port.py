@@ -8,12 +8,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 from actorhost.core.errors import UsageError
 from actorhost.host.ending import Ending
 from actorhost.host.object import DurableObject
-from actorhost.storage.object_file import Facts
+from actorhost.host.stored_wakes import HELD, WAKE, wake_of
 
 if TYPE_CHECKING:
     from actorhost.host.activation import Activation
-
-_WAKE, _HELD = "wake:", "held:"
 
 
 class Client(Protocol):
@@ -36,34 +34,6 @@ class Client(Protocol):
 
     def stop(self, ending: Ending) -> None:
         """The activation is ending. Unless its file has failed, what is written here is committed."""
-
-
-def client_names(facts: Facts) -> set[str]:
-    return {key.partition(":")[2] for key in facts if key.startswith((_WAKE, _HELD))}
-
-
-def wake_of(facts: Facts, client: str, epoch: int | None) -> int | None:
-    """A client's stored wake. Work that an earlier host held is due at once."""
-    return own_wake(facts, client) if facts.get(_HELD + client, epoch) == epoch else 0
-
-
-def stored_wake(facts: Facts, epoch: int | None) -> int | None:
-    wakes = (wake_of(facts, client, epoch) for client in client_names(facts))
-    return min((wake for wake in wakes if wake is not None), default=None)
-
-
-def own_wake(facts: Facts, client: str) -> int | None:
-    """A client's stored wake, leaving aside any work that it holds."""
-    wake: int | None = facts.get(_WAKE + client)
-    return wake
-
-
-def next_stored_wake(facts: Facts) -> int | None:
-    return min((wake for key, wake in facts.items() if key.startswith(_WAKE)), default=None)
-
-
-def holds_work(facts: Facts) -> bool:
-    return any(key.startswith(_HELD) for key in facts)
 
 
 class Port:
@@ -111,12 +81,12 @@ class Port:
 
     @property
     def held_by_earlier_host(self) -> bool:
-        return bool(self.file.facts.get(_HELD + self._name, self._epoch) != self._epoch)
+        return bool(self.file.facts.get(HELD + self._name, self._epoch) != self._epoch)
 
     def store_wake(self, when: int | None, *, held: bool = False) -> None:
         """Wake at `when`; and if some work is `held`, also when the next host starts."""
-        self.file.set_fact(_WAKE + self._name, when)
-        self.file.set_fact(_HELD + self._name, self._epoch if held else None)
+        self.file.set_fact(WAKE + self._name, when)
+        self.file.set_fact(HELD + self._name, self._epoch if held else None)
 
     def once_per_host(self, asker: str) -> bool:
         first: bool = self.file.facts.get(f"asked:{asker}") != self._epoch

@@ -12,7 +12,7 @@ import attrs
 
 from actorhost.core.checks import check_name, check_text
 from actorhost.core.errors import InvalidInputError, OverloadedError, TransactionError, UsageError
-from actorhost.core.fence import current_fence
+from actorhost.core.fence import check_fence
 from actorhost.core.times import to_datetime
 from actorhost.core.values import Codec
 from actorhost.host.current import current_activation
@@ -123,8 +123,7 @@ class WebSocket:
         if activation is None or activation.id != self._id:
             raise UsageError(f"this socket belongs to {self._id!r}, and only that object's code may use it")
         activation.file.check()
-        if (fence := current_fence.get()) is not None:
-            fence.check()
+        check_fence()
         return activation
 
     def _gate(self, output: Callable[[Any], None], value: object) -> None:
@@ -213,6 +212,14 @@ def tags_of(socket: WebSocket) -> list[str]:
     if socket._tags is None:
         raise UsageError("this socket has not been accepted")
     return list(socket._tags)
+
+
+def is_accepted(socket: WebSocket) -> bool:
+    return socket._tags is not None
+
+
+def subprotocol_of(socket: WebSocket) -> str | None:
+    return socket._subprotocol
 
 
 def auto_responded_at(socket: WebSocket) -> datetime | None:

@@ -21,7 +21,7 @@ from actorhost.host.creation import Creator
 from actorhost.host.entry import Entry
 from actorhost.host.ids import ObjectId, name_from_column, name_to_column
 from actorhost.host.index import Listing, WakeIndex
-from actorhost.host.port import stored_wake
+from actorhost.host.stored_wakes import stored_wake
 from actorhost.host.world import World
 from actorhost.storage.disk import Disk, exists
 from actorhost.storage.file import Owner
@@ -33,18 +33,19 @@ ONE_PROCESS = (
     "(--workers 1, without --preload), and use threads or async for concurrency."
 )
 PAGE_IDS = 500
+OBJECTS_FOLDER = "objects"
 LOCK_FILE = "host.lock"
 INDEX_FILE = "index.sqlite"
 
 
 def object_path(directory: Path, id: ObjectId) -> Path:
-    return directory.joinpath("objects", id.namespace, f"{id.hex}.sqlite")
+    return directory.joinpath(OBJECTS_FOLDER, id.namespace, f"{id.hex}.sqlite")
 
 
 def file_ids(directory: Path) -> list[ObjectId]:
     """The objects that have files. Their names are inside those."""
     ids = []
-    for folder in _children(directory / "objects"):
+    for folder in _children(directory / OBJECTS_FOLDER):
         for path in _children(folder):
             if path.suffix == ".sqlite":
                 with contextlib.suppress(InvalidInputError):

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, cast
 
 from actorhost.core.errors import InvalidInputError
 from actorhost.host.calls import make_call, open_stream
 from actorhost.host.copying import pass_whole
 from actorhost.host.ids import ObjectId
 from actorhost.host.methods import Method, find_method, refuse
-from actorhost.host.object import DurableObject
+from actorhost.host.object import O
 
 if TYPE_CHECKING:
     from actorhost.host.host import Host
-
-O = TypeVar("O", bound=DurableObject[Any])  # noqa: E741
 
 
 class Namespace(Generic[O]):

@@ -12,7 +12,8 @@ from actorhost.core.errors import ActorHostError, UsageError
 from actorhost.core.times import SECOND
 from actorhost.host.ending import Ending
 from actorhost.host.entry import QUICK_DEATH, Entry, after_clean_end, after_death, checked_out
-from actorhost.host.port import Client, Port, client_names, holds_work, stored_wake
+from actorhost.host.port import Client, Port
+from actorhost.host.stored_wakes import client_names, holds_work, stored_wake
 from actorhost.storage.object_file import ObjectFile
 
 if TYPE_CHECKING:

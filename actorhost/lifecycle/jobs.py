@@ -93,9 +93,14 @@ class Job:
         return PAYLOAD.decode(self.payload_text, type)
 
 
-def read_jobs(tables: Tables) -> list[Job]:
-    """Every capability's, in the order in which they are due."""
-    return [Job(*row) for row in tables.read(f"{_SELECT} ORDER BY due, rowid")]
+def read_jobs(tables: Tables, owner: str, *, others: bool = False, limit: int = -1) -> list[Job]:
+    """One capability's, or all the others', in the order in which they are due."""
+    query = f"{_SELECT} WHERE owner {'!=' if others else '='} ? ORDER BY due, rowid LIMIT ?"
+    return [Job(*row) for row in tables.read(query, (owner, limit))]
+
+
+def count_jobs(tables: Tables) -> dict[str, int]:
+    return dict(tables.read("SELECT owner, count(*) FROM _ah_jobs GROUP BY owner"))
 
 
 class JobTable:
@@ -112,7 +117,7 @@ class JobTable:
         return JobState(rows[0][0]) if rows else None
 
     def of_owner(self, owner: str) -> list[Job]:
-        return [Job(*row) for row in self._tables.read(f"{_SELECT} WHERE owner = ? ORDER BY due, rowid", (owner,))]
+        return read_jobs(self._tables, owner)
 
     def due(self, now: int, limit: int) -> list[tuple[str, str]]:
         query = "SELECT owner, id FROM _ah_jobs WHERE state = 'ready' AND due <= ? ORDER BY due, rowid LIMIT ?"

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from actorhost.core.errors import ActorHostError, CorruptFileError, InvalidInputError, StorageFaultError
 from actorhost.host.ids import ObjectId
-from actorhost.host.store import file_ids, object_path
+from actorhost.host.store import OBJECTS_FOLDER, file_ids, object_path
 from actorhost.ops.directory import Directory
 from actorhost.storage.disk import THREADS, Disk, exists, read_only
 from actorhost.storage.format import blaming
@@ -112,7 +112,7 @@ def back_up(
         raise InvalidInputError(f"{destination} is there already. A backup goes to a new or empty directory.")
     with drafting(source, destination, disk) as draft, ThreadPoolExecutor(THREADS) as syncing:
         ids, copied, problems = file_ids(source.path), 0, []
-        disk.make_directory(draft / "objects")
+        disk.make_directory(draft / OBJECTS_FOLDER)
         unsynced: list[Path] = []
         for done, id in enumerate(ids, 1):
             target = object_path(draft, id)
@@ -130,8 +130,8 @@ def back_up(
                 copied += len(list(syncing.map(functools.partial(make_durable, disk), unsynced)))
                 unsynced.clear()
             progress(done, len(ids))
-        for folder in (draft / "objects").iterdir():
+        for folder in (draft / OBJECTS_FOLDER).iterdir():
             disk.sync_directory(folder)
-        (draft / "objects").rename(destination / "objects")
+        (draft / OBJECTS_FOLDER).rename(destination / OBJECTS_FOLDER)
     disk.sync_directory(destination)
     return copied, problems

@@ -11,8 +11,8 @@ from actorhost.core.errors import ActorHostError, HostLockedError, NewerFormatEr
 from actorhost.host.entry import Entry
 from actorhost.host.ids import ObjectId, name_from_column
 from actorhost.host.index import read_entries
-from actorhost.host.port import holds_work, own_wake
 from actorhost.host.store import INDEX_FILE, Store, file_ids, locked
+from actorhost.host.stored_wakes import holds_work, own_wake
 from actorhost.host.world import World
 from actorhost.ops.directory import Directory, stamp
 from actorhost.ops.tables import check_versions

@@ -20,7 +20,7 @@ from actorhost.host.control import socket_path
 from actorhost.host.entry import Entry
 from actorhost.host.ids import ObjectId
 from actorhost.host.index import INDEX_FORMAT, Listing
-from actorhost.host.store import INDEX_FILE, LOCK_FILE, object_path, survey
+from actorhost.host.store import INDEX_FILE, LOCK_FILE, OBJECTS_FOLDER, object_path, survey
 from actorhost.storage.disk import exists, read_only
 from actorhost.storage.format import blaming, check_size
 from actorhost.storage.object_file import Facts, peek
@@ -39,7 +39,7 @@ class Directory:
 
     def _is_ours(self) -> bool:
         """Other programs too have a folder named objects, or an index.sqlite, which a rebuild would replace."""
-        objects = self.path / "objects"
+        objects = self.path / OBJECTS_FOLDER
         if (self.path / LOCK_FILE).is_file():
             return True
         if objects.is_dir() and (not any(objects.iterdir()) or any(objects.glob(f"*/{'[0-9a-f]' * 64}.sqlite"))):
@@ -83,7 +83,7 @@ class Directory:
         )[:limit]
 
     def namespace(self, written: str) -> str:
-        known = sorted(folder.name for folder in (self.path / "objects").glob("*") if folder.is_dir())
+        known = sorted(folder.name for folder in (self.path / OBJECTS_FOLDER).glob("*") if folder.is_dir())
         alike = [name for name in known if name == written] or [
             n for n in known if n.lower() == written.strip().lower()
         ]
@@ -110,7 +110,7 @@ class Directory:
     def sizes(self, namespace: str) -> dict[str, int]:
         """The `size` of each object that has a file, by the digits of its id. One pass over the folder finds them."""
         sizes: Counter[str] = Counter()
-        with contextlib.suppress(FileNotFoundError), os.scandir(self.path / "objects" / namespace) as files:
+        with contextlib.suppress(FileNotFoundError), os.scandir(self.path / OBJECTS_FOLDER / namespace) as files:
             for file in files:
                 digits, _, kind = file.name.partition(".")
                 if kind in ("sqlite", "sqlite-wal"):

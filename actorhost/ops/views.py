@@ -21,7 +21,7 @@ from actorhost.core.times import to_datetime
 from actorhost.core.values import Codec, plain_json
 from actorhost.host import entry as index_entry
 from actorhost.host.ids import ObjectId, name_from_column
-from actorhost.host.port import holds_work, next_stored_wake
+from actorhost.host.stored_wakes import holds_work, next_stored_wake
 from actorhost.lifecycle import jobs
 from actorhost.ops.directory import Directory
 from actorhost.ops.tables import tables_of
@@ -113,9 +113,9 @@ def show_object(directory: Directory, id: ObjectId, limit: int = SHOWN_ROWS) -> 
         lifecycle, tasks, streams = (
             tables_of(directory, id, connection, facts, p) for p in ("lifecycle", "tasks", "streams")
         )
-        every_job = jobs.read_jobs(lifecycle)
-        schedules = [job for job in every_job if job.owner == "scheduler"]
-        others = [job for job in every_job if job.owner != "scheduler"]
+        job_counts = jobs.count_jobs(lifecycle)
+        schedule_count = job_counts.pop("scheduler", 0)
+        schedules, others = (jobs.read_jobs(lifecycle, "scheduler", others=o, limit=limit) for o in (False, True))
         return {
             **who(id, facts),
             "file": str(directory.file(id)),
@@ -125,8 +125,8 @@ def show_object(directory: Directory, id: ObjectId, limit: int = SHOWN_ROWS) -> 
             "held": holds_work(facts),
             "counts": {
                 "keys": count("_ah_kv"),
-                "jobs": len(others),
-                "schedules": len(schedules),
+                "jobs": sum(job_counts.values()),
+                "schedules": schedule_count,
                 "runs": count("_ah_runs"),
                 "streams": count("_ah_streams"),
             },
@@ -136,8 +136,8 @@ def show_object(directory: Directory, id: ObjectId, limit: int = SHOWN_ROWS) -> 
                 for name in names
                 if not (is_reserved(name) or name.startswith("sqlite_"))
             ],
-            "jobs": [{"capability": job.owner, "name": job.name, **_job(job)} for job in others[:limit]],
-            "schedules": [_schedule(job) for job in schedules[:limit]],
+            "jobs": [{"capability": job.owner, "name": job.name, **_job(job)} for job in others],
+            "schedules": [_schedule(job) for job in schedules],
             "runs": [_run(tasks, run) for run in Runs(tasks).newest(None, RUN_STATES, None, limit)],
             "streams": [
                 {

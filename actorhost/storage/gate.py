@@ -17,10 +17,6 @@ class Gate:
         self._behind_turn: list[Output] | None = None
         self._behind_sync: deque[Output] | None = None
 
-    @property
-    def is_open(self) -> bool:
-        return self._behind_turn is None and self._behind_sync is None
-
     def hold(self, output: Output) -> None:
         if self._behind_turn is not None:
             self._behind_turn.append(output)

@@ -28,7 +28,7 @@ class AlarmControl(Protocol):
 
     def delete(self) -> None: ...
 
-    def wipe(self) -> None:
+    def announce_wipe(self) -> None:
         """Tell all that depends on the file's tables that they are gone."""
 
 
@@ -91,4 +91,4 @@ class Storage:
             file.write("DELETE FROM _ah_kv")
             file.write("DELETE FROM _ah_facts WHERE key NOT IN (?, ?, ?)", IDENTITY)
         file.forget_cached()
-        self._alarm.wipe()
+        self._alarm.announce_wipe()

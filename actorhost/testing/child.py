@@ -15,8 +15,9 @@ import trio
 from actorhost.core.checks import suggest
 from actorhost.core.errors import InvalidInputError
 from actorhost.core.times import SECOND, Duration, duration_us
-from actorhost.host.host import Classes, Host, open_host_in
+from actorhost.host.host import Host, open_host_in
 from actorhost.host.ids import ObjectId
+from actorhost.host.object import Classes
 from actorhost.host.world import World
 from actorhost.testing.errors import SimulationError
 from actorhost.testing.faults import Strike, Trigger, await_point

@@ -19,8 +19,9 @@ from actorhost.core.errors import ActorHostError, ObjectResetError, UsageError
 from actorhost.core.events import Event, check_sink
 from actorhost.core.times import instant_us
 from actorhost.host.ending import Ending
-from actorhost.host.host import Classes, Host, open_host_in
+from actorhost.host.host import Host, open_host_in
 from actorhost.host.ids import ObjectId
+from actorhost.host.object import Classes
 from actorhost.host.runtime import Runtime
 from actorhost.host.world import World
 from actorhost.testing.clock import VirtualTime

@@ -12,8 +12,8 @@ import trio
 from actorhost.core.errors import ActorHostError
 from actorhost.core.trio_internals import deadline_of, descendants
 from actorhost.host.ids import ObjectId
-from actorhost.host.port import wake_of
 from actorhost.host.runtime import Runtime
+from actorhost.host.stored_wakes import wake_of
 from actorhost.lifecycle.jobs import LATEST_FINITE_JOB
 from actorhost.storage.object_file import peek
 from actorhost.testing.clock import VirtualTime

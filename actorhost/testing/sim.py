@@ -19,7 +19,8 @@ import trio
 from actorhost.core.errors import ObjectResetError, UsageError
 from actorhost.core.times import Duration, Instant, duration_us, instant_us, to_datetime
 from actorhost.core.trio_internals import seeded_scheduling
-from actorhost.host.host import Classes, Host, Target
+from actorhost.host.host import Host, Target
+from actorhost.host.object import Classes
 from actorhost.host.stub import id_of
 from actorhost.testing.faults import Fault, Strike, Trigger
 from actorhost.testing.machine import Machine

@@ -17,7 +17,16 @@ from actorhost.host.host import Host
 from actorhost.host.ids import ObjectId
 from actorhost.host.methods import Method, never_suspends
 from actorhost.host.object import overrides
-from actorhost.host.sockets import RESET, SHUTDOWN, TRY_AGAIN_LATER, Closing, Outbox, WebSocket
+from actorhost.host.sockets import (
+    RESET,
+    SHUTDOWN,
+    TRY_AGAIN_LATER,
+    Closing,
+    Outbox,
+    WebSocket,
+    is_accepted,
+    subprotocol_of,
+)
 
 MAX_MESSAGES_IN_FLIGHT = 64
 """With this many of a socket's handlers unfinished, it is not read until one has."""
@@ -53,7 +62,7 @@ class Connection:
         except BaseException:
             self._end()  # The object may have accepted, and cannot know that the server has given up.
             raise
-        if socket._tags is None:
+        if not is_accepted(socket):
             self._leave()
             return PlainTextResponse("Forbidden", 403)
         return None
@@ -89,7 +98,7 @@ class Connection:
             notify()
             group.start_soon(cut_off_a_client_that_does_not_read)
             try:
-                await self._send({"type": "websocket.accept", "subprotocol": socket._subprotocol})
+                await self._send({"type": "websocket.accept", "subprotocol": subprotocol_of(socket)})
                 group.start_soon(self._read, socket, group.cancel_scope)
                 while self._outbox.messages or self._outbox.closing is None:
                     if self._outbox.messages:
@@ -163,7 +172,7 @@ class Connection:
     def _end(self) -> None:
         """Leave, and tell the object how the socket that it accepted has ended."""
         closing = self._leave()
-        if self._outbox.orphaned or self._socket is None or self._socket._tags is None:
+        if self._outbox.orphaned or self._socket is None or not is_accepted(self._socket):
             return
         if self._error is not None:
             self._tell("web_socket_error", self._error)

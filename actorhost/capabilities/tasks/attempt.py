@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
@@ -14,35 +13,11 @@ from actorhost.capabilities.tasks.errors import StepTimeoutError
 from actorhost.capabilities.tasks.journal import Journal
 from actorhost.capabilities.tasks.rules import Complete, Fail, Park, overdue, shortest_park
 from actorhost.capabilities.tasks.runs import Run
-from actorhost.capabilities.tasks.signal import Signal
-from actorhost.core.errors import FencedError, contain
-from actorhost.core.fence import Fence, current_fence
+from actorhost.capabilities.tasks.signal import Stoppable
+from actorhost.core.errors import contain
+from actorhost.core.fence import current_fence
 from actorhost.core.nap import Nap
 from actorhost.lifecycle.capability import Services
-
-
-class Stoppable:
-    """Code that can be told to stop: it is signalled, fenced and cancelled, in that order."""
-
-    __slots__ = ("_scope", "fence", "signal")
-
-    def __init__(self) -> None:
-        self.signal = Signal()
-        self.fence = Fence(current_fence.get())
-        self._scope: trio.CancelScope | None = None
-
-    def scope(self) -> trio.CancelScope:
-        """Made on demand, because code that never awaits has no use for one."""
-        self._scope = trio.CancelScope()
-        if self.signal.aborted:
-            self._scope.cancel()
-        return self._scope
-
-    def stop(self, reason: Exception) -> None:
-        self.signal._abort(reason)
-        self.fence.revoke(functools.partial(FencedError, f"this code can no longer write or make calls: {reason}"))
-        if self._scope is not None:
-            self._scope.cancel()
 
 
 class Attempt(Stoppable):
@@ -102,7 +77,7 @@ class Attempt(Stoppable):
         self.over = True
         self._services.timers.set(self._nap.end, None)
         for callback in self.callbacks:
-            callback.signal._abort(reason)
+            callback.warn(reason)
         super().stop(reason)
         self.branches.end()
         self._nap.end()

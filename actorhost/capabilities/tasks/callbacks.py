@@ -11,10 +11,10 @@ from typing import Any
 
 import attrs
 
-from actorhost.capabilities.tasks.attempt import Attempt, Stoppable
+from actorhost.capabilities.tasks.attempt import Attempt
 from actorhost.capabilities.tasks.errors import NonRetryableError, TaskSerializationError
 from actorhost.capabilities.tasks.journal import Entry
-from actorhost.capabilities.tasks.signal import Signal
+from actorhost.capabilities.tasks.signal import Signal, Stoppable
 from actorhost.core.annotations import result_type
 from actorhost.core.errors import FencedError, InvalidInputError, UsageError, contain
 from actorhost.core.fence import current_fence

@@ -84,3 +84,15 @@ class RecordedError(ActorHostError):
 
     def __str__(self) -> str:
         return f"{self.error.name}: {self.error.message}"
+
+
+IMPOSED = (
+    DuplicateTaskStepError,
+    MissingTaskDefinitionError,
+    TaskDeadlineExceededError,
+    TaskInterruptionsExhaustedError,
+    TaskMemoryLimitSealed,
+    TaskReplayDivergedError,
+    TaskSerializationError,
+)
+"""The errors with which the runtime fails a run, as opposed to those of its handler's choosing."""

@@ -16,20 +16,7 @@ OnError: TypeAlias = Callable[[Exception, FailedRun], object]
 
 FAILURE_JOB = "failure"
 
-_OURS = {
-    kind.__name__: kind
-    for kind in (
-        errors.DuplicateTaskStepError,
-        errors.MissingTaskDefinitionError,
-        errors.NonRetryableError,
-        errors.StepTimeoutError,
-        errors.TaskDeadlineExceededError,
-        errors.TaskInterruptionsExhaustedError,
-        errors.TaskMemoryLimitSealed,
-        errors.TaskReplayDivergedError,
-        errors.TaskSerializationError,
-    )
-}
+_OURS = {kind.__name__: kind for kind in (*errors.IMPOSED, errors.NonRetryableError, errors.StepTimeoutError)}
 
 
 class Failures:

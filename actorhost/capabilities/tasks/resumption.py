@@ -13,15 +13,6 @@ from actorhost.capabilities.tasks import errors
 from actorhost.capabilities.tasks.journal import Entry
 from actorhost.core.errors import ErrorInfo, leaves, only_leaf
 
-_NOT_THE_HANDLERS = (
-    errors.DuplicateTaskStepError,
-    errors.MissingTaskDefinitionError,
-    errors.TaskDeadlineExceededError,
-    errors.TaskInterruptionsExhaustedError,
-    errors.TaskMemoryLimitSealed,
-    errors.TaskReplayDivergedError,
-    errors.TaskSerializationError,
-)
 _NO_PROOF_OF_FAILURE = (errors.StepInterruptedError.__name__, errors.TaskSerializationError.__name__)
 
 
@@ -72,7 +63,7 @@ def _culprits(error: BaseException, causes: Sequence[BaseException], entries: Se
     failed = [entry for entry in entries if entry.state == "failed"]
     if culprits := [entry for entry in failed if entry.name in named]:
         return culprits
-    if isinstance(only_leaf(error), _NOT_THE_HANDLERS):
+    if isinstance(only_leaf(error), errors.IMPOSED):
         return []
     timed_out = [entry for entry in entries if entry.state == "abandoned" and entry.expired is not None]
     if timed_out and any(isinstance(cause, trio.TooSlowError) for cause in causes):

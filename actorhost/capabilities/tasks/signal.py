@@ -1,6 +1,11 @@
 """Tells cleanup code and threads that their work is no longer wanted."""
 
+import functools
+
 import trio
+
+from actorhost.core.errors import FencedError
+from actorhost.core.fence import Fence, current_fence
 
 
 class Signal:
@@ -28,3 +33,31 @@ class Signal:
         self.reason = self.reason or reason
         if self._event is not None:
             self._event.set()
+
+
+class Stoppable:
+    """Code that can be told to stop: it is signalled, fenced and cancelled, in that order."""
+
+    __slots__ = ("_scope", "fence", "signal")
+
+    def __init__(self) -> None:
+        self.signal = Signal()
+        self.fence = Fence(current_fence.get())
+        self._scope: trio.CancelScope | None = None
+
+    def scope(self) -> trio.CancelScope:
+        """Made on demand, because code that never awaits has no use for one."""
+        self._scope = trio.CancelScope()
+        if self.signal.aborted:
+            self._scope.cancel()
+        return self._scope
+
+    def warn(self, reason: Exception) -> None:
+        """Only set the signal."""
+        self.signal._abort(reason)
+
+    def stop(self, reason: Exception) -> None:
+        self.warn(reason)
+        self.fence.revoke(functools.partial(FencedError, f"this code can no longer write or make calls: {reason}"))
+        if self._scope is not None:
+            self._scope.cancel()

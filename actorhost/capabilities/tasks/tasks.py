@@ -283,7 +283,7 @@ class Tasks(Capability):
 
     def _obey(self, action: str, run_id: str, **args: Any) -> object:
         """An operator's command."""
-        if action == "retry":
+        if check_choice(action, ("cancel", "retry", "send_event"), "the action") == "retry":
             return self.retry(run_id).state
         if action == "send_event":
             return self.send_event(run_id, **args)

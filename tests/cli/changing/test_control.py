@@ -1,6 +1,7 @@
 import pytest
 
 from actorhost import blocking
+from actorhost.ops.remote import CommandFailedError, ask
 from tests.cli.changing.shop import Box, Till, World, beside, cli, cli_json, running, stock, tree, until, value_in
 
 ON_A_RUN = [("cancel",), ("retry",), ("send-event", "verdict")]
@@ -118,3 +119,10 @@ def test_delete_without_a_host_takes_the_wake_and_leaves_those_of_others(data):
         until(lambda: world.seen)
         assert [id.name for id in host.iterate(host.namespace(Box).list())] == ["b"]
     assert world.seen == [("alarm", "b")]
+
+
+def test_an_action_that_the_host_does_not_know_leaves_the_run_alone(data, host):
+    till = host.get(Till, "a")
+    with pytest.raises(CommandFailedError, match="not 'pause'"):
+        ask(data, "tasks", host.id_of(till), action="pause", run_id="approve")
+    assert host.call(till.run_of, "approve").state != "cancelled"

@@ -57,6 +57,7 @@ def test_the_socket_of_a_killed_host_is_no_host_and_is_replaced(data):
     die_after_writing(data, "a", "x")
     assert address(data).is_socket()
     assert "no host is running" in cli("status", data, code=1)
+    assert "No host is running" in cli("runs", data)
     with running(data):
         assert cli_json("status", data)["calls"] == 0
 

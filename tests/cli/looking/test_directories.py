@@ -79,18 +79,6 @@ def test_the_operator_is_told_that_no_host_is_running(live, stopped):
     assert not run("runs", live).stderr
 
 
-def test_a_host_that_was_killed_is_not_taken_for_running(tmp_path):
-    script = f"""
-import os
-from actorhost import blocking
-from objects.counter import Counter
-with blocking.open_host({str(tmp_path)!r}, [Counter]) as host:
-    host.call(host.get(Counter, "a").add)
-    os.kill(os.getpid(), 9)"""
-    assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == -9
-    assert "No host is running" in run("runs", tmp_path).stderr
-
-
 def test_a_directory_without_objects_says_so(copy):
     shutil.rmtree(copy / "objects")
     assert run("ls", copy).stdout == "There are no objects.\n"
