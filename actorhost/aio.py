@@ -127,6 +127,7 @@ class _Guest:
             host_uses_signal_set_wakeup_fd=True,
         )
 
+    @trio.lowlevel.enable_ki_protection
     async def _main(self) -> None:
         guest_nap.set(self._nap)
         while not self._unused:

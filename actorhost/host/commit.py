@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import itertools
 from collections import OrderedDict
@@ -11,7 +12,7 @@ from typing import TypeAlias
 import trio
 
 from actorhost.core.nap import Nap
-from actorhost.storage.disk import SYNCS_AT_ONCE, Disk
+from actorhost.storage.disk import Disk
 from actorhost.storage.file import File
 from actorhost.storage.flush import Flush
 
@@ -34,7 +35,7 @@ class Committer:
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
         while True:
-            ready = self._dirty and self._syncing < SYNCS_AT_ONCE
+            ready = self._dirty and self._syncing < self._disk.syncs_at_once
             await (trio.lowlevel.checkpoint() if ready else self._nap.take())
             group = self._end_turns()
             if len(group) == 1 and not self._syncing and not group[0][1].large and self._disk.may_block():
@@ -44,11 +45,12 @@ class Committer:
             else:
                 self._syncing += len(group)
                 for batch in _batches(group):
-                    self._disk.start_syncs([flush.run for _, flush in batch], functools.partial(self._synced, batch))
+                    then = functools.partial(contextvars.copy_context().run, self._synced, batch)
+                    self._disk.start_syncs([flush.run for _, flush in batch], then)
 
     def _end_turns(self) -> Group:
         group: Group = []
-        for file in list(itertools.islice(self._dirty, SYNCS_AT_ONCE - self._syncing)):
+        for file in list(itertools.islice(self._dirty, self._disk.syncs_at_once - self._syncing)):
             del self._dirty[file]
             # A file that is still syncing asks again when it is done, so its writes gather meanwhile.
             if not file.dirty or file.flush is not None or not file.owner.may_commit():

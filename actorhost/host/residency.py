@@ -17,7 +17,7 @@ import trio
 from actorhost.core.errors import OverloadedError
 from actorhost.core.nap import Nap
 from actorhost.host.ending import Ending
-from actorhost.storage.disk import SYNCS_AT_ONCE, THREADS
+from actorhost.storage.disk import syncs_at_once
 
 if TYPE_CHECKING:
     from actorhost.host.activation import Activation
@@ -35,10 +35,7 @@ def open_files_allowed() -> int:
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     if limit == resource.RLIM_INFINITY:
         return MOST_OPEN_FILES
-    ours = limit * 3 // 4 - 2 * THREADS - 8
-    # A file takes one more while it is being synced.
-    files = max(ours // (DESCRIPTORS_PER_OBJECT + 1), (ours - SYNCS_AT_ONCE) // DESCRIPTORS_PER_OBJECT)
-    return max(4, min(files, MOST_OPEN_FILES))
+    return max(4, min((limit * 3 // 4 - syncs_at_once() - 8) // DESCRIPTORS_PER_OBJECT, MOST_OPEN_FILES))
 
 
 def _grow_descriptor_table(size: int) -> None:

@@ -58,11 +58,12 @@ def move(source: Directory, id: ObjectId, destination: Path, *, replace: bool) -
 
 
 def _move(source: Directory, id: ObjectId, destination: Path, replace: bool, remove: Callable[[], None]) -> None:
+    disk = Disk()
     if draft := _draft_of_killed_move(source, id, destination):
+        disk.sync_directory(object_path(destination, id).parent)  # It may have been killed just before it did.
         remove()
         shutil.rmtree(draft, ignore_errors=True)
         return
-    disk = Disk()
     with _drafted(source, id, destination, disk, replace=replace) as copy:
         note = copy.with_suffix(_NOTE)
         try:

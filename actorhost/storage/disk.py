@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import resource
 import sqlite3
 import sys
 import time
@@ -23,6 +24,7 @@ T = TypeVar("T")
 
 THREADS = 16
 SYNCS_AT_ONCE = 64
+FEW_DESCRIPTORS = 2048
 QUICK_SYNC_SECONDS = 0.0005
 SLOW_SYNC_SECONDS = 0.002
 SLOW_READ_SECONDS = 0.002
@@ -44,6 +46,12 @@ else:
 
     def _flush(descriptor: int) -> None:
         os.fdatasync(descriptor)
+
+
+def syncs_at_once() -> int:
+    """Each takes a descriptor."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return SYNCS_AT_ONCE // 2 if 0 <= limit < FEW_DESCRIPTORS else SYNCS_AT_ONCE
 
 
 @attrs.define
@@ -69,6 +77,7 @@ class Disk:
     def __init__(self) -> None:
         self._workers = Workers(THREADS)
         self._syncers = Workers(THREADS)  # Apart, so that no reply waits while many files are opened or closed.
+        self.syncs_at_once = syncs_at_once()
         self._sync_seconds = QUICK_SYNC_SECONDS
         self._reads_left_to_threads = 0
         self._durable_directories: set[Path] = set()
@@ -94,7 +103,7 @@ class Disk:
 
     def start_syncs(self, works: Sequence[Work], then: Work) -> None:
         """Have `works` done side by side off the event loop, and `then` called on it. None raises anything."""
-        self._syncers.most = THREADS if self._sync_seconds < SLOW_SYNC_SECONDS else SYNCS_AT_ONCE
+        self._syncers.most = THREADS if self._sync_seconds < SLOW_SYNC_SECONDS else self.syncs_at_once
         self._syncers.start(works, then)
 
     def may_block(self) -> bool:
@@ -129,8 +138,11 @@ class Disk:
         descriptor = os.open(f"{path}-wal", os.O_WRONLY | os.O_APPEND)
         size = os.lseek(descriptor, 0, os.SEEK_END)
         if make_room and size % ROOM_BYTES and size < KEPT_WAL_BYTES:
-            with contextlib.suppress(OSError):  # A disk that is nearly full may still have had room for the commit.
-                os.write(descriptor, bytes(-size % ROOM_BYTES))
+            zeros = bytes(-size % ROOM_BYTES)
+            # The last blocks of a disk are better left to commits.
+            with contextlib.suppress(OSError):
+                if os.write(descriptor, zeros) < len(zeros):
+                    os.ftruncate(descriptor, size)
         return Wal(path, descriptor, size)
 
     def sync_wal(self, wal: Wal) -> None:

@@ -9,8 +9,8 @@ from pathlib import Path
 from actorhost.storage.disk import KEPT_WAL_BYTES, Disk, Wal
 
 COMMITS_PER_CHECKPOINT = 128
-COMMITS_BEFORE_ROOM = 2
-"""Many objects write once or twice and leave, and room in their WAL would be wasted."""
+COMMITS_BEFORE_ROOM = 8
+"""Many objects write a few times and leave, and room in their WAL would be wasted."""
 
 
 class Flush:

@@ -5,8 +5,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import trio
 
 from actorhost import HostClosedError, HostLockedError, InvalidInputError, ObjectResetError, UsageError, aio
+from actorhost.core.nap import Nap
+from objects.counter import Counter
 from tests.bridges.subjects import Subject, until
 
 
@@ -217,3 +220,20 @@ def test_an_interrupt_in_an_objects_code_ends_the_block(run, opening, env):
         assert (env.log, asyncio.current_task().cancelling()) == ([], 0)
 
     run(main())
+
+
+def test_no_ctrl_c_can_land_in_the_task_that_keeps_the_trio_run_going(tmp_path, monkeypatch):
+    protected, take = [], Nap.take
+
+    def watched(nap):
+        if trio.lowlevel.current_task().parent_nursery.parent_task is trio.lowlevel.current_root_task():
+            protected.append(trio.lowlevel.currently_ki_protected())
+        return take(nap)
+
+    async def main():
+        async with aio.open_host(tmp_path, [Counter]) as host:
+            await host.get(Counter, "a").add()
+
+    monkeypatch.setattr(Nap, "take", watched)
+    asyncio.run(main())
+    assert set(protected) == {True}

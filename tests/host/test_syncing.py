@@ -1,5 +1,6 @@
 """How a real host's commits and new files reach the disk, when many are on their way at once."""
 
+import contextvars
 import errno
 import os
 import shutil
@@ -74,3 +75,24 @@ async def test_a_file_that_cannot_be_made_fails_none_of_those_made_with_it(host,
     monkeypatch.setattr(Disk, "create", full_for_one)
     results = [await outcome(call) for call in [actor.add() for actor in actors]]
     assert [type(result) for result in results] == [int, StorageFaultError, int]
+
+
+async def test_room_that_a_full_disk_gives_only_in_part_is_given_back(host, monkeypatch):
+    actor, write = host.get(Actor, "a"), os.write
+    monkeypatch.setattr(os, "write", lambda descriptor, data: write(descriptor, data[:1000]))
+    assert [await actor.add() for _ in range(20)][-1] == 20
+    assert os.path.getsize(f"{host.path(actor)}-wal") % (24 + 4096) == 32  # A header and whole frames.
+
+
+async def test_what_follows_a_sync_is_logged_in_the_context_in_which_the_host_was_opened(tmp_path, caplog):
+    tenant, seen = contextvars.ContextVar("tenant", default=None), set()
+    tenant.set("ours")
+    caplog.set_level("DEBUG", "actorhost")
+    caplog.handler.addFilter(note := lambda record: seen.add(tenant.get()))
+    stage = Stage()
+    stage.on_start = lambda actor: actor.add()
+    async with open_host(tmp_path, [Actor], env=stage) as host:
+        for call in [host.get(Actor, name).echo() for name in "ab"]:
+            await call
+    caplog.handler.removeFilter(note)
+    assert seen == {"ours"}

@@ -40,7 +40,7 @@ class Attempt(Stoppable):
         self.callbacks: dict[Stoppable, None] = {}
         self._limits: dict[Stoppable, tuple[float, str, float]] = {}
 
-    async def supervise(self, handler: Callable[[], Awaitable[object]]) -> None:
+    async def supervise(self, handler: Callable[[], Awaitable[object]], max_concurrent: int | None) -> None:
         """Run `handler`, and return when the attempt is over."""
         self._services.spawn(self._run, handler)
         while not self.over:
@@ -49,7 +49,9 @@ class Attempt(Stoppable):
             self.check_deadline()
             self._time_out_callbacks()
             await self.branches.give_turns()
-            if not self.over and (park := self.branches.park(shortest_park(self.journal.size))):
+            if not self.over and (
+                park := self.branches.park(shortest_park(self.run, self.journal.size, max_concurrent))
+            ):
                 self._conclude(self, park)
 
     async def _run(self, handler: Callable[[], Awaitable[object]]) -> None:

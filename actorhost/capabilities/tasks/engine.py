@@ -165,7 +165,7 @@ class Engine:
             self._wakes.call_next()
         await services.storage.sync()
         step = Step(Progress(self, attempt), interrupted)
-        await attempt.supervise(functools.partial(self._call, handler, run, step))
+        await attempt.supervise(functools.partial(self._call, handler, run, step), self.options.max_concurrent)
 
     async def _call(self, handler: Callable[..., object], run: Run, step: Step) -> object:
         attributes = {**attributes_of(self.services.id), "run_id": run.run_id, "attempt": run.attempt}

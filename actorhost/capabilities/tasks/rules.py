@@ -124,12 +124,15 @@ def next_wake(run: Run, now: int) -> int | None:
     return min((when for when in (own, run.deadline) if when is not None), default=None)
 
 
-def shortest_park(steps: int) -> int:
+def shortest_park(run: Run, steps: int, max_concurrent: int | None) -> int:
     """A run with branches sits out any shorter wait in memory. Its replay takes about a hundredth of this.
 
-    Otherwise a fan-out whose branches wake one after another would replay all of them for each.
+    Otherwise a fan-out whose branches wake one after another would replay all of them for each. But only a
+    park gives up a place under a cap, and keeps a death from counting as an interruption.
     """
-    return 0 if steps < WIDE_RUN_STEPS else min(steps * STAY_PER_STEP, LONGEST_STAY)
+    if steps < WIDE_RUN_STEPS or max_concurrent is not None or run.interruption_policy is not None:
+        return 0
+    return min(steps * STAY_PER_STEP, LONGEST_STAY)
 
 
 def joint_park(parks: Collection[Park]) -> Park:

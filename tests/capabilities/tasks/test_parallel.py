@@ -5,7 +5,7 @@ import functools
 import pytest
 import trio
 
-from actorhost import ErrorInfo, Retry, StepFailedError
+from actorhost import ErrorInfo, Retry, StepFailedError, TaskOptions
 from tests.capabilities.tasks.bench import DAY, FAULTS, HOUR, on_bench
 
 seeds = pytest.mark.parametrize("seed", range(6))
@@ -328,8 +328,15 @@ async def test_a_step_whose_timeout_was_taken_out_of_the_code_goes_on(sim, bench
     assert bench.timeline == [("a", HOUR)]
 
 
-@pytest.mark.parametrize(("gap", "expected_parks"), [(0.25, 1), (HOUR, 4)])
-async def test_a_wide_fan_out_is_not_replayed_for_wakes_that_are_close_together(sim, bench, gap, expected_parks):
+@pytest.mark.parametrize(
+    ("gap", "cap", "interruptions", "expected_parks"),
+    [(0.25, None, None, 1), (HOUR, None, None, 4), (0.25, 1, None, 4), (0.25, None, Retry(limit=1), 4)],
+)
+async def test_a_wide_fan_out_parks_between_close_wakes_only_if_that_frees_a_place_or_saves_an_interruption(
+    sim, bench, gap, cap, interruptions, expected_parks
+):
+    bench.options = TaskOptions(max_concurrent=cap)
+
     async def job(input, step):
         async def branch(i):
             await step.sleep(f"sleep:{i}", HOUR + i % 4 * gap)
@@ -337,6 +344,6 @@ async def test_a_wide_fan_out_is_not_replayed_for_wakes_that_are_close_together(
 
         await gather(*(functools.partial(branch, i) for i in range(120)))
 
-    await bench.result(job)
+    await bench.result(job, interruptions=interruptions)
     assert sorted(bench.timeline) == sorted((f"work:{i}", HOUR + i % 4 * gap) for i in range(120))
     assert len(parks(bench)) == expected_parks

@@ -186,6 +186,14 @@ def test_a_killed_move_is_finished_by_running_it_again_and_keeps_later_writes(sa
     assert not list(data.glob("unfinished-*"))
 
 
+def test_finishing_a_killed_move_makes_the_copy_durable_before_the_original_goes(saved, data, monkeypatch):
+    kill_a_move(saved, data, before="Host.delete")
+    synced = []
+    monkeypatch.setattr(disk.Disk, "sync_directory", lambda _, folder: synced.append(folder))
+    cli("move", saved, "Box", "a", data)
+    assert synced.index(data / "objects/Box") < synced.index(saved / "objects/Box")
+
+
 def test_a_move_that_was_killed_while_copying_to_a_new_directory_can_be_run_again(saved, data):
     kill_a_move(saved, data, before="transfer.make_durable")
     cli("move", saved, "Box", "a", data)
