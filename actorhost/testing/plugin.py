@@ -1,4 +1,6 @@
-"""The pytest plugin."""
+"""The pytest plugin. Every pytest beside the package loads it, however old."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
 

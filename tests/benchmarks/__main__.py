@@ -9,6 +9,32 @@ import statistics
 import subprocess
 import sys
 
+# The least ratio that we aim for; for memory, the most.
+GOALS = {
+    "workerd": {
+        "read_1x1": 2.5,
+        "read_64x64": 2.5,
+        "write_1x1": 1.2,
+        "write_64x1": 10,
+        "write_64x64": 2.5,
+        "steps_1x1": 1.5,
+        "steps_64x1": 6,
+        "steps_64x64": 3,
+        "http_read": 1.5,
+        "http_write": 3,
+        "create": 2,
+        "wake": 1.5,
+        "kib_per_object": 0.6,
+    },
+    "dbos": {"steps_1x1": 10, "steps_64x1": 40},
+}
+
+
+def verdict(peer, label, ratio):
+    if (goal := GOALS[peer].get(label)) is None:
+        return ""
+    return f"{goal:6} {'met' if (ratio <= goal if label == 'kib_per_object' else ratio >= goal) else 'MISSED'}"
+
 
 def measure(system):
     return json.loads(subprocess.check_output([sys.executable, "-m", f"tests.benchmarks.run_{system}"]))
@@ -23,13 +49,15 @@ def main():
     peers = [peer for peer in ("workerd", "dbos") if getattr(options, peer)]
     rounds = [{system: measure(system) for system in ["actorhost", *peers]} for _ in range(options.rounds)]
 
-    print(f"{'per second':22}{'actorhost':>10}" + "".join(f"{peer:>10}{'ratio':>8}" for peer in peers))
+    print(f"{'per second':22}{'actorhost':>10}" + "".join(f"{peer:>10}{'ratio':>8}{'goal':>6}{'':7}" for peer in peers))
     for label in rounds[0]["actorhost"]:
         ours = statistics.median(result["actorhost"][label] for result in rounds)
         line = f"{label:22}{ours:10,.0f}"
         for peer in peers:
             theirs = statistics.median(result[peer].get(label, 0) for result in rounds)
-            line += f"{theirs:10,.0f}{ours / theirs:7.2f}x" if theirs else " " * 18
+            line += (
+                f"{theirs:10,.0f}{ours / theirs:7.2f}x{verdict(peer, label, ours / theirs):13}" if theirs else " " * 31
+            )
         print(line.rstrip())
 
 

@@ -15,7 +15,7 @@ from click.testing import CliRunner
 
 from actorhost.cli import main
 
-COMMAND = [sys.executable, "-m", "actorhost.cli", "serve"]
+COMMAND = [sys.executable, "-m", "actorhost", "serve"]
 
 
 @contextlib.contextmanager

@@ -1,3 +1,9 @@
+import runpy
+
+import pytest
+
+from actorhost.testing import plugin
+
 pytest_plugins = ["pytester"]
 
 PROJECT = """
@@ -35,3 +41,8 @@ def test_the_sim_fixture_works_in_a_project_with_no_configuration(pytester):
     run.assert_outcomes(passed=3, failed=1, errors=1)
     run.stdout.fnmatch_lines(["*the kill point 'step:nowhere' was never reached*"])
     run.stdout.fnmatch_lines(["*Make `sim` an argument of the test function itself*"])
+
+
+def test_the_plugin_loads_under_a_pytest_that_lacks_newer_names(monkeypatch):
+    monkeypatch.delattr(pytest, "TerminalReporter")
+    assert "pytest_terminal_summary" in runpy.run_path(plugin.__file__)

@@ -63,6 +63,10 @@ class Scheduler(Capability):
         counts as gone, so that the callback can set the next one.
         """
         name = self._callbacks.name_of(callback)
+        if isinstance(when, str) and ("*" in when or "@" in when):
+            raise InvalidInputError(
+                f"set() takes a duration or an instant. For the cron line {when[:80]!r}, use cron()."
+            )
         if not isinstance(when, datetime):
             when = timedelta(microseconds=duration_us(when, "a schedule's delay", signed=True))
         if not replace:

@@ -12,7 +12,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-COMMAND = [sys.executable, "-m", "actorhost.cli"]
+COMMAND = [sys.executable, "-m", "actorhost"]
 
 
 def in_fresh_process(function, *args):

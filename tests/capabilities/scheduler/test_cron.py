@@ -90,3 +90,10 @@ async def test_when_clocks_change_a_fixed_time_runs_once_and_a_wildcard_follows_
         await rig.cron(line, "ring", tz=tz)
         await sim.advance(timedelta(hours=hours[-1]))
     assert [time / 3600 for time in rig.times] == hours
+
+
+@pytest.mark.parametrize("line", ["0 9 * * *", "@daily"])
+async def test_a_cron_line_given_to_set_is_sent_to_cron(sim, line):
+    async with Scheduling(sim).open() as rig:
+        with pytest.raises(InvalidInputError, match=r"use cron\(\)"):
+            await rig.set(line, "ring")

@@ -137,7 +137,7 @@ def test_the_command_serves_on_loopback_writes_nothing_and_ends_quietly_on_ctrl_
 
     before = files()
     with subprocess.Popen(
-        [sys.executable, "-m", "actorhost.cli", "inspect", data],
+        [sys.executable, "-m", "actorhost", "inspect", data],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

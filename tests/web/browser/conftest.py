@@ -24,7 +24,7 @@ class Server:
         self.data, self.errors, self.port = folder / "data", folder / "stderr", 0
 
     def start(self):
-        command = [sys.executable, "-m", "actorhost.cli", "serve", "objects.chat_room", "--data", self.data]
+        command = [sys.executable, "-m", "actorhost", "serve", "objects.chat_room", "--data", self.data]
         command += ["--port", str(self.port), "--hibernate-after", "300ms"]
         with self.errors.open("a") as errors:
             self.process = subprocess.Popen(

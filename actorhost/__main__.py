@@ -1,4 +1,4 @@
-"""`python -m actorhost.cli`."""
+"""`python -m actorhost`."""
 
 from actorhost.cli import main
 
