@@ -105,9 +105,12 @@ class Residency:
             activation.hibernate()
         if activation.ended:
             return
-        self._idle[activation] = now = self._now()
-        self._idle.move_to_end(activation)
-        self._nap.end_by(now + self._hibernate_after)
+        now = self._now()
+        if activation in self._idle:
+            self._idle.move_to_end(activation)
+        else:
+            self._nap.end_by(now + self._hibernate_after)
+        self._idle[activation] = now
         if self._waiting or len(self._open) > self._limit:
             self._balance()
 

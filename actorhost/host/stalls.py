@@ -57,14 +57,16 @@ class StallWatch(trio.abc.Instrument):
             trio.lowlevel.add_instrument(self)
         self._steps_left = LINGER_STEPS
 
-    def before_task_step(self, task: trio.lowlevel.Task) -> None:
+    def after_io_wait(self, timeout: float) -> None:
         self._began = time.perf_counter()
 
     def after_task_step(self, task: trio.lowlevel.Task) -> None:
-        if (seconds := time.perf_counter() - self._began) > STALL_SECONDS:
+        began, self._began = self._began, time.perf_counter()
+        if (seconds := self._began - began) > STALL_SECONDS:
             activation = task.context.get(current_activation)
             if activation is not None and activation.runtime is self._runtime:
                 self.note(activation.id, seconds)
+                self._began = time.perf_counter()  # The next task is not to blame for a slow report.
         if not self._tasks:
             self._steps_left -= 1
             if not self._steps_left:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import operator
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
@@ -93,6 +94,9 @@ class Job:
         return PAYLOAD.decode(self.payload_text, type)
 
 
+_columns = operator.attrgetter(*(field.name for field in attrs.fields(Job)))
+
+
 def read_jobs(tables: Tables, owner: str, *, others: bool = False, limit: int = -1) -> list[Job]:
     """One capability's, or all the others', in the order in which they are due."""
     query = f"{_SELECT} WHERE owner {'!=' if others else '='} ? ORDER BY due, rowid LIMIT ?"
@@ -128,7 +132,7 @@ class JobTable:
         return min((due for (due,) in self._tables.read(query, states) if due is not None), default=None)
 
     def put(self, job: Job) -> None:
-        self._write(f"INSERT OR REPLACE INTO _ah_jobs VALUES (?{', ?' * 11})", *attrs.astuple(job, recurse=False))
+        self._write(f"INSERT OR REPLACE INTO _ah_jobs VALUES (?{', ?' * 11})", *_columns(job))
 
     def delete(self, owner: str, id: str) -> None:
         self._write(f"DELETE FROM _ah_jobs {_ONE}", owner, id)

@@ -20,6 +20,7 @@ from actorhost.core.errors import FencedError, InvalidInputError, UsageError, co
 from actorhost.core.fence import current_fence
 from actorhost.core.retry import Policy
 from actorhost.core.values import Codec
+from actorhost.host.copying import IMMUTABLE
 
 _RESULT = Codec("the step's result", "the callback's return annotation or in returns=", error=TaskSerializationError)
 _current_step: ContextVar[StepAttempt | None] = ContextVar("actorhost.step", default=None)
@@ -83,7 +84,7 @@ class Callback:
                     text = self._encode(self._call_plainly())
             else:
                 result = self.fn(*self.args)
-                if inspect.isawaitable(result):
+                if type(result) not in IMMUTABLE and inspect.isawaitable(result):
                     result = await attempt.within(self.seconds, entry.name, control, result)
                 text = self._encode(result)
         except BaseException as raised:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import get_args
@@ -15,8 +16,10 @@ NEVER = 2**62
 SETTLED = get_args(SettledState)
 
 
-@attrs.frozen
+@attrs.define
 class Run:
+    """A row as it was read. It is never changed, and not frozen only because that is slow to build."""
+
     number: int
     run_id: str
     key: str | None
@@ -68,9 +71,7 @@ class Runs:
         return Run(number, *values)
 
     def update(self, number: int, **changes: object) -> Run:
-        assignments = ", ".join(f"{column} = ?" for column in changes)
-        query = f"UPDATE _ah_runs SET {assignments} WHERE number = ? RETURNING {', '.join(_COLUMNS)}"
-        return Run(*self._tables.write(query, (*changes.values(), number)).fetchall()[0])
+        return Run(*self._tables.write(_update_of(*changes), (*changes.values(), number)).fetchall()[0])
 
     def remove(self, number: int) -> None:
         self._tables.write("DELETE FROM _ah_runs WHERE number = ?", (number,))
@@ -124,6 +125,12 @@ class Runs:
     def _first(self, column: str, value: object) -> Run | None:
         rows = self._tables.read(f"{_SELECT} WHERE {column} = ?", (value,))
         return Run(*rows[0]) if rows else None
+
+
+@functools.cache
+def _update_of(*columns: str) -> str:
+    assignments = ", ".join(f"{column} = ?" for column in columns)
+    return f"UPDATE _ah_runs SET {assignments} WHERE number = ? RETURNING {', '.join(_COLUMNS)}"
 
 
 def _marks(values: Sequence[object]) -> str:

@@ -80,6 +80,8 @@ class Codec:
     def _text(self, value: object, met: Met | None = None) -> str:
         if type(value) is int and value.bit_length() < 64:
             return str(value)
+        if value is None:
+            return "null"
         try:
             text = dumps(Flattener(self.max_bytes, met).flatten(value, 0))
         except TooLarge:

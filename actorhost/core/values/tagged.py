@@ -211,6 +211,8 @@ def _untag_keeping_instances(node: dict[str, Any]) -> object:
 
 
 def loads_untyped(text: str) -> Any:
+    if text == "null":
+        return None
     return (_untyped_decoder if _TAG in text else _plain_decoder).raw_decode(text)[0]
 
 
