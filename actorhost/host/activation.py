@@ -294,7 +294,8 @@ class Activation:
     async def drain(self) -> None:
         """Wait until no call is waiting or running."""
         while self.calls:
-            self._drained = self._drained or trio.Event()
+            if self._drained is None:
+                self._drained = trio.Event()
             await self._drained.wait()
 
     def _note_drained(self) -> None:

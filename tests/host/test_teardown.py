@@ -160,3 +160,13 @@ async def test_a_damaged_file_fails_only_its_object_and_stays_until_it_is_delete
     assert host.path(actor).read_bytes() == b"not a database" * 100
     await host.delete(actor)
     assert await actor.add() == 1
+
+
+async def test_a_host_can_close_while_an_eviction_waits_for_a_call(sim, stage):
+    async with trio.open_nursery() as nursery, stage.open() as host:
+        actor = host.get(Actor, "a")
+        call = actor.nap(2, "finished")
+        await sim.advance(0)
+        nursery.start_soon(host.evict, actor)
+        await sim.advance(1)
+    assert await call == "finished"

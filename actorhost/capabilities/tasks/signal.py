@@ -26,7 +26,8 @@ class Signal:
         if self.reason is not None:
             await trio.lowlevel.checkpoint()
         else:
-            self._event = self._event or trio.Event()
+            if self._event is None:
+                self._event = trio.Event()
             await self._event.wait()
 
     def _abort(self, reason: Exception) -> None:

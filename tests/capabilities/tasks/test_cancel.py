@@ -242,3 +242,21 @@ async def test_a_step_that_wipes_its_own_object_leaves_no_run_and_no_wake(sim, b
         assert await bench.call("list") == []
     assert (bench.log, len(bench.payloads("object:started"))) == ([], 2)
     assert [event for event in bench.events if event.error] == []
+
+
+async def test_several_tasks_can_wait_for_one_signal(sim, bench):
+    async def job(input, step):
+        async def listen(name):
+            with trio.CancelScope(shield=True):
+                await step.signal.wait()
+            bench.note(name)
+
+        async with trio.open_nursery() as nursery:
+            for name in "ab":
+                nursery.start_soon(listen, name)
+
+    async with bench.open(job):
+        await bench.start()
+        assert await bench.call("cancel", "r")
+        await sim.advance(0)
+    assert sorted(bench.log) == ["a", "b"]
