@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
@@ -15,6 +16,10 @@ import trio
 
 T = TypeVar("T")
 Work: TypeAlias = Callable[[], object]
+
+PAUSE_EVERY_SECONDS = 0.004
+PAUSE_SHARE = 0.05
+LONGEST_PAUSE_SECONDS = 0.001
 
 
 @attrs.define
@@ -33,6 +38,8 @@ class Workers:
     def __init__(self, most: int) -> None:
         self.most = most
         self._threads = 0
+        self._making_way = False
+        self._works_done = 0
         self._lock = threading.Lock()
         self._waiting: deque[tuple[Work, _Batch]] = deque()
         self._finished: deque[Work] = deque()
@@ -63,6 +70,23 @@ class Workers:
                 trio.lowlevel.start_thread_soon(lambda: self._drain(token), lambda _: None)
             except RuntimeError:  # No thread can be started, as on Python 3.12 while a host closes at exit.
                 self._drain(token)
+        if not self._making_way:
+            self._making_way = True
+            trio.lowlevel.spawn_system_task(self._make_way)
+
+    async def _make_way(self) -> None:
+        """A busy loop lets go of the interpreter for an instant in each round, too briefly for a thread to take it.
+
+        That also restarts the wait after which Python would force a switch, so a sync could wait for seconds.
+        """
+        try:
+            while self._threads:
+                began, done = time.perf_counter(), self._works_done
+                await trio.sleep(PAUSE_EVERY_SECONDS)
+                if self._threads and self._works_done == done:
+                    time.sleep(min((time.perf_counter() - began) * PAUSE_SHARE, LONGEST_PAUSE_SECONDS))
+        finally:
+            self._making_way = False
 
     def _drain(self, token: trio.lowlevel.TrioToken) -> None:
         while True:
@@ -73,6 +97,7 @@ class Workers:
                 work, batch = self._waiting.popleft()
             work()
             with self._lock:
+                self._works_done += 1
                 batch.unfinished -= 1
                 if batch.unfinished:
                     continue
