@@ -48,6 +48,10 @@ _CLAIM = (
 _COMPLETE = "UPDATE _ah_steps SET state = 'completed', moment = ?, finished_at = ?, result = ? WHERE id = ?"
 
 
+def _row_id(run: int, entry: Entry) -> int:
+    return (run << 32) + entry.position
+
+
 def read_entries(tables: Tables, run: int, *, results: bool = True) -> list[Entry]:
     """In the order in which they were first reached."""
     columns = ", ".join(_COLUMNS if results else _COLUMNS[:-1])
@@ -55,7 +59,7 @@ def read_entries(tables: Tables, run: int, *, results: bool = True) -> list[Entr
 
 
 def write_entry(tables: Tables, run: int, entry: Entry) -> None:
-    tables.write(_SAVE, ((run << 32) + entry.position, *_values(entry)))
+    tables.write(_SAVE, (_row_id(run, entry), *_values(entry)))
 
 
 def remove_entries(tables: Tables, run: int) -> None:
@@ -68,7 +72,6 @@ class Journal:
     def __init__(self, tables: Tables, run: int) -> None:
         self._tables = tables
         self._run = run
-        self._base = run << 32
         self.unmet = {entry.name: entry for entry in read_entries(tables, run)}
         """What earlier attempts wrote and this one has yet to reach."""
         self._met: set[str] = set()
@@ -111,8 +114,8 @@ class Journal:
         before, entry.state, entry.moment = entry.state, state, self._moment
         # Nearly every write is one of the first two kinds, which take half the time when they name fewer columns.
         if state == "running" and before == "new" and entry.error is None:
-            self._tables.write(_CLAIM, (self._base + entry.position, *_claimed(entry), int(entry.at_most_once)))
+            self._tables.write(_CLAIM, (_row_id(self._run, entry), *_claimed(entry), int(entry.at_most_once)))
         elif state == "completed" and before == "running":
-            self._tables.write(_COMPLETE, (entry.moment, entry.finished_at, entry.result, self._base + entry.position))
+            self._tables.write(_COMPLETE, (entry.moment, entry.finished_at, entry.result, _row_id(self._run, entry)))
         else:
             write_entry(self._tables, self._run, entry)

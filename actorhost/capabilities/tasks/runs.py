@@ -123,8 +123,7 @@ class Runs:
         return [Run(*row) for row in self._tables.read(query, parameters)]
 
     def _first(self, column: str, value: object) -> Run | None:
-        rows = self._tables.read(f"{_SELECT} WHERE {column} = ?", (value,))
-        return Run(*rows[0]) if rows else None
+        return next(iter(self._all(f"{_SELECT} WHERE {column} = ?", value)), None)
 
 
 @functools.cache
