@@ -283,7 +283,8 @@ class Tasks(Capability):
 
     def _obey(self, action: str, run_id: str, **args: Any) -> object:
         """An operator's command."""
-        if check_choice(action, ("cancel", "retry", "send_event"), "the action") == "retry":
+        action = check_choice(action, ("cancel", "retry", "send_event"), "the action")
+        if action == "retry":
             return self.retry(run_id).state
         if action == "send_event":
             return self.send_event(run_id, **args)

@@ -126,3 +126,9 @@ def test_an_action_that_the_host_does_not_know_leaves_the_run_alone(data, host):
     with pytest.raises(CommandFailedError, match="not 'pause'"):
         ask(data, "tasks", host.id_of(till), action="pause", run_id="approve")
     assert host.call(till.run_of, "approve").state != "cancelled"
+
+
+def test_an_action_in_other_letters_is_not_taken_for_a_cancel(data, host):
+    till = host.get(Till, "a")
+    assert ask(data, "tasks", host.id_of(till), action="Send_Event", run_id="approve", type="other") is True
+    assert host.call(till.run_of, "approve").state != "cancelled"
