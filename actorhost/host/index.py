@@ -58,8 +58,8 @@ def _listing(row: tuple[Any, ...]) -> Listing:
 
 
 def read_entries(connection: sqlite3.Connection, namespace: str | None, after: str, limit: int) -> list[Listing]:
-    which = "?1 IS NULL" if namespace is None else "namespace = ?1"
-    query = f"{_SELECT} WHERE {which} AND id > ?2 ORDER BY namespace, id LIMIT ?3"
+    which = "? IS NULL" if namespace is None else "namespace = ?"
+    query = f"{_SELECT} WHERE {which} AND id > ? ORDER BY namespace, id LIMIT ?"
     return [_listing(row) for row in connection.execute(query, (namespace, after, limit))]
 
 
