@@ -23,7 +23,7 @@ from actorhost.host.ids import ObjectId, name_from_column, name_to_column
 from actorhost.host.index import Listing, WakeIndex
 from actorhost.host.stored_wakes import stored_wake
 from actorhost.host.world import World
-from actorhost.storage.disk import Disk, exists
+from actorhost.storage.disk import Disk, exists, open_private
 from actorhost.storage.file import Owner
 from actorhost.storage.format import blaming, has_wal
 from actorhost.storage.object_file import OBJECT_FORMAT, ObjectFile, new_image, peek, read_facts
@@ -75,7 +75,7 @@ def locked(directory: Path, disk: Disk) -> Iterator[None]:
     """Create a data directory if need be, and keep other hosts out of it. The lock dies with the process."""
     try:
         disk.make_directory(directory)
-        lock = (directory / LOCK_FILE).open("a+")
+        lock = open(directory / LOCK_FILE, "a+", opener=open_private)  # noqa: SIM115
     except OSError as error:
         raise InvalidInputError(f"{directory} cannot be a data directory: {error}") from error
     with lock:

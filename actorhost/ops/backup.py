@@ -14,8 +14,9 @@ from actorhost.core.errors import ActorHostError, CorruptFileError, InvalidInput
 from actorhost.host.ids import ObjectId
 from actorhost.host.store import OBJECTS_FOLDER, file_ids, object_path
 from actorhost.ops.directory import Directory
-from actorhost.storage.disk import THREADS, Disk, exists, read_only
+from actorhost.storage.disk import THREADS, Disk, exists
 from actorhost.storage.format import blaming
+from actorhost.storage.reading import read_only
 
 DRAFT_PREFIX = "unfinished-"
 BATCH = 256

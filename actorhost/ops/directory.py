@@ -21,9 +21,10 @@ from actorhost.host.entry import Entry
 from actorhost.host.ids import ObjectId
 from actorhost.host.index import INDEX_FORMAT, Listing
 from actorhost.host.store import INDEX_FILE, LOCK_FILE, OBJECTS_FOLDER, object_path, survey
-from actorhost.storage.disk import exists, read_only
+from actorhost.storage.disk import exists
 from actorhost.storage.format import blaming, check_size
 from actorhost.storage.object_file import Facts, peek
+from actorhost.storage.reading import read_only
 
 T = TypeVar("T")
 

@@ -157,7 +157,7 @@ class Disk:
         """Make a database appear whole or not at all. It lasts once its folder has been synced."""
         self._remove_sidecars(path)
         draft = path.with_suffix(".new")
-        with draft.open("wb", buffering=len(image)) as file:
+        with open(draft, "wb", buffering=len(image), opener=open_private) as file:
             file.write(image)
             file.flush()
             self.flush(file.fileno())
@@ -178,11 +178,12 @@ class Disk:
         self._remove_sidecars(path)
 
     def make_directory(self, path: Path) -> None:
+        """Make a folder, and any that lead to it, durable. Those that are new are private to their user."""
         # One that is there may have been made by a thread or a process that has not synced it.
         if path not in self._durable_directories or not path.is_dir():
             if not path.parent.is_dir():
                 self.make_directory(path.parent)
-            path.mkdir(exist_ok=True)
+            path.mkdir(0o700, exist_ok=True)
             with contextlib.suppress(PermissionError):  # Then it is not ours, and we did not make it.
                 self.sync_directory(path.parent)
             self._durable_directories.add(path)
@@ -218,6 +219,11 @@ class InlineDisk(Disk):
         trio.lowlevel.spawn_system_task(sync)
 
 
+def open_private(path: str, flags: int) -> int:
+    """An `opener` that creates a file for its user alone. SQLite gives a WAL the permissions of its database."""
+    return os.open(path, flags, 0o600)
+
+
 def exists(path: Path) -> bool:
     """`Path.exists` also says no to some errors, and a file that is taken to be missing is made anew."""
     try:
@@ -225,10 +231,3 @@ def exists(path: Path) -> bool:
     except FileNotFoundError:
         return False
     return True
-
-
-def read_only(path: Path, *, lock: bool = False) -> contextlib.closing[sqlite3.Connection]:
-    """Look into a database and leave no trace. If it may be opened meanwhile, `lock` it, which can leave a WAL."""
-    # A connection that cannot write creates a WAL if there is none, and is unable to remove it.
-    immutable = not (lock or os.path.exists(f"{path}-wal"))
-    return contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable={immutable:d}", uri=True))

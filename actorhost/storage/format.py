@@ -13,7 +13,8 @@ from typing import TypeAlias, TypeVar
 import attrs
 
 from actorhost.core.errors import ActorHostError, CorruptFileError, NewerFormatError, StorageFaultError
-from actorhost.storage.disk import Disk, read_only
+from actorhost.storage.disk import Disk
+from actorhost.storage.reading import read_only
 
 T = TypeVar("T")
 

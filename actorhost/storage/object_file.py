@@ -11,10 +11,11 @@ from typing import Any, Protocol, TypeAlias
 
 from actorhost.core.errors import ActorHostError, CorruptFileError
 from actorhost.storage.authorizer import Authorizer
-from actorhost.storage.disk import Disk, read_only
+from actorhost.storage.disk import Disk
 from actorhost.storage.file import File, Owner
 from actorhost.storage.flush import Flush
 from actorhost.storage.format import Format, blaming, check_size
+from actorhost.storage.reading import read_only
 
 Facts: TypeAlias = dict[str, Any]
 """The rows of `_ah_facts`: who the object is, when it wakes, and the version of each schema in it."""
