@@ -14,12 +14,13 @@ import attrs
 import trio
 
 from actorhost.core.errors import ActorHostError, ObjectResetError, OverloadedError, contain, holds
-from actorhost.core.fence import Fence, current_fence
+from actorhost.core.fence import Fence, check_fence, current_fence
 from actorhost.core.trio_internals import running_task
 from actorhost.host.admission import Admission, Work
 from actorhost.host.alarm import Alarm
-from actorhost.host.calls import Call
+from actorhost.host.calls import Call, StreamCall
 from actorhost.host.context import Context
+from actorhost.host.copying import Copier
 from actorhost.host.current import current_activation
 from actorhost.host.disposal import Disposal
 from actorhost.host.ending import Ending
@@ -28,6 +29,7 @@ from actorhost.host.object import DurableObject
 from actorhost.host.port import Port
 from actorhost.host.sockets import LAST_HOOKS, RESET
 from actorhost.host.waker import Waker
+from actorhost.storage.gate import Output
 from actorhost.storage.object_file import ObjectFile
 from actorhost.storage.storage import Storage
 from actorhost.storage.transactions import Transactions
@@ -53,6 +55,8 @@ class Activation:
         self.waker = Waker(self)
         self.calls: dict[Call, None] = {}
         """Those that are waiting or running, in the order made."""
+        self.reading: dict[StreamCall, None] = {}
+        """The generators of other objects that this one has begun to read."""
         self.reserved: dict[object, str] = {}
         """Methods that stubs may not reach, and why."""
         self.request_handlers: list[Callable[[Any], Awaitable[Any]]] = []
@@ -103,6 +107,12 @@ class Activation:
         """Run `work` as an event, once all writes so far are durable."""
         self.keep_awake()
         self.file.gate.hold(lambda reason: self.let_sleep() if reason else self.admission.enqueue(work))
+
+    def send(self, output: Output) -> None:
+        """The one way out for an object's code: refuse it if it is dead, and hold `output` behind its writes."""
+        self._fence.check()
+        check_fence()
+        self.file.gate.hold(output)
 
     def answered(self, call: Call) -> bool:
         """Note that a call is over, and say whether its answer still counts."""
@@ -337,7 +347,9 @@ class Activation:
         self.admission.queue.clear()
         calls, self.calls = self.calls, {}
         for call in calls:
-            call.release(error)
+            call.release(error if error is refusal else Copier().error(error))
+        for stream in list(self.reading):
+            stream.cancel()
         if self._nursery is not None:
             self._nursery.cancel_scope.cancel()
         self._leaving.set()

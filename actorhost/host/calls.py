@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import weakref
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +10,11 @@ import trio
 
 from actorhost.core.crossing import checkpoint, in_trio_task
 from actorhost.core.errors import UsageError, contain
-from actorhost.core.fence import check_fence
 from actorhost.core.reply import Reply
 from actorhost.core.tracing import span
 from actorhost.core.trio_internals import is_cancelled, running_task
-from actorhost.host.copying import IMMUTABLE, copy_value
-from actorhost.host.current import current_activation
+from actorhost.host.copying import IMMUTABLE, Copier
+from actorhost.host.current import send_from, senders_for
 from actorhost.host.ids import ObjectId, attributes_of
 from actorhost.host.methods import Method, refuse
 
@@ -28,12 +26,25 @@ if TYPE_CHECKING:
 class Call(Reply):
     """An event that runs a method. It stays in its activation's `calls` until it has an answer."""
 
-    __slots__ = ("_args", "_kwargs", "_parent_span", "depth", "id", "method", "returned", "task")
+    __slots__ = (
+        "_args",
+        "_copier",
+        "_kwargs",
+        "_parent_span",
+        "_receiver",
+        "depth",
+        "id",
+        "method",
+        "returned",
+        "task",
+    )
 
     def __init__(self, id: ObjectId, method: Method, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
         Reply.__init__(self)
+        self._copier: Copier | None = None
         if method.copies and (kwargs or (args and not IMMUTABLE.issuperset(map(type, args)))):
-            args, kwargs = copy_value((args, kwargs), f"the arguments of {method.name}()")
+            self._copier = Copier()
+            args, kwargs = self._copier.value((args, kwargs), f"the arguments of {method.name}()")
         self.id = id
         self.method = method
         self.depth = 0
@@ -41,21 +52,21 @@ class Call(Reply):
         self.returned = False
         self.task: trio.lowlevel.Task | None = None
         self._parent_span: object = None
+        self._receiver: Activation | None = None
         self._args = args
         self._kwargs = kwargs
 
     @trio.lowlevel.enable_ki_protection
-    def send(self, host: Host, *, inline: bool = False) -> None:
-        """Put the call in line. One that an object makes waits for that object's writes first."""
+    def send(self, host: Host, owner: Activation | None = None, *, inline: bool = False) -> None:
+        """Put the call in line. One that an object makes, or that goes through its stub, waits for its writes first."""
         if host.runtime.tracer is not None:
             self._parent_span = host.runtime.tracer.here()
-        caller = current_activation.get()
-        if caller is None:
+        if not (senders := senders_for(owner)):
             host.runtime.submit(self, inline=inline)
             return
-        check_fence()
-        self.depth = caller.depth + 1
-        caller.file.gate.hold(lambda reason: self.release(reason) if reason else host.runtime.submit(self))
+        self._receiver = senders[0]
+        self.depth = senders[-1].depth + 1
+        send_from(senders, lambda reason: host.runtime.submit(self) if reason is None else self.release(reason))
 
     @trio.lowlevel.disable_ki_protection
     async def run(self, activation: Activation) -> None:
@@ -70,7 +81,7 @@ class Call(Reply):
             if type(value) not in IMMUTABLE:
                 value = self._copy(value)
         except BaseException as raised:
-            error = contain(raised)
+            error = self._copy_error(contain(raised))
         finally:
             self.task = None
         if not self.done:
@@ -95,28 +106,49 @@ class Call(Reply):
         if activation.probing:
             activation.probe(f"call:{method.name}")
             activation.file.check()
+        if self._copier is not None:
+            self._copier.hand_to(activation)
         return method.function(instance, *self._args, **self._kwargs)
 
     def _copy(self, result: object) -> object:
-        return copy_value(result, f"what {self.method.name}() gave") if self.method.copies else result
+        if not self.method.copies:
+            return result
+        copier = Copier()
+        result = copier.value(result, f"what {self.method.name}() gave")
+        copier.hand_to(self._receiver)
+        return result
+
+    def _copy_error(self, error: Exception) -> Exception:
+        copier = Copier()
+        error = copier.error(error)
+        copier.hand_to(self._receiver)
+        return error
 
 
 def make_call(
-    host: Host, id: ObjectId, method: Method, args: tuple[object, ...], kwargs: dict[str, object]
+    host: Host,
+    id: ObjectId,
+    method: Method,
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+    owner: Activation | None = None,
 ) -> Coroutine[Any, Any, Any]:
-    """Make the call now, so that calls start in the order written even if their tasks do not."""
+    """Make the call now, so that calls start in the order written even if their tasks do not.
+
+    `owner` is the instance that the stub belongs to.
+    """
     host.runtime.check_caller()
     call = Call(id, method, args, kwargs)
     task = running_task()
     if task is not None and is_cancelled(task):
-        return _unless_cancelled(host, call)
-    call.send(host, inline=method.instant and task is not None)
+        return _unless_cancelled(host, call, owner)
+    call.send(host, owner, inline=method.instant and task is not None)
     return call.wait()
 
 
-async def _unless_cancelled(host: Host, call: Call) -> Any:
+async def _unless_cancelled(host: Host, call: Call, owner: Activation | None) -> Any:
     await trio.lowlevel.checkpoint_if_cancelled()
-    call.send(host)
+    call.send(host, owner)
     return await call.wait()
 
 
@@ -134,12 +166,18 @@ class StreamCall(Call):
         self._raised: Exception | None = None
         self._ending: Exception | None = None
 
-    def ask(self) -> Reply:
-        self._item = Reply()
+    def send(self, host: Host, owner: Activation | None = None, *, inline: bool = False) -> None:
+        super().send(host, owner)
+        if self._receiver is not None and self._ending is None:
+            self._receiver.reading[self] = None
+
+    def ask(self, senders: tuple[Activation, ...] = ()) -> Reply:
+        """Ask for the next item. That tells the generator that its reader has the last, so it is output like a call."""
+        self._item = item = Reply()
+        send_from(senders, lambda reason: self._asked.set() if reason is None else item.release(reason))
         if self._ending is not None:
-            self._item.release(self._ending)
-        self._asked.set()
-        return self._item
+            item.release(self._ending)
+        return item
 
     def cancel(self) -> None:
         if not self._detached:
@@ -148,6 +186,8 @@ class StreamCall(Call):
     def release(self, reason: Exception | None) -> None:
         self._ending = self._ending or reason or self._raised or StopAsyncIteration()
         self._item.release(self._ending)
+        if self._receiver is not None:
+            self._receiver.reading.pop(self, None)
 
     async def run(self, activation: Activation) -> None:
         self.task = trio.lowlevel.current_task()
@@ -155,7 +195,7 @@ class StreamCall(Call):
             with self._scope, self._span(activation):
                 await self._produce(activation)
         except BaseException as error:
-            self._raised = contain(error)
+            self._raised = self._copy_error(contain(error))
             if self._scope.cancel_called or self._detached:
                 self._report(activation, self._raised)
         finally:
@@ -173,8 +213,7 @@ class StreamCall(Call):
         """Send an item, and wait until the next is wanted. After the `last`, the reader's leaving stops nothing."""
         self._asked = trio.Event()
         self._item.value = self._copy(item)
-        activation.file.check()
-        activation.file.gate.hold(self._item.release)
+        activation.send(self._item.release)
         self._detached = last
         if not last:
             await self._asked.wait()
@@ -183,17 +222,24 @@ class StreamCall(Call):
 class Stream:
     """The reader's end. Closing it, dropping it or cancelling a read ends the generator inside the object."""
 
-    def __init__(self, host: Host, call: StreamCall) -> None:
+    def __init__(self, host: Host, call: StreamCall, owner: Activation | None = None) -> None:
         self._host = host
         self._call = call
+        self._owner = owner
         self._started = self._reading = self._closed = False
         self._first: Reply | None = None
 
     def begin(self, send: Callable[[], None]) -> None:
         """Ask for the first item, and have `send` put the call in line."""
         self._started, self._first = True, self._call.ask()
-        weakref.finalize(self, _cancel_soon, self._host.runtime.token, self._call)
         send()
+
+    @trio.lowlevel.enable_ki_protection
+    def __del__(self) -> None:
+        # This may run in any thread, and a Ctrl-C that landed here unprotected would be lost.
+        if self._started and not self._closed:
+            with contextlib.suppress(trio.RunFinishedError):
+                self._host.runtime.token.run_sync_soon(self._call.cancel)
 
     def __aiter__(self) -> Stream:
         return self
@@ -209,8 +255,8 @@ class Stream:
         self._reading = True
         try:
             if not self._started:
-                self.begin(lambda: self._call.send(self._host))
-            item, self._first = self._first or self._call.ask(), None
+                self.begin(lambda: self._call.send(self._host, self._owner))
+            item, self._first = self._first or self._call.ask(senders_for(self._owner)), None
             return await item.wait()
         except BaseException:
             self._close()
@@ -227,12 +273,12 @@ class Stream:
         self._call.cancel()
 
 
-def _cancel_soon(token: trio.lowlevel.TrioToken, call: StreamCall) -> None:
-    with contextlib.suppress(trio.RunFinishedError):
-        token.run_sync_soon(call.cancel)
-
-
 def open_stream(
-    host: Host, id: ObjectId, method: Method, args: tuple[object, ...], kwargs: dict[str, object]
+    host: Host,
+    id: ObjectId,
+    method: Method,
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+    owner: Activation | None = None,
 ) -> Stream:
-    return Stream(host, StreamCall(id, method, args, kwargs))
+    return Stream(host, StreamCall(id, method, args, kwargs), owner)

@@ -55,7 +55,7 @@ class Context:
 
     def namespace(self, cls: type[O]) -> Namespace[O]:
         self._activation.file.check()
-        return self._activation.runtime.host.namespace(cls)
+        return self._activation.runtime.host.namespace(cls)._for(self._activation)
 
     def get(self, cls: type[O], name_or_id: str | ObjectId) -> O:
         """A stub for another object, or for this one."""

@@ -1,39 +1,122 @@
-"""Copies arguments and results, so that a caller and an object share nothing mutable."""
+"""Copies arguments, results and exceptions, so that a caller and an object share nothing mutable."""
 
+from __future__ import annotations
+
+import contextlib
 import pickle
+import types
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from actorhost.core.errors import SerializationError
 
+if TYPE_CHECKING:
+    from actorhost.host.activation import Activation
+
 T = TypeVar("T")
+E = TypeVar("E", bound=BaseException)
 
 IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
 
-_passed_whole: ContextVar[list[object]] = ContextVar("actorhost.passed_whole")
+
+class Owned(Protocol):
+    """Something that crosses a call by reference, and then acts for the instance that has received it."""
+
+    owner: Activation | None
 
 
-def copy_value(value: T, what: str) -> T:
-    if type(value) in IMMUTABLE:
-        return value
-    token = _passed_whole.set([])
-    try:
-        copied: T = pickle.loads(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
-    except Exception as error:
-        raise SerializationError(f"{what} cannot be copied, as values that cross a call are: {error}") from error
-    finally:
-        _passed_whole.reset(token)
-    return copied
+_by_reference: ContextVar[list[tuple[object, Owned]]] = ContextVar("actorhost.by_reference")
 
 
-def pass_whole(value: object) -> tuple[Any, ...]:
-    """A `__reduce__` for something immutable that crosses a call as itself, and cannot be pickled otherwise."""
-    values = _passed_whole.get(None)
-    if values is None:
-        raise SerializationError(f"{value!r} only works within its host. Keep str(host.id_of(stub)) instead.")
-    values.append(value)
-    return _fetch, (len(values) - 1,)
+class Copier:
+    """Copies what crosses a call in one direction. The stubs in it belong to nobody until `hand_to` is called."""
+
+    __slots__ = ("_references",)
+
+    def __init__(self) -> None:
+        self._references: list[tuple[object, Owned]] = []
+
+    def hand_to(self, receiver: Activation | None) -> None:
+        for _, owned in self._references:
+            owned.owner = receiver
+
+    def value(self, value: T, what: str) -> T:
+        if type(value) in IMMUTABLE:
+            return value
+        token = _by_reference.set(self._references)
+        try:
+            copied: T = pickle.loads(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+        except Exception as error:
+            raise SerializationError(f"{what} cannot be copied, as values that cross a call are: {error}") from error
+        finally:
+            _by_reference.reset(token)
+        return copied
+
+    def error(self, error: E) -> E:
+        """A copy with the same type, attributes, traceback and causes.
+
+        Pickling an exception would call its `__init__` with its `args`, which many classes do not allow.
+        """
+        twins: dict[int, Any] = {}
+        unlinked: list[BaseException] = []
+
+        def twin_of(original: BaseException | None) -> Any:
+            if original is not None and id(original) not in twins:
+                members = list(map(twin_of, original.exceptions)) if isinstance(original, BaseExceptionGroup) else []
+                twins[id(original)] = self._one_error(original, members)
+                unlinked.append(original)
+            return twins.get(id(original))
+
+        copied: E = twin_of(error)
+        while unlinked:  # A chain of causes can be longer than the stack is deep.
+            original = unlinked.pop()
+            links = twin_of(original.__cause__), twin_of(original.__context__)
+            for name, value in zip(
+                _LINKS, (*links, original.__suppress_context__, original.__traceback__), strict=True
+            ):
+                vars(BaseException)[name].__set__(twins[id(original)], value)
+        return copied
+
+    def _one_error(self, error: BaseException, members: list[BaseException]) -> BaseException:
+        cls = type(error)
+        builtin: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins")
+        try:
+            if isinstance(error, BaseExceptionGroup):
+                twin: BaseException = builtin.__new__(cls, error.message, members)
+            else:
+                twin = builtin.__new__(cls)
+                vars(BaseException)["args"].__set__(twin, tuple(map(self._part, error.args)))
+        except TypeError:  # An extension type, whose state only its own pickling knows.
+            return self._part(error)
+        vars(twin).update({name: self._part(value) for name, value in vars(error).items()})
+        for base in cls.__mro__:
+            for slot in vars(base).values():
+                if isinstance(slot, types.MemberDescriptorType):
+                    with contextlib.suppress(AttributeError):  # It is unset or read-only.
+                        # A built-in field reads as None while unset, and shows in the message once set.
+                        if (value := slot.__get__(error)) is not None or base.__module__ != "builtins":
+                            slot.__set__(twin, self._part(value))
+        return twin
+
+    def _part(self, value: T) -> T:
+        """An exception must arrive whatever it holds, so a part that cannot be copied, such as a socket, is not."""
+        try:
+            return self.value(value, "a part of an exception")
+        except SerializationError:
+            return value
+
+
+_LINKS = ("__cause__", "__context__", "__suppress_context__", "__traceback__")
+
+
+def pickle_by_reference(twin: object, owned: Owned) -> tuple[Any, ...]:
+    """A `__reduce__` that unpickles as `twin`, and has `owned` given to the receiver. It works only within a call."""
+    references = _by_reference.get(None)
+    if references is None:
+        raise SerializationError(f"{twin!r} only works within its host. Keep str(host.id_of(stub)) instead.")
+    references.append((twin, owned))
+    return _fetch, (len(references) - 1,)
 
 
 def _fetch(position: int) -> object:
-    return _passed_whole.get()[position]
+    return _by_reference.get()[position][0]

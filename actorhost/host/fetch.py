@@ -29,13 +29,13 @@ if TYPE_CHECKING:
     from actorhost.host.host import Host
 
 
-def fetch(host: Host, id: ObjectId, request: Request) -> Coroutine[Any, Any, Response]:
+def fetch(host: Host, id: ObjectId, request: Request, *, owner: Activation | None) -> Coroutine[Any, Any, Response]:
     if not isinstance(request, Request):
         raise InvalidInputError(f"fetch takes a starlette.requests.Request, not {request!r}")
     if "namespace" not in request.path_params:  # It has not come through the app, so all of its path is the object's.
         own = {"namespace": id.namespace, "name": id.name, "path": request.scope.get("path", "").removeprefix("/")}
         request.scope["path_params"] = own | request.path_params
-    return _send(host, id, request if in_trio_task() else Request(request.scope, _for_trio(_receiving(request))))
+    return _send(host, id, request if in_trio_task() else Request(request.scope, _for_trio(_receiving(request))), owner)
 
 
 def fetch_unread(host: Host, id: ObjectId, scope: Scope, receive: Receive) -> Coroutine[Any, Any, Response]:
@@ -43,8 +43,8 @@ def fetch_unread(host: Host, id: ObjectId, scope: Scope, receive: Receive) -> Co
     return _send(host, id, Request(scope, receive if in_trio_task() else _for_trio(receive)))
 
 
-def _send(host: Host, id: ObjectId, request: Request) -> Coroutine[Any, Any, Response]:
-    return _received(make_call(host, id, _fetching(host.settings.classes[id.namespace].fetch), (request,), {}))
+def _send(host: Host, id: ObjectId, request: Request, owner: Activation | None = None) -> Coroutine[Any, Any, Response]:
+    return _received(make_call(host, id, _fetching(host.settings.classes[id.namespace].fetch), (request,), {}, owner))
 
 
 def _receiving(request: Request) -> Receive:

@@ -20,6 +20,7 @@ from actorhost.core.fence import check_fence
 from actorhost.core.times import SECOND, Duration, duration_us
 from actorhost.host.activation import DRAIN_SECONDS, Activation
 from actorhost.host.control import listening
+from actorhost.host.current import current_activation
 from actorhost.host.ending import Ending
 from actorhost.host.ids import ObjectId
 from actorhost.host.object import Classes, DurableObject, O, by_namespace
@@ -87,11 +88,11 @@ class Host:
 
     async def evict(self, stub: Target) -> None:
         """Give calls in flight up to five seconds, then take the object out of memory. Its jobs resume."""
-        await run_in_trio(_evict, self._latest(stub))
+        await run_in_trio(_evict, await self._latest(stub))
 
     async def kill(self, stub: Target) -> None:
         """End the object at once, as a crash would: uncommitted writes are dropped, and callers fail."""
-        activation = self._latest(stub)
+        activation = await self._latest(stub)
         if activation is not None:
             activation.end(Ending.KILLED, ObjectResetError(f"{activation.id!r} was killed"))
         self.runtime.close_room(id_of(stub), RESET)
@@ -99,18 +100,23 @@ class Host:
 
     async def delete(self, stub: Target) -> None:
         """Kill the object, and remove its file and its wake. A later call finds an empty object."""
-        self._latest(stub)
+        await self._latest(stub)
         activation = self.runtime.activation(id_of(stub))
         activation.delete()
         await run_in_trio(_closing, activation)
         if activation.disposal.error is not None:
             raise activation.disposal.error
 
-    def _latest(self, stub: Target) -> Activation | None:
+    async def _latest(self, stub: Target) -> Activation | None:
+        """The target's activation. What one object does to another is output, and waits for its writes."""
         self.runtime.check_open()
         self.runtime.check_caller()
         check_fence()
-        return self.runtime.activations.get(id_of(stub).hex)
+        id, caller = id_of(stub), current_activation.get()
+        if caller is not None and caller.id != id:
+            await caller.file.sync()
+            self.runtime.check_open()
+        return self.runtime.activations.get(id.hex)
 
 
 async def _evict(activation: Activation | None) -> None:

@@ -6,25 +6,39 @@ import functools
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import TYPE_CHECKING, Any, Generic, cast
 
+import attrs
+
 from actorhost.core.errors import InvalidInputError
 from actorhost.host.calls import make_call, open_stream
-from actorhost.host.copying import pass_whole
+from actorhost.host.copying import pickle_by_reference
 from actorhost.host.ids import ObjectId
 from actorhost.host.methods import Method, find_method, refuse
 from actorhost.host.object import O
 
 if TYPE_CHECKING:
+    from actorhost.host.activation import Activation
     from actorhost.host.host import Host
 
 
-class Namespace(Generic[O]):
-    """The objects of one class."""
+@attrs.define
+class _Holder:
+    """The instance that a namespace's stubs belong to, if any, and the methods that all its stubs share."""
 
-    def __init__(self, host: Host, cls: type[O]) -> None:
+    owner: Activation | None
+    methods: dict[str, Method]
+
+
+class Namespace(Generic[O]):
+    """The objects of one class. One that an instance got from its `ctx` gives stubs that belong to that instance."""
+
+    def __init__(self, host: Host, cls: type[O], holder: _Holder | None = None) -> None:
         self.name = cls.__namespace__
         self._host = host
         self._class = cls
-        self._methods: dict[str, Method] = {}
+        self._holder = holder or _Holder(None, {})
+
+    def _for(self, owner: Activation | None) -> Namespace[O]:
+        return Namespace(self._host, self._class, _Holder(owner, self._holder.methods))
 
     def id_from_name(self, name: str) -> ObjectId:
         """The id for a name, which is the same on every host."""
@@ -50,15 +64,16 @@ class Namespace(Generic[O]):
         return _Ids(self._host, self.name)
 
     def _bind(self, id: ObjectId, name: str) -> Callable[..., object]:
+        owner, methods = self._holder.owner, self._holder.methods
         if name == "fetch":
             from actorhost.host.fetch import fetch
 
-            return functools.partial(fetch, self._host, id)
-        method = self._methods.get(name) or self._methods.setdefault(name, find_method(self._class, name))
+            return functools.partial(fetch, self._host, id, owner=owner)
+        method = methods.get(name) or methods.setdefault(name, find_method(self._class, name))
         host, start = self._host, open_stream if method.streams else make_call
 
         def call(*args: object, **kwargs: object) -> object:
-            return start(host, id, method, args, kwargs)
+            return start(host, id, method, args, kwargs, owner)
 
         call.__wrapped__ = method.function  # type: ignore[attr-defined]
         return call
@@ -81,7 +96,11 @@ class _Ids:
 
 
 class Stub:
-    """Stands for an object, through any number of its activations. It holds nothing but the id."""
+    """Stands for an object, through any number of its activations.
+
+    A stub that an instance made or received belongs to it: wherever the stub is used, its calls wait for that
+    instance's writes, and are refused once that instance is dead.
+    """
 
     # These names are mangled, so that every ordinary name is left to the object.
     def __init__(self, namespace: Namespace[Any], id: ObjectId) -> None:
@@ -113,7 +132,8 @@ class Stub:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pass_whole(self)
+        namespace = self.__namespace._for(None)
+        return pickle_by_reference(Stub(namespace, self.__id), namespace._holder)
 
 
 def id_of(target: object) -> ObjectId:
