@@ -8,7 +8,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 import trio
@@ -29,6 +29,7 @@ from actorhost.host.object import DurableObject
 from actorhost.host.port import Port
 from actorhost.host.sockets import LAST_HOOKS, RESET
 from actorhost.host.waker import Waker
+from actorhost.storage.file import reset_error
 from actorhost.storage.gate import Output
 from actorhost.storage.object_file import ObjectFile
 from actorhost.storage.storage import Storage
@@ -37,9 +38,13 @@ from actorhost.storage.transactions import Transactions
 if TYPE_CHECKING:
     from actorhost.host.runtime import Runtime
 
+T = TypeVar("T")
+
 MAX_WAITING_CALLS = 20_000
 START_SECONDS = 30
 DRAIN_SECONDS = 5
+SHRUNK_AT_SHUTDOWN_BYTES = 64 << 20
+"""A shutdown does not wait for more data than this to be copied, only to give free space back."""
 
 
 class Activation:
@@ -158,10 +163,22 @@ class Activation:
                 self.end(Ending.KILLED, ObjectResetError(f"{self.id!r} was interrupted"))
                 self.runtime.interrupt()
             else:
-                self.emit("background:failed", {}, error)
+                self.contained(functools.partial(self.emit, "background:failed", {}, error))
         finally:
             self.runtime.stalls.task_ended()
             self.let_sleep()
+
+    def contained(self, work: Callable[[], T]) -> T | None:
+        """Do some of the host's work for this object. If that raises, as over a damaged row, only this object fails.
+
+        The host's own tasks serve every object, and an exception that left one of them would end the program.
+        """
+        try:
+            return work()
+        except Exception as error:
+            if not self.file.revoked:  # Otherwise this is only the refusal of an activation that has ended.
+                self.file.fail_for(error, "the host could not act on what it has stored")
+            return None
 
     @property
     def busy(self) -> bool:
@@ -237,6 +254,8 @@ class Activation:
                     await self._begin()
                 except ActorHostError as error:
                     self.end(Ending.FILE_FAILED, error)
+                except Exception as error:
+                    self.end(Ending.FILE_FAILED, reset_error(f"it could not be opened: {error!r}", error))
                 with self._start_limit:
                     await self._leaving.wait()
                 if self._start_limit.cancelled_caught:
@@ -366,8 +385,7 @@ class Activation:
 
     def _seal(self, ending: Ending, refusal: Exception) -> None:
         if not ending.clean:
-            with contextlib.suppress(ActorHostError):  # The file has failed, and so lost the turn anyway.
-                self.file.roll_back(refusal)
+            self.contained(functools.partial(self.file.roll_back, refusal))
         self.waker.stop(ending)
         self.file.revoke(refusal)
 
@@ -385,7 +403,8 @@ class Activation:
         store = self.runtime.store
         if self._opened:
             self.file.revoke(ObjectResetError(f"{self.id!r} has left memory"))
-            await store.close(self.id, self.file)
+            shrink_within = SHRUNK_AT_SHUTDOWN_BYTES if self.runtime.closing else math.inf
+            await store.close(self.id, self.file, shrink_within=0 if self.disposal.deleting else shrink_within)
         await self.disposal.remove(self)
         self.waker.closed(self.file if self._opened else None)
         await self.disposal.finish(self)

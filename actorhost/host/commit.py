@@ -57,8 +57,12 @@ class Committer:
                 continue
             file.owner.probe("commit:before")
             if file.dirty:
+                try:
+                    group.append((file, file.start_flush()))
+                except Exception as error:
+                    file.fail_for(error, "its turn could not be ended")
+                    continue
                 self.commits += 1
-                group.append((file, file.start_flush()))
                 file.owner.probe("commit:after")
         return group
 

@@ -17,6 +17,7 @@ import trio
 
 from actorhost.core.errors import InvalidInputError, UsageError
 from actorhost.core.events import logger
+from actorhost.core.forking import closed_in_children
 from actorhost.host.calls import make_call
 from actorhost.host.current import current_activation
 from actorhost.host.ids import ObjectId
@@ -71,7 +72,7 @@ def listening(host: Host) -> Iterator[None]:
 
 
 async def _serve(host: Host, listener: socket.socket, scope: trio.CancelScope) -> None:
-    with scope, trio.socket.from_stdlib_socket(listener) as own:
+    with scope, trio.socket.from_stdlib_socket(listener) as own, closed_in_children(own.fileno()):
         await trio.serve_listeners(functools.partial(_answer, host), [trio.SocketListener(own)])
 
 

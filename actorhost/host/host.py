@@ -6,7 +6,7 @@ import contextlib
 import contextvars
 import math
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeAlias, TypedDict
 
@@ -19,6 +19,7 @@ from actorhost.core.events import Event, Reporter, check_sink
 from actorhost.core.fence import check_fence
 from actorhost.core.times import SECOND, Duration, duration_us
 from actorhost.host.activation import DRAIN_SECONDS, Activation
+from actorhost.host.classes import check_retired, register
 from actorhost.host.control import listening
 from actorhost.host.current import current_activation
 from actorhost.host.ending import Ending
@@ -42,6 +43,7 @@ class HostOptions(TypedDict, total=False):
     env: object
     hibernate_after: Duration
     max_resident: int | None
+    retired: Iterable[str]
     on_event: Callable[[Event], object] | None
 
 
@@ -140,6 +142,7 @@ def open_host(
     env: object = None,
     hibernate_after: Duration = HIBERNATE_AFTER,
     max_resident: int | None = None,
+    retired: Iterable[str] = (),
     on_event: Callable[[Event], object] | None = None,
 ) -> contextlib.AbstractAsyncContextManager[Host]:
     """Host the objects of `classes`, with their files in `directory`, for the length of an `async with` block.
@@ -147,6 +150,9 @@ def open_host(
     Leaving the block, by cancellation too, is a clean shutdown: calls in flight get five seconds, and alarms, schedules
     and runs resume under the next host. Each object gets `env` as `self.env`. An object leaves memory when it has been
     idle for `hibernate_after`, or is the longest idle of more than `max_resident`.
+
+    A class that looks like another one renamed is refused, since its objects would all seem empty. `retired` lists the
+    namespaces that have lost their class on purpose.
     """
     return open_host_in(
         None,
@@ -155,6 +161,7 @@ def open_host(
         env=env,
         hibernate_after=hibernate_after,
         max_resident=max_resident,
+        retired=retired,
         on_event=on_event,
     )
 
@@ -168,13 +175,15 @@ async def open_host_in(
     env: object = None,
     hibernate_after: Duration = HIBERNATE_AFTER,
     max_resident: int | None = None,
+    retired: Iterable[str] = (),
     on_event: Callable[[Event], object] | None = None,
 ) -> AsyncIterator[Host]:
     world = world or World.around_us()
-    interrupted = trio.CancelScope()
+    interrupted, given = trio.CancelScope(), Path(directory).expanduser().absolute()
     settings = Settings(
-        Path(directory).expanduser().resolve(),
-        by_namespace(classes),
+        given.resolve(),
+        registered := by_namespace(classes),
+        check_retired(retired, registered),
         env,
         math.inf if hibernate_after == math.inf else duration_us(hibernate_after, "hibernate_after") / SECOND,
         None if max_resident is None else check_count(max_resident, "max_resident"),
@@ -183,7 +192,8 @@ async def open_host_in(
         interrupted.cancel,
     )
     await trio.lowlevel.checkpoint()
-    with locked(settings.directory, world.disk):
+    with locked(given, world.disk):
+        register(world.disk, settings.directory, settings.classes, settings.retired)
         host = Host(settings, world)
         try:
             await host.runtime.started.wait()

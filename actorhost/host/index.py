@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
+from operator import index
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -51,7 +51,11 @@ def _row(id: ObjectId, entry: Entry) -> tuple[object, ...]:
 
 def _listing(row: tuple[Any, ...]) -> Listing:
     namespace, digits, name, wake, awake, held, deaths, resume = row
-    return ObjectId(namespace, digits, name_from_column(name)), Entry(wake, bool(awake), bool(held), deaths, resume)
+    try:
+        id = ObjectId(namespace, ObjectId.from_string(namespace, digits).hex, name_from_column(name))
+        return id, Entry(None if wake is None else index(wake), bool(awake), bool(held), index(deaths), index(resume))
+    except (ValueError, TypeError, AttributeError) as error:
+        raise sqlite3.DatabaseError(f"an entry cannot be read: {error}") from error
 
 
 # For looking into an index that is not ours to run.
@@ -112,9 +116,12 @@ class WakeIndex:
 
     async def _open(self) -> None:
         failure = self._file.failure if self._file else None
-        if self._file is not None:
-            await self._file.close()
         with blaming(self._path):
+            self._world.disk.check_lock()
+            if self._file is not None:
+                if self._file.was_replaced and not isinstance(failure, CorruptFileError):
+                    self.on_corrupt(failure := CorruptFileError(self._path, "it was removed or replaced while open"))
+                await self._file.close()
             connection = await self._connect(failure)
         self._file = File(self._world.disk, self._path, connection, self, self._on_dirty)
         for id, entry in list(self._unsaved.items()):
@@ -192,7 +199,16 @@ class WakeIndex:
             yield name
 
     def _select(self, clauses: str, *parameters: object) -> Iterator[Listing]:
-        return map(_listing, self._open_file().read(f"{_SELECT} {clauses}", parameters))
+        file = self._open_file()
+        try:
+            return iter([_listing(row) for row in file.read(f"{_SELECT} {clauses}", parameters)])
+        except sqlite3.Error as error:
+            raise self.damaged(error) from error
+
+    def damaged(self, error: Exception) -> CorruptFileError:
+        """Take any error in using what the file holds for damage, so that the file is rebuilt."""
+        self._open_file().fail(damage := CorruptFileError(self._path, str(error) or repr(error)))
+        return damage
 
     def _open_file(self) -> File:
         if self._file is None:
@@ -209,13 +225,17 @@ class WakeIndex:
                 del self._unsaved[id]
 
         self._unsaved[id] = entry
-        with contextlib.suppress(ActorHostError):
+        try:
             file = self._open_file()
             if entry is None:
                 file.write("DELETE FROM objects WHERE namespace = ? AND id = ?", (id.namespace, id.hex))
             else:
                 file.write(_PUT, _row(id, entry))
             file.gate.hold(saved)
+        except ActorHostError:
+            pass
+        except (sqlite3.Error, OverflowError) as error:
+            self.damaged(error)
         if entry is not None and entry.wake is not None:
             self.on_wake(entry.wake)
 

@@ -41,14 +41,17 @@ def find_method(cls: type[DurableObject[Any]], name: str) -> Method:
     return Method(name, function, inspect.isasyncgenfunction(_first_async(function)), never_suspends(function))
 
 
+def reachable_names(cls: type[DurableObject[Any]]) -> list[str]:
+    return [name for name in dir(cls) if hasattr(cls, name) and _objection(cls, name) is None]
+
+
 def _objection(cls: type[DurableObject[Any]], name: str) -> str | None:
     if name.startswith("_"):
         return "it is private."
     if name in cls.__unreachable__:
         return cls.__unreachable__[name]
     if not hasattr(cls, name):
-        reachable = [other for other in dir(cls) if hasattr(cls, other) and _objection(cls, other) is None]
-        return f"there is no such method, and a stub reaches no attribute. {suggest(name, reachable)}"
+        return f"there is no such method, and a stub reaches no attribute. {suggest(name, reachable_names(cls))}"
     found = inspect.getattr_static(cls, name)
     if isinstance(found, staticmethod | classmethod):
         return "it is a static or class method. Call it on the class."

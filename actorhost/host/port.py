@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
+import attrs
+
 from actorhost.core.errors import UsageError
 from actorhost.host.ending import Ending
 from actorhost.host.object import DurableObject
@@ -36,6 +38,27 @@ class Client(Protocol):
         """The activation is ending. Unless its file has failed, what is written here is committed."""
 
 
+class ObjectTimers:
+    """The host's timers, for one object. A callback that raises fails that object alone."""
+
+    def __init__(self, activation: Activation) -> None:
+        self._activation = activation
+
+    def set(self, callback: Callable[[], None], when: int | None) -> None:
+        """Call `callback` at `when` instead of at any time set before; or, given None, not at all."""
+        # `int` refuses a damaged time here, before it is compared with those of other objects.
+        self._activation.runtime.timers.set(_Contained(self._activation, callback), when and int(when))
+
+
+@attrs.frozen
+class _Contained:
+    activation: Activation
+    callback: Callable[[], None]
+
+    def __call__(self) -> None:
+        self.activation.contained(self.callback)
+
+
 class Port:
     """What the host offers a client."""
 
@@ -49,7 +72,7 @@ class Port:
         self.transactions = activation.transactions
         self.now = runtime.world.clock.now
         self.random = runtime.world.random
-        self.timers = runtime.timers
+        self.timers = ObjectTimers(activation)
         self.post = activation.post
         self.emit = activation.emit
         self.time_limit = activation.time_limit

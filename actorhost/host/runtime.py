@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 class Settings:
     directory: Path
     classes: Mapping[str, type[DurableObject[Any]]]
+    retired: Collection[str]
     env: object
     hibernate_after: float
     max_resident: int | None
@@ -55,6 +56,7 @@ class Runtime:
         self.host = host
         self.world = world
         self.classes = settings.classes
+        self.retired = settings.retired
         self.env = settings.env
         self.reporter = settings.reporter
         self.interrupt = settings.interrupt
@@ -121,6 +123,8 @@ class Runtime:
             call.release(self._refusal or HostClosedError("the host is shutting down"))
         elif self._early is not None:
             self._early.append(call)
+        elif (fault := self.store.fault()) is not None:
+            call.release(fault)
         else:
             self.calls_made += 1
             self.activation(call.id).submit(call, inline=inline and not self.reporter.delivering)

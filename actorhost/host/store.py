@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import functools
+import time
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
@@ -23,9 +23,10 @@ from actorhost.host.ids import ObjectId, name_from_column, name_to_column
 from actorhost.host.index import Listing, WakeIndex
 from actorhost.host.stored_wakes import stored_wake
 from actorhost.host.world import World
-from actorhost.storage.disk import Disk, exists, open_private
+from actorhost.storage import lock
+from actorhost.storage.disk import Disk, exists
 from actorhost.storage.file import Owner
-from actorhost.storage.format import blaming, has_wal
+from actorhost.storage.format import as_file_error, blaming, has_wal
 from actorhost.storage.object_file import OBJECT_FORMAT, ObjectFile, new_image, peek, read_facts
 
 ONE_PROCESS = (
@@ -33,8 +34,9 @@ ONE_PROCESS = (
     "(--workers 1, without --preload), and use threads or async for concurrency."
 )
 PAGE_IDS = 500
+LOOK_SECONDS = 0.001
 OBJECTS_FOLDER = "objects"
-LOCK_FILE = "host.lock"
+LOCK_FILE = lock.LOCK_FILE
 INDEX_FILE = "index.sqlite"
 
 
@@ -73,20 +75,15 @@ def survey(directory: Path) -> Iterator[Listing]:
 @contextlib.contextmanager
 def locked(directory: Path, disk: Disk) -> Iterator[None]:
     """Create a data directory if need be, and keep other hosts out of it. The lock dies with the process."""
-    try:
-        disk.make_directory(directory)
-        lock = open(directory / LOCK_FILE, "a+", opener=open_private)  # noqa: SIM115
-    except OSError as error:
-        raise InvalidInputError(f"{directory} cannot be a data directory: {error}") from error
-    with lock:
+    with contextlib.ExitStack() as stack:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            disk.make_directory(directory.resolve())
+            stack.enter_context(disk.locking(directory))
         except BlockingIOError:
-            raise HostLockedError(f"another host has {directory} open. {ONE_PROCESS}") from None
-        try:
-            yield
-        finally:
-            fcntl.flock(lock, fcntl.LOCK_UN)  # A forked child may still share the descriptor.
+            raise HostLockedError(f"another host has {directory.resolve()} open. {ONE_PROCESS}") from None
+        except OSError as error:
+            raise InvalidInputError(f"{directory} cannot be a data directory: {error}") from error
+        yield
 
 
 class Store:
@@ -94,6 +91,7 @@ class Store:
         self._directory = directory
         self._disk = world.disk
         self._faulted: set[ObjectId] = set()
+        self._next_look = 0.0
         self._creators: dict[str, Creator] = {}
         self.committer = Committer(world.disk)
         self.index_path = directory / INDEX_FILE
@@ -101,6 +99,19 @@ class Store:
 
     def path(self, id: ObjectId) -> Path:
         return object_path(self._directory, id)
+
+    def fault(self) -> ActorHostError | None:
+        """Why nothing that is open can be trusted, if the directory is not the one that was locked.
+
+        Every commit looks for itself. A read takes less time than looking does, so reads share one look a millisecond.
+        """
+        if time.monotonic() >= self._next_look:
+            try:
+                self._disk.check_lock()
+            except OSError as error:
+                return as_file_error(error, self._directory)
+            self._next_look = time.monotonic() + LOOK_SECONDS
+        return None
 
     def has_faulted(self, id: ObjectId) -> bool:
         """Whether the object's last activation was ended by the disk."""
@@ -134,6 +145,7 @@ class Store:
         """Open the file of an object that has an entry. None if it has no file and is not to get one."""
         disk, path = self._disk, self.path(id)
         with blaming(path):
+            disk.check_lock()
             if new := not exists(path):
                 if not create:
                     return None
@@ -147,7 +159,11 @@ class Store:
             connection, facts = frozen or await run(
                 lambda: OBJECT_FORMAT.open(disk, path, read_facts, id in self._faulted)
             )
-        return ObjectFile(disk, path, connection, facts, owner, self.committer.ask, frozen=bool(frozen))
+            try:
+                return ObjectFile(disk, path, connection, facts, owner, self.committer.ask, frozen=bool(frozen))
+            except BaseException:
+                connection.close()
+                raise
 
     async def _create(self, id: ObjectId, path: Path) -> None:
         if id.namespace not in self._creators:
@@ -155,8 +171,8 @@ class Store:
         image = new_image({"namespace": id.namespace, "id": id.hex, "name": name_to_column(id.name)})
         await self._creators[id.namespace].create(path, image)
 
-    async def close(self, id: ObjectId, file: ObjectFile) -> None:
-        await file.close()
+    async def close(self, id: ObjectId, file: ObjectFile, *, shrink_within: float) -> None:
+        await file.close(shrink_within=shrink_within)
         if isinstance(file.failure, StorageFaultError):
             self._faulted.add(id)
         else:

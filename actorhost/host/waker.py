@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 from typing import TYPE_CHECKING
 
 import attrs
 import trio
 
-from actorhost.core.errors import ActorHostError, UsageError
+from actorhost.core.errors import UsageError
 from actorhost.core.times import SECOND
 from actorhost.host.ending import Ending
 from actorhost.host.entry import QUICK_DEATH, Entry, after_clean_end, after_death, checked_out
@@ -128,8 +128,7 @@ class Waker:
         """The index comes first: a commit can survive a crash even if it was never synced."""
         if self._changed and not self._activation.ended:
             self._tend()
-            with contextlib.suppress(ActorHostError):  # The file has failed, and is not committed.
-                self._save()
+            self._activation.contained(self._save)
         if self._durable_entry.covers(self._stored):
             return True
         self._check_out()
@@ -143,9 +142,8 @@ class Waker:
         self._stored = stored_wake(self._activation.file.facts, self._runtime.epoch)
 
     def wakes_within(self, seconds: float) -> bool:
-        with contextlib.suppress(ActorHostError):  # The file has failed, which has ended the activation.
-            return (wake := self._next_wake()) is not None and wake <= self._now() + seconds * SECOND
-        return False
+        wake = self._activation.contained(self._next_wake)
+        return wake is not None and wake <= self._now() + seconds * SECOND
 
     def _next_wake(self) -> int | None:
         wakes = [wake for client in self._clients.values() if (wake := client.next_wake()) is not None]
@@ -154,19 +152,20 @@ class Waker:
     @trio.lowlevel.enable_ki_protection
     def _tend(self) -> None:
         """Begin what is due, and set the timer for the rest."""
-        if not self._activation.started or self._activation.ended:
-            return
-        with contextlib.suppress(ActorHostError):  # The file has failed, which has ended the activation.
-            wake, now = self._next_wake(), self._now()
-            if wake is not None and wake <= now:
-                if not self._durable_entry.awake:
-                    self._check_out()
-                    return
-                for client in self._clients.values():
-                    if (own := client.next_wake()) is not None and own <= now:
-                        client.wake()
-                wake = self._next_wake()
-            self._runtime.timers.set(self._tend, wake)
+        if self._activation.started and not self._activation.ended:
+            self._activation.contained(self._begin_due_work)
+
+    def _begin_due_work(self) -> None:
+        wake, now = self._next_wake(), self._now()
+        if wake is not None and wake <= now:
+            if not self._durable_entry.awake:
+                self._check_out()
+                return
+            for client in self._clients.values():
+                if (own := client.next_wake()) is not None and own <= now:
+                    client.wake()
+            wake = self._next_wake()
+        self._runtime.timers.set(self._tend, wake)
 
     # The index
 
@@ -212,11 +211,9 @@ class Waker:
         self._runtime.timers.set(self._tend, None)
         self._runtime.timers.set(self._forgive, None)
         for client in reversed(self._clients.values()):
-            with contextlib.suppress(ActorHostError):  # The file has failed; each client still has to hear.
-                client.stop(ending)
+            self._activation.contained(functools.partial(client.stop, ending))
         if self._activation.file.dirty:
-            with contextlib.suppress(ActorHostError):
-                self._save()
+            self._activation.contained(self._save)
         self._clients = {}
 
     def closed(self, file: ObjectFile | None) -> None:

@@ -41,7 +41,7 @@ class Wakes:
                     runtime.report_backoff(id, entry)
             self._index.put(id, attrs.evolve(entry, wake=entry.resume))
         for namespace in self._index.namespaces_with_wakes():
-            if namespace not in runtime.classes:
+            if namespace not in runtime.classes and namespace not in runtime.retired:
                 id, _ = next(self._index.soonest(namespace, 1))
                 reason = (
                     f"objects of {namespace!r} have alarms or jobs, and no such class is registered. They are kept."
@@ -75,7 +75,8 @@ class Wakes:
                     await self._due.wait()
                     # Opening it again at once would spin for as long as the disk fails.
                     self._index.check()
-                except ActorHostError as error:
+                except Exception as raised:
+                    error = raised if isinstance(raised, ActorHostError) else self._index.damaged(raised)
                     if isinstance(error, CorruptFileError) and not rebuilding:
                         rebuilding = True  # The damage has been reported, and `ready` repairs it.
                         continue

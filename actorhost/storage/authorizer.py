@@ -1,8 +1,9 @@
 """What users' SQL may not do: only that which would break one of our promises."""
 
-import contextlib
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+
+import trio
 
 RESERVED_PREFIX = "_ah_"
 
@@ -11,6 +12,7 @@ _RUNTIME_PRAGMAS = frozenset(
         "application_id",
         "auto_vacuum",
         "busy_timeout",
+        "cache_spill",
         "checkpoint_fullfsync",
         "count_changes",
         "fullfsync",
@@ -37,39 +39,50 @@ def reserved_refusal(name: str | None) -> str:
 
 
 class Authorizer:
-    """SQLite's authorizer callback. It stays installed, because installing one empties the statement cache."""
+    """SQLite's authorizer callback. It stays installed, because installing one empties the statement cache.
 
-    __slots__ = ("_blind", "refusal", "trusting")
+    sqlite3 swallows whatever a callback raises, and fails the statement instead. A Ctrl-C must not become that.
+    """
+
+    __slots__ = ("_swallowed", "refusal", "trusting")
 
     def __init__(self) -> None:
         self.trusting = True
         self.refusal: str | None = None
-        self._blind = False
+        self._swallowed: BaseException | None = None
 
+    @trio.lowlevel.enable_ki_protection
     def __call__(self, action: int, first: str | None, second: str | None, database: str | None, _: str | None) -> int:
-        if self._blind and action == sqlite3.SQLITE_READ and not (first or "").startswith("sqlite_"):
-            return sqlite3.SQLITE_IGNORE
-        if self.trusting or (refusal := _refusal(action, first, second)) is None:
-            return sqlite3.SQLITE_OK
-        self.refusal = refusal
+        try:
+            if self.trusting or (refusal := _refusal(action, first, second)) is None:
+                return sqlite3.SQLITE_OK
+            self.refusal = refusal
+        except BaseException as error:
+            self._swallowed = error
         return sqlite3.SQLITE_DENY
 
+    @trio.lowlevel.enable_ki_protection
     def call_out(self, function: Callable[..., object], *args: object) -> object:
         """Call a Python function from within a user's statement. The storage calls that it makes are not that SQL."""
         trusting, self.trusting = self.trusting, True
         try:
             return function(*args)
+        except KeyboardInterrupt as error:
+            self._swallowed = error
+            raise
         finally:
             self.trusting, self.refusal = trusting, None
 
-    @contextlib.contextmanager
-    def blind(self) -> Iterator[None]:
-        """Have every column read as NULL, so that no foreign key matches. They cannot be switched off within a turn."""
-        self._blind = True
-        try:
-            yield
-        finally:
-            self._blind = False
+    def raise_swallowed(self, error: Exception) -> None:
+        """If a statement failed with `error` because a callback was interrupted, raise what interrupted it."""
+        swallowed, self._swallowed = self._swallowed, None
+        if swallowed is not None:
+            raise swallowed from None
+        if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_AUTH and self.refusal is None:
+            # It was stopped before its first line: by a handler of SIGINT that is not trio's, or by a full stack,
+            # which stops this deeper call too.
+            self(sqlite3.SQLITE_SELECT, None, None, None, None)
+            raise KeyboardInterrupt from None
 
 
 def _refusal(action: int, first: str | None, second: str | None) -> str | None:

@@ -29,11 +29,11 @@ class _Connection:
         self._blocks: list[contextlib.AbstractContextManager[None]] = []
 
     def execute(self, sql: str, parameters: Bindings = ()) -> Rows:
-        return execute(self._file, sql, parameters)
+        return execute(self._file, self._transactions, sql, parameters)
 
     def executemany(self, sql: str, parameters: Iterable[Bindings]) -> Rows:
         # Read first: a generator that used storage would do so in the middle of our statement.
-        return execute(self._file, sql, list(parameters), many=True)
+        return execute(self._file, self._transactions, sql, list(parameters), many=True)
 
     def executescript(self, sql: str) -> Rows:
         return self.execute(sql if split(sql) else "SELECT 1 WHERE 0")

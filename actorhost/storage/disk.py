@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import fcntl
 import os
 import resource
 import sqlite3
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,6 +19,7 @@ import outcome
 import trio
 
 from actorhost.core.trio_internals import any_task_is_ready
+from actorhost.storage.lock import DirectoryLock
 from actorhost.storage.workers import Work, Workers
 
 T = TypeVar("T")
@@ -33,7 +35,13 @@ BUSY_SECONDS = 0.25
 KEPT_WAL_BYTES = 2 << 20
 ROOM_BYTES = 128 << 10
 
-_PRAGMAS = "PRAGMA wal_autocheckpoint=0; PRAGMA foreign_keys=ON; PRAGMA recursive_triggers=ON;"
+_PRAGMAS = (
+    "PRAGMA wal_autocheckpoint=0; PRAGMA foreign_keys=ON;"
+    # The data directory may be the only place where we can write.
+    "PRAGMA temp_store=MEMORY;"
+    # Some builds overwrite every page that is freed, so that deleting costs as much as writing did.
+    "PRAGMA secure_delete=FAST;"
+)
 # SQLite gives a new cache twenty pages at once. Beginning it again while it is tiny halves a small object's memory.
 _SMALL_CACHE = "PRAGMA cache_size=2; PRAGMA shrink_memory; PRAGMA user_version; PRAGMA cache_size=-2000;"
 
@@ -81,6 +89,20 @@ class Disk:
         self._sync_seconds = QUICK_SYNC_SECONDS
         self._reads_left_to_threads = 0
         self._durable_directories: set[Path] = set()
+        self._lock: DirectoryLock | None = None
+
+    @contextlib.contextmanager
+    def locking(self, directory: Path) -> Iterator[None]:
+        """Own a directory. Within the block, nothing is opened, made or removed once that has been moved away."""
+        with DirectoryLock.take(directory) as self._lock:
+            try:
+                yield
+            finally:
+                self._lock = None
+
+    def check_lock(self) -> None:
+        if self._lock is not None:
+            self._lock.check()
 
     async def run(self, work: Callable[[], T]) -> T:
         """Do blocking work off the event loop."""
@@ -112,6 +134,7 @@ class Disk:
 
     def connect(self, path: Path, *, frozen: bool = False) -> sqlite3.Connection:
         """Open a database that exists. A `frozen` one has no WAL, and is not written by anyone while it is open."""
+        self.check_lock()
         uri = f"{path.as_uri()}?{'immutable=1&mode=ro' if frozen else 'mode=rw'}"
         connection = sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         try:
@@ -156,12 +179,43 @@ class Disk:
     def create(self, path: Path, image: bytes) -> None:
         """Make a database appear whole or not at all. It lasts once its folder has been synced."""
         self._remove_sidecars(path)
-        draft = path.with_suffix(".new")
-        with open(draft, "wb", buffering=len(image), opener=open_private) as file:
-            file.write(image)
+        self.replace(path, image)
+
+    def replace(self, path: Path, content: bytes) -> None:
+        """Give a file all of `content`, or leave it as it was."""
+        draft = draft_of(path)
+        with open(draft, "wb", buffering=len(content), opener=open_private) as file:
+            file.write(content)
             file.flush()
             self.flush(file.fileno())
         draft.replace(path)
+
+    def shrink(self, path: Path, connection: sqlite3.Connection) -> None:
+        """Rewrite a database without its free pages, in one durable commit. If no copy can be made, it stays as it is.
+
+        A plain VACUUM would renumber the rows of a table that has no key.
+        """
+        self.check_lock()
+        draft = draft_of(path)
+        try:
+            try:
+                self.remove_draft(path)
+                draft.touch(0o600)
+                connection.execute("VACUUM INTO ?", (str(draft),))
+            except (OSError, sqlite3.OperationalError):
+                return  # The disk is full, or an index needs a function that has not been registered.
+            with contextlib.closing(sqlite3.connect(draft)) as copy:
+                connection.execute("PRAGMA cache_spill=ON")  # There is no savepoint, and it need not fit in memory.
+                copy.backup(connection, progress=_refuse_to_wait)
+                connection.execute("PRAGMA cache_spill=OFF")
+        finally:
+            self.remove_draft(path)
+        self.sync(path)
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
+    def remove_draft(self, path: Path) -> None:
+        for suffix in ("", "-journal"):
+            Path(f"{draft_of(path)}{suffix}").unlink(missing_ok=True)
 
     def install(self, draft: Path, path: Path) -> None:
         """Put a durable file in a database's place, for good."""
@@ -171,6 +225,8 @@ class Disk:
         self.sync_directory(path.parent)
 
     def remove(self, path: Path) -> None:
+        self.check_lock()
+        self.remove_draft(path)
         # The main file goes first, and for good: without its WAL it would be an older state of the object.
         with contextlib.suppress(FileNotFoundError):
             path.unlink()
@@ -179,6 +235,7 @@ class Disk:
 
     def make_directory(self, path: Path) -> None:
         """Make a folder, and any that lead to it, durable. Those that are new are private to their user."""
+        self.check_lock()
         # One that is there may have been made by a thread or a process that has not synced it.
         if path not in self._durable_directories or not path.is_dir():
             if not path.parent.is_dir():
@@ -189,6 +246,7 @@ class Disk:
             self._durable_directories.add(path)
 
     def _remove_sidecars(self, path: Path) -> None:
+        self.check_lock()
         for suffix in ("-wal", "-shm"):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(f"{path}{suffix}")
@@ -217,6 +275,16 @@ class InlineDisk(Disk):
             then()
 
         trio.lowlevel.spawn_system_task(sync)
+
+
+def draft_of(path: Path) -> Path:
+    return path.with_suffix(".new")
+
+
+def _refuse_to_wait(status: int, remaining: int, total: int) -> None:
+    """Left to itself, `backup` waits for a lock for ever."""
+    if status in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+        raise OSError(errno.EBUSY, "another connection is writing to it")
 
 
 def open_private(path: str, flags: int) -> int:

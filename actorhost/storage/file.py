@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import errno
 import sqlite3
 import threading
 from collections.abc import Callable, Sequence
@@ -11,13 +12,14 @@ from typing import Any, NoReturn, Protocol
 
 import trio
 
-from actorhost.core.errors import ObjectResetError, UsageError
+from actorhost.core.errors import CorruptFileError, ObjectResetError, UsageError
 from actorhost.core.fence import current_fence
 from actorhost.core.reply import Reply
 from actorhost.storage.disk import Disk
-from actorhost.storage.flush import Flush
+from actorhost.storage.flush import Flush, Upkeep
 from actorhost.storage.format import as_file_error
 from actorhost.storage.gate import Gate
+from actorhost.storage.lock import identity
 
 
 class Owner(Protocol):
@@ -56,6 +58,7 @@ class File:
         self._commits_in_wal = 0
         self._wal_bytes = 0
         self._progress: trio.Event | None = None
+        self._identities = {name: identity(name) for name in (str(path), f"{path}-wal")}
 
     # Use
 
@@ -68,6 +71,17 @@ class File:
                 "storage belongs to the event loop and cannot be used from a thread. "
                 "Return the data to the awaiting code, or go through trio.from_thread.run_sync."
             )
+
+    def check_in_place(self) -> None:
+        """Raise `OSError` unless the files that are open are the ones that the next host would find."""
+        self._disk.check_lock()
+        for name, opened in self._identities.items():
+            if opened is not None and identity(name) != opened:
+                raise OSError(errno.ESTALE, f"{name} has been moved, removed or replaced while it was open")
+
+    @property
+    def was_replaced(self) -> bool:
+        return identity(self.path) != self._identities[str(self.path)]
 
     def connection(self) -> sqlite3.Connection:
         """The connection, for any use."""
@@ -83,6 +97,7 @@ class File:
                 self.check()
         return self._connection
 
+    @trio.lowlevel.enable_ki_protection
     def begin(self) -> sqlite3.Connection:
         """The connection, inside the turn's transaction."""
         if self.fenced and (fence := current_fence.get()) is not None:
@@ -118,7 +133,7 @@ class File:
             if isinstance(error, sqlite3.Error) and (failure := as_file_error(error, self.path)):
                 self.fail(failure)
             elif self.dirty and not self._connection.in_transaction:
-                self.fail(_reset(f"a statement rolled back the whole turn: {error}", error))
+                self.fail(reset_error(f"a statement rolled back the whole turn: {error}", error))
         self.check()
         raise error
 
@@ -136,9 +151,9 @@ class File:
         if self.dirty:
             self._on_dirty(self)
 
-    def start_flush(self) -> Flush:
+    def start_flush(self, upkeep: Upkeep = Upkeep.NONE) -> Flush:
         """End the turn. The flush is to be run, in any thread, and then finished."""
-        self.flush = Flush(self._disk, self.path, self._connection, self._commits_in_wal, self._wal_bytes)
+        self.flush = Flush(self._disk, self.path, self._connection, self._commits_in_wal, self._wal_bytes, upkeep)
         self.dirty = False
         self.gate.turn_committed()
         self.lent = self.flush.commit_syncs
@@ -146,6 +161,8 @@ class File:
             self.flush.commit()
             if self.flush.error is not None:
                 self._fail_commit(self.flush.error)
+            # While a large commit is synced, more could gather for the next than one commit may hold.
+            self.lent |= self.flush.large
         return self.flush
 
     def finish_flush(self, flush: Flush) -> None:
@@ -154,17 +171,24 @@ class File:
         self._commits_in_wal, self._wal_bytes = (
             (0, 0) if flush.checkpoint else (self._commits_in_wal + 1, flush.wal_bytes)
         )
+        try:
+            self.check_in_place()
+        except OSError as error:
+            flush.error = error
         if flush.error is not None:
             self._fail_commit(flush.error)
         else:
             self.owner.probe("commit:synced")
-            self.gate.synced()
+            try:
+                self.gate.synced()
+            except Exception as error:
+                self.fail_for(error, "its output could not be sent")
         self.flush = None
         self.ask_for_commit()
         self._note_progress()
 
     def _fail_commit(self, error: Exception) -> None:
-        self.fail(as_file_error(error, self.path) or _reset(f"its turn could not be committed: {error}", error))
+        self.fail_for(error, "its turn could not be committed")
 
     # End
 
@@ -183,6 +207,13 @@ class File:
     def revoked(self) -> bool:
         return self._refusal is not None
 
+    def fail_for(self, error: Exception, what: str) -> None:
+        """Fail because of any exception that has no caller to go to. `what` says what could not be done."""
+        if isinstance(error, CorruptFileError):
+            self.fail(error)
+        else:
+            self.fail(as_file_error(error, self.path) or reset_error(f"{what}: {error!r}", error))
+
     def fail(self, error: Exception) -> None:
         if self.failure is None:
             self.failure = error
@@ -197,14 +228,17 @@ class File:
         while self.dirty or self.flush is not None:
             self._progress = trio.Event()
             await self._progress.wait()
-        await self._disk.run(self._connection.close)
+        await self._disk.run(self._close)
+
+    def _close(self) -> None:
+        self._connection.close()
 
     def _note_progress(self) -> None:
         if self._progress is not None:
             self._progress.set()
 
 
-def _reset(reason: str, cause: Exception) -> ObjectResetError:
+def reset_error(reason: str, cause: Exception) -> ObjectResetError:
     error = ObjectResetError(f"the object was reset because {reason}")
     error.__cause__ = cause
     return error

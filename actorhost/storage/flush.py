@@ -2,28 +2,45 @@
 
 from __future__ import annotations
 
+import enum
 import sqlite3
 import threading
 from pathlib import Path
 
 from actorhost.storage.disk import KEPT_WAL_BYTES, Disk, Wal
+from actorhost.storage.space import Space
+from actorhost.storage.wiping import drop_disowned
 
 COMMITS_PER_CHECKPOINT = 128
 COMMITS_BEFORE_ROOM = 8
 """Many objects write a few times and leave, and room in their WAL would be wasted."""
 
 
+class Upkeep(enum.Enum):
+    """What a commit has to do beside committing."""
+
+    NONE = enum.auto()
+    SHRINK = enum.auto()
+    DROP_AND_SHRINK = enum.auto()
+    """The turn has wiped a large file, and left its old tables to be dropped."""
+
+
 class Flush:
     """It is committed, run and closed. Only running has to be off the event loop, and it commits if that is left."""
 
-    __slots__ = ("_connection", "_disk", "_earlier", "_lock", "_path", "_wal", "checkpoint", "error", "wal_bytes")
+    __slots__ = (
+        "_connection", "_disk", "_earlier", "_lock", "_path", "_upkeep", "_wal", "checkpoint", "error", "wal_bytes",
+    )  # fmt: skip
 
-    def __init__(self, disk: Disk, path: Path, connection: sqlite3.Connection, earlier: int, wal_bytes: int) -> None:
+    def __init__(
+        self, disk: Disk, path: Path, connection: sqlite3.Connection, earlier: int, wal_bytes: int, upkeep: Upkeep
+    ) -> None:
         """The WAL has had `earlier` commits, and is `wal_bytes` long."""
         self._disk = disk
         self._path = path
         self._connection: sqlite3.Connection | None = connection
         self._earlier = earlier
+        self._upkeep = upkeep
         self._lock = threading.Lock()
         self._wal: Wal | None = None
         self.wal_bytes = wal_bytes
@@ -32,7 +49,8 @@ class Flush:
 
     @property
     def large(self) -> bool:
-        return self.wal_bytes > KEPT_WAL_BYTES
+        """Whether it may take long enough to hold up other files."""
+        return self.wal_bytes > KEPT_WAL_BYTES or self._upkeep is not Upkeep.NONE
 
     @property
     def commit_syncs(self) -> bool:
@@ -46,10 +64,14 @@ class Flush:
             if connection is None:
                 return
             try:
+                if self._upkeep is Upkeep.DROP_AND_SHRINK:
+                    drop_disowned(connection)
                 self._disk.commit(self._path, connection)
                 if self.checkpoint:
                     self._disk.sync(self._path)
                     connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+                    if self._upkeep is not Upkeep.NONE and Space.of(connection).worth_shrinking:
+                        self._disk.shrink(self._path, connection)
                 else:
                     self._wal = self._disk.open_wal(self._path, make_room=self._earlier >= COMMITS_BEFORE_ROOM)
                     self.wal_bytes = self._wal.size

@@ -35,8 +35,11 @@ _DISK_FAULTS = (
 
 def as_file_error(error: BaseException, path: Path) -> ActorHostError | None:
     """What to report if `error` is the fault of the file or the disk, rather than of a statement."""
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    extended = getattr(error, "sqlite_errorcode", 0)
+    code = extended & 0xFF
     reported: ActorHostError
+    if extended == sqlite3.SQLITE_CORRUPT_VTAB:
+        return None  # A full-text index that was not kept in step with its table. The file itself is sound.
     if code in _CORRUPTION:
         reported = CorruptFileError(path, str(error))
     elif code in _DISK_FAULTS or isinstance(error, OSError):
@@ -178,6 +181,7 @@ def _sample_tables(connection: sqlite3.Connection) -> None:
 def _recover(disk: Disk, path: Path, connection: sqlite3.Connection, after_failed_sync: bool) -> None:
     """SQLite serves commits that the last owner never synced. Make them durable before anyone sees them."""
     disk.sync(path)
+    disk.remove_draft(path)
     blocked = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
     # Once a sync has failed, a second one proves nothing: the pages have to be written again, by a checkpoint.
     if blocked and after_failed_sync:

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-import weakref
+import contextlib
+import sqlite3
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from actorhost.core.checks import check_text
 from actorhost.core.errors import SqlError
 from actorhost.storage.object_file import ObjectFile
+from actorhost.storage.options import can_set_options
 from actorhost.storage.statements import Statement, split
+from actorhost.storage.transactions import Transactions
 
 Bindings: TypeAlias = Sequence[object] | Mapping[str, object]
 
 ROWS_AHEAD = 64
+
+_MISSED_DELETE_TRIGGER = """SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND sql LIKE '%delete%on%begin%'
+    AND NOT (SELECT * FROM pragma_recursive_triggers) LIMIT 1"""
 
 
 class Rows:
@@ -27,11 +33,8 @@ class Rows:
         if statement.writes:
             file.begin()
             file.buffer_readers()
-        elif statement.enables_foreign_keys and file.dirty and not file.read("PRAGMA foreign_keys")[0][0]:
-            raise SqlError(
-                "foreign keys would stay off: SQLite cannot switch them on once a turn has written. "
-                "Do `await storage.sync()` first."
-            )
+        elif statement.foreign_keys is not None:
+            file.set_foreign_keys(statement.foreign_keys)
         self._file = file
         self._cursor = file.connection().cursor()
         self._rows: deque[tuple[Any, ...]] = deque()
@@ -44,7 +47,8 @@ class Rows:
         except Exception as error:
             if authorizer.refusal is not None:
                 raise SqlError(authorizer.refusal) from None
-            file.raise_for(error)
+            authorizer.trusting = trusting
+            _raise_for(file, error)
         finally:
             authorizer.trusting = trusting
         self.description = self._cursor.description
@@ -54,8 +58,7 @@ class Rows:
         self.rowcount: int = file.read("SELECT changes()")[0][0] if recount else self._cursor.rowcount
         self.lastrowid = self._cursor.lastrowid
         if self._unread:
-            file.readers = file.readers or weakref.WeakSet()
-            file.readers.add(self)
+            file.add_reader(self)
 
     def __iter__(self) -> Rows:
         return self
@@ -93,18 +96,66 @@ class Rows:
         try:
             self._rows.extend(self._cursor if everything else self._cursor.fetchmany(ROWS_AHEAD))
         except Exception as error:
-            self._file.raise_for(error)
+            _raise_for(self._file, error)
         self._unread = not everything and len(self._rows) == ROWS_AHEAD
 
 
-def execute(file: ObjectFile, query: str, bindings: Bindings | Iterable[Bindings], *, many: bool = False) -> Rows:
-    """Run the statements of `query` in order. The bindings and the rows are those of the last."""
+def _raise_for(file: ObjectFile, error: Exception) -> NoReturn:
+    if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_CORRUPT_INDEX:
+        error.add_note("An index does not match its table, as when a function that it uses has changed. Run REINDEX.")
+        if file.connection().in_transaction == file.dirty:
+            raise error
+    file.raise_for(error)
+
+
+def execute(
+    file: ObjectFile,
+    transactions: Transactions,
+    query: str,
+    bindings: Bindings | Iterable[Bindings],
+    *,
+    many: bool = False,
+) -> Rows:
+    """Run the statements of `query` in order. The bindings and the rows are those of the last.
+
+    A script that is refused changes nothing. Nor does one that fails and that switches foreign keys: it is a
+    migration, and half of one may have dropped a table.
+    """
     statements = split(check_text(query, "a query"))
+    if len(statements) == 1 and statements[0].foreign_keys is None:
+        return _run(file, statements[0], bindings, many)
     if not statements:
         raise SqlError(f"there is no statement in the query {query[:80]!r}")
-    for statement in statements[:-1]:
-        Rows(file, statement, ()).close()
-    return Rows(file, statements[-1], bindings, many=many)
+    writes = any(statement.writes for statement in statements)
+    switches = {statement.foreign_keys for statement in statements} - {None}
+    if switches - {file.foreign_keys} and (writes or file.dirty) and not can_set_options():
+        raise SqlError(
+            "this build of Python 3.11 cannot switch foreign keys in a turn that writes. Use Python 3.12 or later, "
+            "or run each PRAGMA foreign_keys by itself, straight after `await storage.sync()`."
+        )
+    with transactions.block() if writes else contextlib.nullcontext():
+        try:
+            for statement in statements[:-1]:
+                _run(file, statement, (), False).close()
+            return _run(file, statements[-1], bindings, many)
+        except sqlite3.Error as error:
+            if switches:
+                raise
+            failure = error
+    raise failure
+
+
+def _run(file: ObjectFile, statement: Statement, bindings: Any, many: bool) -> Rows:
+    if not (statement.replaces and file.read(_MISSED_DELETE_TRIGGER)):
+        return Rows(file, statement, bindings, many=many)
+    # Only under this setting does a replaced row fire them, and a full-text index relies on that. It cannot stay on:
+    # a trigger that updates its own row, as for an `updated_at`, would never end.
+    file.write("PRAGMA recursive_triggers=ON")
+    try:
+        return Rows(file, statement, bindings, many=many)
+    finally:
+        if not file.revoked:
+            file.read("PRAGMA recursive_triggers=OFF")
 
 
 class Cursor:
@@ -138,8 +189,9 @@ class Cursor:
 
 
 class Sql:
-    def __init__(self, file: ObjectFile) -> None:
+    def __init__(self, file: ObjectFile, transactions: Transactions) -> None:
         self._file = file
+        self._transactions = transactions
 
     def exec(self, query: str, *bindings: object) -> Cursor:
         """Run SQL at once, with a binding for each `?`, or with one dict for `:name` parameters.
@@ -147,4 +199,4 @@ class Sql:
         The query may hold several statements; only the last takes bindings and gives rows.
         """
         named = bindings[0] if len(bindings) == 1 and isinstance(bindings[0], dict) else None
-        return Cursor(execute(self._file, query, bindings if named is None else named))
+        return Cursor(execute(self._file, self._transactions, query, bindings if named is None else named))

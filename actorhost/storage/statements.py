@@ -15,6 +15,7 @@ _TOKEN = re.compile(
 )
 _WRITING_WORDS = frozenset({"insert", "update", "delete", "replace"})
 _WRITING_PRAGMAS = frozenset({"optimize", "incremental_vacuum", "defer_foreign_keys"})
+_BOOLEANS = dict.fromkeys(("on", "1", "true", "yes"), True) | dict.fromkeys(("off", "0", "false", "no"), False)
 _MAX_CACHED_CHARACTERS = 4096
 
 
@@ -24,7 +25,10 @@ class Statement:
     writes: bool
     uncounted: bool
     """Whether it changes rows that sqlite3 does not count, going as it does by a statement's first word."""
-    enables_foreign_keys: bool
+    replaces: bool
+    """Whether it is a REPLACE, or an INSERT or UPDATE OR REPLACE."""
+    foreign_keys: bool | None
+    """What it sets `PRAGMA foreign_keys` to, if it does."""
 
 
 def split(query: str) -> tuple[Statement, ...]:
@@ -38,8 +42,9 @@ def _split(query: str) -> tuple[Statement, ...]:
     start = 0
     words: list[str] = []
     for token in _TOKEN.finditer(query):
-        # The body of a trigger has semicolons of its own.
-        if token[1] == ";" and sqlite3.complete_statement(query[start : token.end()]):
+        if token[1] == "\N{BYTE ORDER MARK}" and not words:
+            start = token.end()  # A file that an editor has saved may begin with one, and files get joined.
+        elif token[1] == ";" and sqlite3.complete_statement(query[start : token.end()]):  # A trigger has its own.
             if words:
                 statements.append(_statement(query[start : token.start()], words))
             start, words = token.end(), []
@@ -54,25 +59,35 @@ _split_cached = functools.lru_cache(maxsize=512)(_split)
 
 
 def _statement(text: str, words: list[str]) -> Statement:
-    enables_foreign_keys = False
+    # replace() is also a function.
+    verbs = {word for word, after in itertools.pairwise(words) if word in _WRITING_WORDS and after != "("}
+    foreign_keys = None
     match words:
         case ["select" | "values" | "explain", *_]:
             writes = False
         case ["with", *_]:
-            # replace() is also a function.
-            writes = any(word in _WRITING_WORDS and after != "(" for word, after in itertools.pairwise(words))
-        case ["pragma", *_]:
-            names = set(map(_unquoted, words))
+            writes = bool(verbs)
+        case ["pragma", *rest]:
+            names = [_unquoted(word) for word in rest if word not in "=()+"]
             writes = not _WRITING_PRAGMAS.isdisjoint(names)
-            enables_foreign_keys = "foreign_keys" in names and not names.isdisjoint({"on", "1", "true", "yes"})
+            foreign_keys = _foreign_keys(names[2:] if "." in names[1:2] else names)
         case ["vacuum", *_]:
             raise SqlError("VACUUM is not allowed: it cannot be part of a turn. SQLite reuses free pages by itself.")
         case ["alter", *_, "rename", "to", name] if is_reserved(_unquoted(name)):
             raise SqlError(reserved_refusal(_unquoted(name)))  # The authorizer is never shown the new name.
         case _:
             writes = True
+    replaces = "replace" in verbs and words[0] in (*_WRITING_WORDS, "with")
     # A statement found in sqlite3's cache skips the authorizer, so none of theirs may read like one of ours.
-    return Statement(f"/* user */ {text}", writes, writes and words[0] == "with", enables_foreign_keys)
+    return Statement(f"/* user */ {text}", writes, writes and words[0] == "with", replaces, foreign_keys)
+
+
+def _foreign_keys(pragma: list[str]) -> bool | None:
+    if pragma[:1] != ["foreign_keys"] or not (value := "".join(pragma[1:])):
+        return None
+    if value not in _BOOLEANS:
+        raise SqlError(f"PRAGMA foreign_keys is ON or OFF, not {value[:80]!r}")  # SQLite would take it for OFF.
+    return _BOOLEANS[value]
 
 
 def _unquoted(word: str) -> str:

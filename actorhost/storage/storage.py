@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Protocol
 
 from actorhost.core.errors import TransactionError
 from actorhost.core.times import Instant
-from actorhost.storage.dropping import drop_everything
 from actorhost.storage.kv import KeyValues
-from actorhost.storage.object_file import IDENTITY, ObjectFile
+from actorhost.storage.object_file import ObjectFile
 from actorhost.storage.sql import Sql
 from actorhost.storage.transactions import Transactions
 
@@ -43,7 +42,7 @@ class Storage:
         self._transactions = transactions
         self._alarm = alarm
         self.kv = KeyValues(file)
-        self.sql = Sql(file)
+        self.sql = Sql(file, transactions)
 
     @functools.cached_property
     def db(self) -> sqlite_utils.Database:
@@ -75,20 +74,11 @@ class Storage:
     @property
     def database_size(self) -> int:
         """The bytes in use in the file."""
-        pages, free, size = (
-            self._file.read(f"PRAGMA {n}")[0][0] for n in ("page_count", "freelist_count", "page_size")
-        )
-        return int((pages - free) * size)
+        return self._file.used_bytes
 
     def delete_all(self) -> None:
-        """Remove every key, table, job and the alarm. The object carries on, empty."""
+        """Remove every key, table, job and the alarm. The object carries on, empty, and its file shrinks."""
         if self._transactions.active:
             raise TransactionError("delete_all() cannot be called inside `with storage.transaction():`")
-        file = self._file
-        with self.transaction():
-            file.buffer_readers()
-            drop_everything(file)
-            file.write("DELETE FROM _ah_kv")
-            file.write("DELETE FROM _ah_facts WHERE key NOT IN (?, ?, ?)", IDENTITY)
-        file.forget_cached()
+        self._file.wipe()
         self._alarm.announce_wipe()

@@ -25,6 +25,7 @@ class _Block:
     fence: Fence
     output_mark: int
     effects_mark: int
+    foreign_keys: bool
 
 
 class Transactions(trio.abc.Instrument):
@@ -47,9 +48,10 @@ class Transactions(trio.abc.Instrument):
             effect()
 
     @contextlib.contextmanager
+    @trio.lowlevel.enable_ki_protection
     def block(self) -> Iterator[None]:
         self._file.write("SAVEPOINT _ah_block")
-        block = _Block(Fence(current_fence.get()), self._file.gate.mark(), len(self._effects))
+        block = _Block(Fence(current_fence.get()), self._file.gate.mark(), len(self._effects), self._file.foreign_keys)
         if not self._open:
             trio.lowlevel.add_instrument(self)
         self._open.append(block)
@@ -94,4 +96,5 @@ class Transactions(trio.abc.Instrument):
             self._file.read("ROLLBACK TO _ah_block")
             self._file.read("RELEASE _ah_block")
             self._file.forget_cached()
+            self._file.set_foreign_keys(block.foreign_keys)
             self._file.gate.drop_since(block.output_mark, reason)

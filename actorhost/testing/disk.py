@@ -94,6 +94,11 @@ class SimulatedDisk(InlineDisk):
         self._check_writable(path)
         super().create(path, image)
 
+    def shrink(self, path: Path, connection: sqlite3.Connection) -> None:
+        self._check_alive()
+        if not self._platter.failing:
+            super().shrink(path, connection)
+
     def remove(self, path: Path) -> None:
         self._check_alive()
         super().remove(path)

@@ -24,6 +24,7 @@ from actorhost.host.ids import ObjectId
 from actorhost.host.object import Classes
 from actorhost.host.runtime import Runtime
 from actorhost.host.world import World
+from actorhost.storage.wiping import drop_disowned
 from actorhost.testing.clock import VirtualTime
 from actorhost.testing.disk import Platter, SimulatedDisk
 from actorhost.testing.errors import SimulationError
@@ -128,6 +129,7 @@ class Machine:
         with contextlib.suppress(ActorHostError, OSError, sqlite3.Error):
             if runtime.context.copy().run(activation.may_commit) and file.dirty:
                 file.buffer_readers()
+                drop_disowned(file.connection())
                 runtime.world.disk.commit(file.path, file.connection())
                 file.dirty = False
                 self.timeline.note(id, "commit")

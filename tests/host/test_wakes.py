@@ -13,7 +13,8 @@ from tests.host.stage import Actor, Stage, outcome, query, seconds
 
 
 class Other(Actor):
-    pass
+    async def only_here(self):
+        pass
 
 
 async def leave_alarms(stage, delays, cls=Actor):

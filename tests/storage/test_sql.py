@@ -194,7 +194,7 @@ async def test_an_error_in_a_late_row_goes_to_its_reader_and_not_to_the_commit(s
 
 @inside
 async def test_a_foreign_key_violation_fails_its_statement_only(storage):
-    storage.sql.exec(FAMILY.format("") + "; PRAGMA foreign_keys=OFF")
+    storage.sql.exec(FAMILY.format(""))
     with pytest.raises(sqlite3.IntegrityError):
         storage.sql.exec("INSERT INTO child VALUES (1)")
     await storage.sync()

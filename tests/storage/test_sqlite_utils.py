@@ -140,27 +140,19 @@ async def test_what_would_end_the_turn_or_touch_our_tables_is_refused(storage, u
     assert storage.db["toys"].count == 1
 
 
-async def test_foreign_keys_that_were_switched_off_for_a_transform_never_stay_off_unnoticed(sim):
-    async def transform(storage):
-        db = storage.db
-        db.executescript("""
-            PRAGMA foreign_keys=ON; CREATE TABLE parent (id INTEGER PRIMARY KEY, old); INSERT INTO parent VALUES (1, 0);
-            CREATE TABLE child (id REFERENCES parent ON DELETE CASCADE); INSERT INTO child VALUES (1);
-            PRAGMA foreign_keys=ON
-        """)
-        await storage.sync()
-        db.execute("PRAGMA foreign_keys=OFF")
-        db["parent"].transform(drop={"old"})
-        with pytest.raises(SqlError, match=r"await storage\.sync\(\)"):
-            db.execute("PRAGMA foreign_keys=ON")
-        await storage.sync()
-        db.execute("PRAGMA foreign_keys=ON")
-        kept = db["child"].count
-        db["parent"].delete(1)
-        return kept, db["child"].count
-
-    async with open_shell(sim) as shell:
-        assert await shell(transform) == (1, 0)
+@inside
+def test_a_table_that_others_cascade_from_is_transformed_with_foreign_keys_off(storage):
+    db = storage.db
+    db.executescript("""
+        CREATE TABLE parent (id INTEGER PRIMARY KEY, old); INSERT INTO parent VALUES (1, 0);
+        CREATE TABLE child (id REFERENCES parent ON DELETE CASCADE); INSERT INTO child VALUES (1)
+    """)
+    db.execute("PRAGMA foreign_keys=OFF")
+    db["parent"].transform(drop={"old"})
+    db.execute("PRAGMA foreign_keys=ON")
+    assert db["child"].count == 1
+    db["parent"].delete(1)
+    assert db["child"].count == 0
 
 
 @inside
