@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 import trio
+import trio.testing
 from sortedcontainers import SortedDict
 
 from actorhost.core.times import SECOND
@@ -34,11 +35,30 @@ class SystemClock:
         await trio.sleep(max(0, min((when - self.now()) / SECOND, POLL_SECONDS)))
 
 
+class VirtualClock(trio.abc.Clock):
+    """A clock for trio that skips time, as trio's own `MockClock` does."""
+
+
+def time_is_mocked() -> bool:
+    """Any other clock of a program's own is taken to keep real time, since guessing wrong would fire alarms early."""
+    return isinstance(trio.lowlevel.current_clock(), trio.testing.MockClock | VirtualClock)
+
+
+_mocked_since: trio.lowlevel.RunVar[float] = trio.lowlevel.RunVar("actorhost.mocked_since")
+
+
 class MockedClock:
-    """For when a test has given trio a clock of its own: whatever time that skips is added to the date."""
+    """For when a test has mocked trio's clock: whatever time that skips is added to the date."""
+
+    def __init__(self) -> None:
+        self._clock = trio.lowlevel.current_clock()
+        self._since = _mocked_since.get(time.monotonic())
+        _mocked_since.set(self._since)
 
     def now(self) -> int:
-        return int((time.time() + trio.current_time()) * SECOND)
+        # A clock that runs by itself has counted the real time too.
+        counted_twice = min(getattr(self._clock, "rate", 0), 1) * (time.monotonic() - self._since)
+        return int((time.time() + self._clock.current_time() - counted_twice) * SECOND)
 
     async def sleep_until(self, when: int) -> None:
         await trio.sleep(max(0, (when + 1 - self.now()) / SECOND))

@@ -1,13 +1,12 @@
 """Durations and instants, as users write them and as we keep them: in whole microseconds."""
 
-import functools
 import math
-import re
 import reprlib
 from datetime import UTC, datetime, timedelta
-from fractions import Fraction
 from typing import TypeAlias
 
+from actorhost.core import durations
+from actorhost.core.durations import HOW, parse_duration
 from actorhost.core.errors import InvalidInputError
 
 Duration: TypeAlias = timedelta | float | str
@@ -16,31 +15,15 @@ Duration: TypeAlias = timedelta | float | str
 Instant: TypeAlias = datetime | timedelta
 """An aware `datetime`, or a `timedelta` from now."""
 
-SECOND = 1_000_000
-DAY = 86_400 * SECOND
+SECOND = durations.SECOND
+DAY = durations.DAY
 LONGEST = 365_000 * DAY
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _LATEST = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
-_UNITS = {
-    spelling: size
-    for size, spellings in {
-        1: "us \N{GREEK SMALL LETTER MU}s usec usecs microsecond microseconds",
-        1_000: "ms msec msecs milli millis millisecond milliseconds",
-        SECOND: "s sec secs second seconds",
-        60 * SECOND: "m min mins minute minutes",
-        3_600 * SECOND: "h hr hrs hour hours",
-        DAY: "d day days",
-        7 * DAY: "w wk wks week weeks",
-    }.items()
-    for spelling in spellings.split()
-}
-_NUMBER = r"(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
-_PART = re.compile(rf"({_NUMBER}|an?\b|one\b)[\s-]*([^\W\d_]+)\.?(?!(?<=\.)\d)(?:\s|,|and\b)*")
-_STOPWATCH = re.compile(r"(?<![\d.])(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)$")
-_ISO_8601 = re.compile(r"p((?:[\d.]+[ymwd])*)(?:t((?:[\d.]+[hms])+))?")
-_HOW = 'Give a timedelta, a number of seconds, or text such as "30 seconds", "500ms" or "1h 30m".'
+_UNIX_TIMES = (10**9, 10**10)
+"""From 2001 to 2286. As delays these are 31 to 316 years, which nobody writes in seconds."""
 
 
 def duration_us(value: Duration, what: str = "a duration", *, signed: bool = False) -> int:
@@ -48,17 +31,29 @@ def duration_us(value: Duration, what: str = "a duration", *, signed: bool = Fal
     if isinstance(value, timedelta):
         length = value // _MICROSECOND
     elif isinstance(value, str) and len(value) <= 200:
-        negative = signed and value.lstrip().startswith("-")
-        length = -_parse(value.lstrip()[1:], what) if negative else _parse(value, what)
+        length = parse_duration(value, what)
     elif isinstance(value, int | float) and not isinstance(value, bool) and -math.inf < value < math.inf:
-        length = round(max(-LONGEST, min(value, LONGEST)) * SECOND)
+        length = round(max(-(10**20), min(value, 10**20)) * SECOND)
     else:
-        raise InvalidInputError(f"{what} cannot be {reprlib.repr(value)}. {_HOW}")
+        raise InvalidInputError(f"{what} cannot be {reprlib.repr(value)}. {HOW}")
+    if length > DAY and (isinstance(value, int | float) or (isinstance(value, str) and value.rstrip()[-1:].isdigit())):
+        _check_not_a_unix_time(length // SECOND, what)
     if length < 0 and not signed:
         raise InvalidInputError(f"{what} cannot be negative: {reprlib.repr(value)}")
     if abs(length) > LONGEST:
         raise InvalidInputError(f"{what} cannot be longer than 1,000 years: {reprlib.repr(value)}")
     return length
+
+
+def _check_not_a_unix_time(number: int, what: str) -> None:
+    for per_second in (1, 10**3, 10**6, 10**9):
+        if _UNIX_TIMES[0] < number // per_second < _UNIX_TIMES[1]:
+            seconds = number // per_second
+            raise InvalidInputError(
+                f"{what} cannot be {number}, which looks like a Unix time: {to_datetime(seconds * SECOND):%Y-%m-%d %H:%M} "
+                f"UTC. For that moment, pass datetime.fromtimestamp({seconds}, UTC) where an instant is allowed. For a "
+                "duration this long, pass a timedelta."
+            )
 
 
 def instant_us(value: Instant, now: int, what: str = "an instant") -> int:
@@ -83,30 +78,3 @@ def instant_us(value: Instant, now: int, what: str = "an instant") -> int:
 
 def to_datetime(when: int) -> datetime:
     return _EPOCH + timedelta(microseconds=when)
-
-
-@functools.lru_cache(maxsize=256)
-def _parse(written: str, what: str) -> int:
-    if re.fullmatch(rf"(?:{_NUMBER})\s*M", written.strip()):
-        raise InvalidInputError(
-            f'{what} cannot be {written!r}: it may mean minutes or months. Write "5m" or "30 days".'
-        )
-    text = written.strip().casefold().removeprefix("in ").lstrip()
-    if re.fullmatch(_NUMBER, text):
-        text += "s"
-    elif iso := _ISO_8601.fullmatch(text):
-        text = iso[1].replace("m", "mo") + (iso[2] or "")
-    text = _STOPWATCH.sub(r"\1h \2m \3s", text)
-
-    total, position = Fraction(), 0
-    while (part := _PART.match(text, position)) and part[2] in _UNITS:
-        amount = 1 if part[1].isalpha() else Fraction(part[1].replace(",", ""))
-        total += amount * _UNITS[part[2]]
-        position = part.end()
-    if text and position == len(text):
-        return math.ceil(total)
-    if text.startswith("-"):
-        raise InvalidInputError(f"{what} cannot be negative: {written!r}")
-    if part and re.fullmatch(r"mo|mon|mos|months?|y|yrs?|years?", part[2]):
-        raise InvalidInputError(f'{what} cannot be {written!r}: months and years vary in length. Write "30 days".')
-    raise InvalidInputError(f"{what} cannot be {written!r}. {_HOW}")

@@ -52,10 +52,6 @@ def enclosing_timeouts() -> list[trio.CancelScope]:
         status = status.parent
 
 
-def runs_on_real_time() -> bool:
-    return isinstance(trio.lowlevel.current_clock(), _run.SystemClock)
-
-
 def any_task_is_ready() -> bool:
     """What `current_statistics` would say, without the rest of its work."""
     return bool(_run.GLOBAL_RUN_CONTEXT.runner.runq)

@@ -53,7 +53,10 @@ def _listing(row: tuple[Any, ...]) -> Listing:
     namespace, digits, name, wake, awake, held, deaths, resume = row
     try:
         id = ObjectId(namespace, ObjectId.from_string(namespace, digits).hex, name_from_column(name))
-        return id, Entry(None if wake is None else index(wake), bool(awake), bool(held), index(deaths), index(resume))
+        if id.hex != digits:
+            raise ValueError(f"{digits!r} is not an id")
+        awake, held, deaths, resume = map(index, (awake, held, deaths, resume))
+        return id, Entry(None if wake is None else index(wake), bool(awake), bool(held), deaths, resume)
     except (ValueError, TypeError, AttributeError) as error:
         raise sqlite3.DatabaseError(f"an entry cannot be read: {error}") from error
 

@@ -5,8 +5,7 @@ from random import Random, SystemRandom
 
 import attrs
 
-from actorhost.core.clock import Clock, MockedClock, SystemClock
-from actorhost.core.trio_internals import runs_on_real_time
+from actorhost.core.clock import Clock, MockedClock, SystemClock, time_is_mocked
 from actorhost.host.ids import ObjectId
 from actorhost.storage.disk import Disk, InlineDisk
 
@@ -22,4 +21,4 @@ class World:
     @classmethod
     def around_us(cls) -> "World":
         """The real one, fitted to the clock that trio is running on."""
-        return cls() if runs_on_real_time() else cls(MockedClock(), disk=InlineDisk())
+        return cls(MockedClock(), disk=InlineDisk()) if time_is_mocked() else cls()

@@ -16,6 +16,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import trio
 
+from actorhost.core.clock import VirtualClock
 from actorhost.core.errors import ObjectResetError, UsageError
 from actorhost.core.times import Duration, Instant, duration_us, instant_us, to_datetime
 from actorhost.core.trio_internals import seeded_scheduling
@@ -44,7 +45,7 @@ def _scratch_directory() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="actorhost-", dir=MEMORY_DIRECTORY if in_memory else None)
 
 
-class Sim(trio.abc.Clock):
+class Sim(VirtualClock):
     """One simulated machine. Get one from `@chaos`, `explore`, `simulate` or the `sim` fixture.
 
     It is trio's clock, so `trio.sleep` takes no real time either. The seed decides ids, jitter, the order of tasks,

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar, get_args
 
 import attrs
 
-from actorhost.capabilities.scheduler.cron import Cron
+from actorhost.capabilities.scheduler.cron import DEFAULT_ZONE, Cron
 from actorhost.capabilities.scheduler.schedule import Schedule, ScheduleState, ScheduleType
 from actorhost.core.annotations import input_type
 from actorhost.core.checks import check_choice
@@ -63,10 +63,12 @@ class Scheduler(Capability):
         counts as gone, so that the callback can set the next one.
         """
         name = self._callbacks.name_of(callback)
-        if isinstance(when, str) and ("*" in when or "@" in when):
+        if isinstance(when, str) and ("*" in when or "?" in when or when.lstrip().lower().startswith(("@", "cron"))):
             raise InvalidInputError(
                 f"set() takes a duration or an instant. For the cron line {when[:80]!r}, use cron()."
             )
+        if isinstance(when, str) and "every" in when.lower():
+            raise InvalidInputError(f"set() calls back once. For {when[:80]!r}, use every().")
         if not isinstance(when, datetime):
             when = timedelta(microseconds=duration_us(when, "a schedule's delay", signed=True))
         if not replace:
@@ -85,7 +87,7 @@ class Scheduler(Capability):
         callback: str | Callback[P],
         payload: P | None = None,
         *,
-        tz: str | tzinfo = "UTC",
+        tz: str | tzinfo = DEFAULT_ZONE,
         id: str | None = None,
         retry: Retry | None = None,
     ) -> Schedule:
