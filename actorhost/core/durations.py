@@ -13,10 +13,10 @@ DAY = 86_400 * SECOND
 NUMBER = r"(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
 HOW = 'Give a timedelta, a number of seconds, or text such as "30 seconds", "500ms" or "1h 30m".'
 
-_UNITS = {
-    spelling: size
+_UNITS: dict[str, Fraction] = {
+    spelling: Fraction(str(size))
     for size, spellings in {
-        Fraction(1, 1000): "ns nsec nanosecond nanoseconds",
+        0.001: "ns nsec nanosecond nanoseconds",
         1: "us \N{GREEK SMALL LETTER MU}s usec usecs microsecond microseconds",
         1_000: "ms msec msecs milli millis millisecond milliseconds",
         SECOND: "s sec secs second seconds",
@@ -28,9 +28,8 @@ _UNITS = {
     for spelling in spellings.split()
 }
 _COUNTING = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve"]
-_WORDS = {"half an": "0.5", "half a": "0.5", "an": "1", "a": "1"} | {
-    word: str(n) for n, word in enumerate(_COUNTING, 1)
-}
+_WORDS = {"half an": "0.5", "half a": "0.5", "an": "1", "a": "1"}
+_WORDS |= {word: str(number) for number, word in enumerate(_COUNTING, 1)}
 _PART = re.compile(rf"({NUMBER}|(?:{'|'.join(_WORDS)})\b)[\s-]*([^\W\d_]+)\.?(?!(?<=\.)\d)(?:\s|,|and\b)*")
 _STOPWATCH = re.compile(r"(?<![\d.:])(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)$")
 _NEGATIVE_TIMEDELTA = re.compile(r"-(\d+ days?),? \+?(\d+:\d\d:[\d.]+)")

@@ -1,6 +1,7 @@
 """Durations and instants, as users write them and as we keep them: in whole microseconds."""
 
 import math
+import re
 import reprlib
 from datetime import UTC, datetime, timedelta
 from typing import TypeAlias
@@ -36,7 +37,7 @@ def duration_us(value: Duration, what: str = "a duration", *, signed: bool = Fal
         length = round(max(-(10**20), min(value, 10**20)) * SECOND)
     else:
         raise InvalidInputError(f"{what} cannot be {reprlib.repr(value)}. {HOW}")
-    if length > DAY and (isinstance(value, int | float) or (isinstance(value, str) and value.rstrip()[-1:].isdigit())):
+    if length > _UNIX_TIMES[0] * SECOND and (isinstance(value, int | float) or re.fullmatch(r"[\d\s.,]+", str(value))):
         _check_not_a_unix_time(length // SECOND, what)
     if length < 0 and not signed:
         raise InvalidInputError(f"{what} cannot be negative: {reprlib.repr(value)}")
@@ -50,9 +51,9 @@ def _check_not_a_unix_time(number: int, what: str) -> None:
         if _UNIX_TIMES[0] < number // per_second < _UNIX_TIMES[1]:
             seconds = number // per_second
             raise InvalidInputError(
-                f"{what} cannot be {number}, which looks like a Unix time: {to_datetime(seconds * SECOND):%Y-%m-%d %H:%M} "
-                f"UTC. For that moment, pass datetime.fromtimestamp({seconds}, UTC) where an instant is allowed. For a "
-                "duration this long, pass a timedelta."
+                f"{what} cannot be {number}, which looks like a Unix time: {to_datetime(seconds * SECOND)}. For that "
+                f"moment, pass datetime.fromtimestamp({seconds}, UTC) where an instant is allowed. For a duration "
+                "this long, pass a timedelta."
             )
 
 

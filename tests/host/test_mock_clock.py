@@ -56,4 +56,5 @@ def test_a_clock_that_skips_no_time_leaves_the_date_alone(tmp_path, monkeypatch,
             clock._real_clock = time.perf_counter
             return await stage.run(host.get(Actor, "a"), lambda actor: actor.ctx.now().timestamp() - time.time())
 
-    assert abs(trio.run(main, clock=(clock := make_clock()))) < 60
+    clock = make_clock()
+    assert abs(trio.run(main, clock=clock)) < 60
