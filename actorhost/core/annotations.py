@@ -1,51 +1,80 @@
 """Finds the type that a stored value is to be rebuilt as, in the signature of the function that takes or gives it."""
 
+import asyncio
 import functools
 import inspect
+import sys
 import types
 import typing
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
 import trio
+import typing_extensions
+
+_RUNNERS = (trio.to_thread.run_sync, asyncio.to_thread)
+"""They give what their first argument does, and have no annotation that says so at run time."""
 
 
-def input_type(function: Callable[..., object]) -> Any:
+def signature(function: Callable[..., object], *, follow_wrapped: bool = True) -> inspect.Signature:
+    """From Python 3.14, `inspect.signature` raises over an annotation that only a type checker can see."""
+    options: dict[str, Any] = {"annotation_format": _LENIENT} if sys.version_info >= (3, 14) else {}
+    return inspect.signature(function, follow_wrapped=follow_wrapped, **options)
+
+
+_LENIENT = typing_extensions.Format.FORWARDREF
+
+
+def raw_annotations(owner: object) -> dict[str, Any]:
+    """Those of a function or of one class, unevaluated where they cannot be evaluated."""
+    return typing_extensions.get_annotations(owner, format=_LENIENT)
+
+
+def evaluate(annotation: object, module: dict[str, Any], scope: Mapping[str, Any]) -> Any:
+    """One annotation, evaluated alone: the others may name types that exist only for a type checker."""
+    try:
+        one = types.SimpleNamespace(__annotations__={"it": annotation})
+        return typing.get_type_hints(one, module, dict(scope), include_extras=True)["it"]
+    except Exception:  # An annotation can be any text at all.
+        return Any
+
+
+def input_type(function: Callable[..., object], skipped: int = 0) -> Any:
     """The annotation of the first parameter that is left for the caller to fill."""
     if inspect.ismethod(function):
-        return _parameter(function.__func__, 1)
-    if isinstance(function, functools.partial) and inspect.ismethod(function.func):
-        return _parameter(function.func.__func__, 1 + len(function.args))
+        return input_type(function.__func__, skipped + 1)
     if isinstance(function, functools.partial):
-        return _parameter(function.func, len(function.args))
-    return _parameter(function, 0)
+        return input_type(function.func, skipped + len(function.args))
+    if hasattr(function, "__wrapped__"):
+        return input_type(function.__wrapped__, skipped)
+    # Methods are asked about on every wake. A local function may hold an object, and must not be kept alive by a cache.
+    shared = inspect.isfunction(function) and "<locals>" not in function.__code__.co_qualname
+    return (_cached_parameter if shared else _find_parameter)(function, skipped)
 
 
 def result_type(function: Callable[..., object], args: Sequence[object] = ()) -> Any:
     """The annotation of what `function(*args)` gives, once awaited."""
     if isinstance(function, functools.partial):
         return result_type(function.func, (*function.args, *args))
-    if function is trio.to_thread.run_sync and args and callable(args[0]):
-        return result_type(args[0], args[1:])
     if isinstance(function, type):
         return function
+    if not inspect.ismethod(function) and hasattr(function, "__wrapped__") and function not in _RUNNERS:
+        # A decorator that declares a result of its own has lost it to `wraps`, so the inner one is all there is.
+        return result_type(function.__wrapped__, args)
     hint = _resolve(function, "return")
     if typing.get_origin(hint) in (Awaitable, Coroutine):
         hint = (Any, *typing.get_args(hint))[-1]
+    # A function such as `run_in_asyncio(fn, ...) -> T` gives what `fn` does.
+    if args and callable(args[0]) and (isinstance(hint, typing.TypeVar) or function in _RUNNERS):
+        return result_type(args[0], args[1:])
     if hint is typing.Self and inspect.ismethod(function):
         return function.__self__ if isinstance(function.__self__, type) else type(function.__self__)
     return hint
 
 
-def _parameter(function: Callable[..., object], position: int) -> Any:
-    # Methods are asked about on every wake. A local function may hold an object, and must not be kept alive by a cache.
-    shared = inspect.isfunction(function) and "<locals>" not in function.__code__.co_qualname
-    return (_cached_parameter if shared else _find_parameter)(function, position)
-
-
 def _find_parameter(function: Callable[..., object], position: int) -> Any:
     try:
-        return _resolve(function, list(inspect.signature(function).parameters)[position])
+        return _resolve(function, list(signature(function).parameters)[position])
     except (ValueError, IndexError):
         return Any
 
@@ -54,10 +83,10 @@ _cached_parameter = functools.lru_cache(maxsize=1024)(_find_parameter)
 
 
 def _resolve(function: Callable[..., object], name: str) -> Any:
-    """One annotation, evaluated alone: the others may name types that exist only for a type checker."""
     target = inspect.unwrap(function if inspect.isroutine(function) else type(function).__call__)
     try:
-        one = types.SimpleNamespace(__annotations__={name: target.__annotations__[name]})
-        return typing.get_type_hints(one, getattr(target, "__globals__", {}))[name]
-    except Exception:  # An annotation can be any text at all.
+        annotation = raw_annotations(target)[name]
+    except Exception:
         return Any
+    scope = {parameter.__name__: parameter for parameter in getattr(target, "__type_params__", ())}
+    return evaluate(annotation, getattr(target, "__globals__", {}), scope)

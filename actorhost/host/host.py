@@ -18,6 +18,7 @@ from actorhost.core.errors import InvalidInputError, ObjectResetError
 from actorhost.core.events import Event, Reporter, check_sink
 from actorhost.core.fence import check_fence
 from actorhost.core.times import SECOND, Duration, duration_us
+from actorhost.core.versions import check_sqlite
 from actorhost.host.activation import DRAIN_SECONDS, Activation
 from actorhost.host.classes import check_retired, register
 from actorhost.host.control import listening
@@ -178,6 +179,7 @@ async def open_host_in(
     retired: Iterable[str] = (),
     on_event: Callable[[Event], object] | None = None,
 ) -> AsyncIterator[Host]:
+    check_sqlite()
     world = world or World.around_us()
     interrupted, given = trio.CancelScope(), Path(directory).expanduser().absolute()
     settings = Settings(

@@ -154,11 +154,14 @@ class Scheduler(Capability):
         details: Mapping[str, object],
     ) -> Schedule:
         name = self._callbacks.name_of(callback)
-        text = canonical(PAYLOAD.encode(payload, self._payload_type(name)))
+        text = PAYLOAD.encode(payload, self._payload_type(name))
         if id is None:
-            id = hashlib.blake2s(ascii((name, details, text)).encode(), digest_size=12).hexdigest()
+            # Ids are stored, so how they are derived cannot change.
+            id = hashlib.blake2s(
+                ascii((name, details, canonical(text, notes=False))).encode(), digest_size=12
+            ).hexdigest()
         known = self.services.jobs.get(id)
-        wanted = (name, details, text, DEFAULT_RETRY.overridden_by(retry))
+        wanted = (name, details, canonical(text), DEFAULT_RETRY.overridden_by(retry))
         if known and (known.name, known.details, canonical(known.payload_text), known.policy) == wanted:
             return self._view(known)
         return self._push(name, first, payload, id, retry, details, standing=True)

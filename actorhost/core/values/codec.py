@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import reprlib
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,7 @@ from actorhost.core.values.tagged import (
     has_instances,
     loads_untyped,
     sort_pairs,
+    sort_pairs_without_notes,
     typed_decoder,
 )
 from actorhost.core.values.typed import rebuild, type_arguments_from, type_name
@@ -42,26 +44,38 @@ class Codec:
 
     def encode(self, value: object, hint: Any = Any) -> str:
         """The text for `value`, which must come back the same when it is read as `hint`."""
-        text = self._text(value)
-        if hint is not Any or has_instances(text):
-            self._verify(text, hint)
-        return text
+        return self._encode(value, lambda met: [(value, hint)] if hint is not Any or met.classes else [])
 
     def encode_for(self, value: object, hint: Callable[[], Any]) -> str:
         """Like `encode`, for a type that is only looked up if there are instances to rebuild."""
-        text = self._text(value)
-        if has_instances(text):
-            self._verify(text, hint())
-        return text
+        return self._encode(value, lambda met: [(value, hint())] if met.classes else [])
 
     def encode_untyped(self, value: object) -> str:
         """The text for a value whose reader will name its type. Each instance must come back as its own class."""
+        return self._encode(value, None)
+
+    def _encode(self, value: object, to_verify: Callable[[Met], list[tuple[object, Any]]] | None) -> str:
+        if type(value) is int and to_verify is None and value.bit_length() < 64:
+            return str(value)
         met = Met()
         text = self._text(value, met)
-        if met.outermost:
-            with type_arguments_from(met.classes):
-                for instance in met.outermost:
-                    self._verify(text if instance is value else self._text(instance), type(instance))
+        parts = [(part, type(part)) for part in met.outermost] if to_verify is None else to_verify(met)
+        if not parts:
+            return text
+        with type_arguments_from(met.classes if to_verify is None else ()):
+            try:
+                for part, hint in parts:
+                    self._verify(part, hint, (text, met) if part is value else None)
+            except SerializationError as error:
+                if not met.has_models:
+                    raise
+                # Client libraries build their models without validation, from whatever a server has sent.
+                try:
+                    for part, hint in parts:
+                        self._verify(part, hint, None, loose=True)
+                except SerializationError:
+                    raise error from error.__cause__
+                return self._text(value, Met(), loose=True)
         return text
 
     def decode(self, text: str, hint: Any = Any) -> Any:
@@ -77,13 +91,13 @@ class Codec:
         """Read what `encode_for` wrote."""
         return self.decode(text, hint() if has_instances(text) else Any)
 
-    def _text(self, value: object, met: Met | None = None) -> str:
+    def _text(self, value: object, met: Met, *, loose: bool = False) -> str:
         if type(value) is int and value.bit_length() < 64:
             return str(value)
         if value is None:
             return "null"
         try:
-            text = dumps(Flattener(self.max_bytes, met).flatten(value, 0))
+            text = dumps(Flattener(self.max_bytes, met, loose=loose).flatten(value, 0))
         except TooLarge:
             raise self._too_large() from None
         except (ValueError, AttributeError) as error:
@@ -109,12 +123,19 @@ class Codec:
             "Keep the data in a table or a file, and store a reference to it."
         )
 
-    def _verify(self, text: str, hint: Any) -> None:
-        back = self.decode(text, hint)
+    def _verify(self, value: object, hint: Any, written: tuple[str, Met] | None, *, loose: bool = False) -> None:
+        """Read a value back, and refuse it unless that gives the same text, classes and other attributes."""
+        text, met = written or (self._text(value, first := Met(), loose=loose), first)
+        back, again = self.decode(text, hint), Met()
         try:
-            same = self._text(back) == text
+            same = self._text(back, again, loose=loose) == text and again.classes == met.classes
         except SerializationError:
             same = False
+        if same and met.unstored != again.unstored and (changed := Counter(met.unstored) - Counter(again.unstored)):
+            raise self.error(
+                f"{self.what} would not come back as it is: {min(changed)[0]} is not stored, and is not the same "
+                "once rebuilt. Make it a field, or a property that is computed from the fields."
+            )
         if not same:
             raise self.error(
                 f"{self.what} would not come back as it is: read as {type_name(hint)}, it gives {reprlib.repr(back)}. "
@@ -124,6 +145,6 @@ class Codec:
             )
 
 
-def canonical(text: str) -> str:
-    """The same text for any two values that differ only in the order of their keys."""
-    return json.dumps(json.loads(text, object_hook=sort_pairs))
+def canonical(text: str, *, notes: bool = True) -> str:
+    """The same text for any two values that differ only in the order of their keys, or else in their `notes`."""
+    return json.dumps(json.loads(text, object_hook=sort_pairs if notes else sort_pairs_without_notes))

@@ -1,7 +1,8 @@
 """The JSON form of a stored value.
 
 What JSON lacks is written `{"$": tag, "v": ...}`. An instance of a user's class also carries its class's name. That
-name only picks among the members of a union: the type that is rebuilt always comes from the reader.
+name only picks among the members of a union: the type that is rebuilt always comes from the reader. A
+model may have notes beside its fields: `unset`, `attributes`, and `loose` if its fields do not fit their annotations.
 """
 
 from __future__ import annotations
@@ -9,18 +10,22 @@ from __future__ import annotations
 import base64
 import dataclasses
 import enum
+import functools
 import json
 import math
 import os
 import reprlib
+import types
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
-from zoneinfo import ZoneInfo
 
 import attrs
+
+from actorhost.core.values.models import is_cached, is_model, model_notes, model_state, scalar_state
+from actorhost.core.values.zones import read_zoned, write_zoned
 
 MAX_DEPTH = 100
 
@@ -40,21 +45,12 @@ class TooLarge(Exception):
     pass
 
 
-def _write_zoned(value: datetime | time) -> list[object]:
-    return [value.isoformat(), value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None, value.fold]
-
-
-def _read_zoned(kind: type[datetime | time], parts: list[Any]) -> datetime | time:
-    value = kind.fromisoformat(parts[0]).replace(fold=parts[2])
-    return value if parts[1] is None else value.replace(tzinfo=ZoneInfo(parts[1]))
-
-
 LEAVES: dict[type, tuple[Callable[[Any], object], Callable[[Any], object]]] = {
     bytes: (lambda value: base64.b64encode(value).decode(), base64.b64decode),
     float: (repr, float),
-    datetime: (_write_zoned, lambda parts: _read_zoned(datetime, parts)),
+    datetime: (write_zoned, lambda parts: read_zoned(datetime, parts)),
     date: (date.isoformat, date.fromisoformat),
-    time: (_write_zoned, lambda parts: _read_zoned(time, parts)),
+    time: (write_zoned, lambda parts: read_zoned(time, parts)),
     timedelta: (lambda value: [value.days, value.seconds, value.microseconds], lambda parts: timedelta(*parts)),
     Decimal: (str, Decimal),
     UUID: (str, UUID),
@@ -71,24 +67,29 @@ _STAND_INS: dict[type, type] = {
 
 
 class Met:
-    """The instances in a value: those that are inside no other, and the classes of all of them by name."""
+    """What is known of the instances in a value, beyond its text."""
 
-    __slots__ = ("classes", "outermost")
+    __slots__ = ("classes", "has_models", "outermost", "unstored")
 
     def __init__(self) -> None:
         self.outermost: list[object] = []
-        self.classes: dict[str, type] = {}
+        """Those that are inside no other."""
+        self.classes: dict[type, None] = {}
+        self.has_models = False
+        self.unstored: list[tuple[str, str]] = []
+        """A name and a description of each part that the text lacks, which rebuilding has to make again by itself."""
 
 
 class Flattener:
     """Turns a value into what `json` can write, and gives up as soon as it is sure to be too large."""
 
-    __slots__ = ("_budget", "_inside", "_met")
+    __slots__ = ("_budget", "_in_model", "_inside", "_loose", "_met")
 
-    def __init__(self, budget: int, met: Met | None) -> None:
+    def __init__(self, budget: int, met: Met, *, loose: bool = False) -> None:
         self._budget = budget
         self._met = met
-        self._inside = False
+        self._loose = loose
+        self._inside = self._in_model = False
 
     def flatten(self, value: Any, depth: int) -> object:
         kind = type(value)
@@ -119,18 +120,71 @@ class Flattener:
         if kind is set or kind is frozenset:
             return {_TAG: kind.__name__, "v": sorted((flatten(item, depth) for item in value), key=dumps)}
 
-        inside, self._inside = self._inside, True
-        state = flatten(state_of(value), depth - 1)
-        self._inside = inside
-        if self._met is not None:
-            self._met.classes[kind.__qualname__] = kind
-            if not inside:
-                self._met.outermost.append(value)
-        return {_TAG: "instance", "class": kind.__qualname__, "v": state}
+        return self._instance(value, depth - 1)
+
+    def _instance(self, value: Any, depth: int) -> object:
+        kind: Any = type(value)
+        met = self._met
+        inside, in_model = self._inside, self._in_model
+        node: dict[str, object] = {_TAG: "instance", "class": kind.__qualname__}
+        self._inside, self._in_model = True, in_model or hasattr(kind, "__pydantic_validator__")
+        if (
+            in_model
+            and not (is_record(kind) or isinstance(value, enum.Enum))
+            and (scalar := scalar_state(value)) is not None
+        ):
+            met.unstored.append((kind.__qualname__, repr(value)))
+            node["v"] = self.flatten(scalar, depth + 1)
+        else:
+            state = state_of(value)
+            node["v"] = self.flatten(state, depth)
+            if is_model(kind):
+                met.has_models = True
+                node |= {name: self.flatten(note, depth) for name, note in model_notes(value).items()}
+                node |= {"loose": True} if self._loose else {}
+            elif type(state) is dict and not isinstance(value, enum.Enum):
+                self._note_attributes(value, state, depth)
+        self._inside, self._in_model = inside, in_model
+        met.classes[kind] = None
+        if not inside:
+            met.outermost.append(value)
+        return node
+
+    def _note_attributes(self, value: object, fields: Mapping[str, object], depth: int) -> None:
+        kind: Any = type(value)
+        for name in (*getattr(value, "__dict__", ()), *_slots_of(kind)):
+            if not (name in fields or name.startswith(("__", "_attrs_")) or is_cached(kind, name)):
+                attribute = getattr(value, name, None)
+                try:
+                    seen = dumps(Flattener(self._budget, Met()).flatten(attribute, depth + 1))
+                except ValueError:  # A lock, say, which the class makes anew. Its type is all that can be compared.
+                    seen = type(attribute).__qualname__
+                self._met.unstored.append((f"{kind.__qualname__}.{name}", seen))
 
 
-def is_model(kind: object) -> bool:
-    return isinstance(kind, type) and hasattr(kind, "__pydantic_validator__") and hasattr(kind, "model_fields")
+@functools.lru_cache(maxsize=1024)
+def _slots_of(kind: type) -> list[str]:
+    """Those that hold no field. attrs keeps a cached property in a slot, and then gives the class a `__getattr__`."""
+    if attrs.has(kind) and hasattr(kind, "__getattr__"):
+        return []
+    slots = (name for base in kind.__mro__ for name, it in vars(base).items() if type(it) is types.MemberDescriptorType)
+    return [name for name in slots if name not in _field_names(kind)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _field_names(kind: Any) -> tuple[str, ...]:
+    if is_namedtuple(kind):
+        return tuple(kind._fields)
+    return tuple(field.name for field in (attrs.fields(kind) if attrs.has(kind) else dataclasses.fields(kind)))
+
+
+@functools.lru_cache(maxsize=1024)
+def is_record(kind: Any) -> bool:
+    """Whether its instances are stored as their fields. One that is also a list, say, has more to it than those."""
+    if is_model(kind) or is_namedtuple(kind):
+        return True
+    builtin = issubclass(kind, (str, int, *LEAVES, tuple, list, dict, set, frozenset))
+    return (attrs.has(kind) or dataclasses.is_dataclass(kind)) and not builtin
 
 
 def is_namedtuple(kind: object) -> bool:
@@ -139,23 +193,14 @@ def is_namedtuple(kind: object) -> bool:
 
 def state_of(value: Any) -> object:
     """What is stored of an instance. Anything that cannot be stored raises `ValueError`."""
-    kind = type(value)
-    names: Iterable[str]
+    kind: Any = type(value)
     if isinstance(value, enum.Enum):
         return value.value
-    if is_model(kind):
-        return {**dict(iter(value)), **(value.__pydantic_private__ or {})}
-    if attrs.has(kind):
-        names = (field.name for field in attrs.fields(kind))
-    elif dataclasses.is_dataclass(kind):
-        names = (field.name for field in dataclasses.fields(kind))
-    elif is_namedtuple(kind):
-        names = value._fields
-    else:
+    if not is_record(kind):
         base = next((plain for like, plain in _STAND_INS.items() if isinstance(value, like)), None)
         fix = f"a plain {base.__name__}" if base else "plain JSON values, an attrs class or a dataclass"
         raise ValueError(f"{reprlib.repr(value)} is of type {kind.__qualname__}. Convert it to {fix}.")
-    return {name: getattr(value, name) for name in names}
+    return model_state(value) if is_model(kind) else {name: getattr(value, name) for name in _field_names(kind)}
 
 
 # JSON to values
@@ -167,6 +212,7 @@ class Instance:
 
     class_name: str
     state: Any
+    notes: Mapping[str, Any]
 
     def __repr__(self) -> str:
         return f"<{self.class_name}>"
@@ -206,8 +252,15 @@ def sort_pairs(node: dict[str, Any]) -> object:
     return dict(sorted(node.items()))
 
 
+def sort_pairs_without_notes(node: dict[str, Any]) -> object:
+    """Like `sort_pairs`, and leaves out what `==` does not see of a model or a time zone."""
+    if node.get(_TAG) in ("datetime", "time"):
+        del node["v"][3:]
+    return sort_pairs({key: node[key] for key in (_TAG, "class", "v")} if node.get(_TAG) == "instance" else node)
+
+
 def _untag_keeping_instances(node: dict[str, Any]) -> object:
-    return Instance(node["class"], node["v"]) if node.get(_TAG) == "instance" else _untag(node)
+    return Instance(node["class"], node["v"], node) if node.get(_TAG) == "instance" else _untag(node)
 
 
 def loads_untyped(text: str) -> Any:

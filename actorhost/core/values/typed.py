@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import collections.abc
 import contextlib
-import dataclasses
 import enum
+import functools
+import pathlib
 import reprlib
 import types
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
-import attrs
 import cattrs
-import cattrs.gen
 import typing_extensions
 
-from actorhost.core.values.tagged import LEAVES, Instance, hashable, is_model, is_namedtuple, state_of
+from actorhost.core.values.models import is_model, rebuild_model, rebuild_scalar, validated
+from actorhost.core.values.records import Field, fields_of
+from actorhost.core.values.tagged import LEAVES, Instance, hashable, is_record, state_of
 
 _Hook = Callable[[Any, Any], Any]
-_converter = cattrs.Converter(forbid_extra_keys=True)
+_converter = cattrs.Converter(structure_fallback_factory=lambda hint: _as_other)
 _written_classes: ContextVar[Mapping[str, type] | None] = ContextVar("actorhost.written_classes", default=None)
 
 
@@ -38,22 +39,20 @@ def rebuild(value: object, hint: Any) -> Any:
     try:
         return _converter.structure(value, hint)
     except Exception as error:
-        raise TypeError("; ".join(cattrs.transform_error(error, format_exception=_describe)[:3])) from error
+        raise TypeError(_describe(error)) from error
 
 
 @contextlib.contextmanager
-def type_arguments_from(classes: Mapping[str, type]) -> Iterator[None]:
+def type_arguments_from(classes: Iterable[type]) -> Iterator[None]:
     """A `Box[Order]` knows only that it is a `Box`. Within the block, what it holds is rebuilt as one of `classes`."""
-    token = _written_classes.set(classes)
+    token = _written_classes.set({kind.__qualname__: kind for kind in classes})
     try:
         yield
     finally:
         _written_classes.reset(token)
 
 
-def _describe(error: BaseException, hint: type | None) -> str:
-    if isinstance(error, cattrs.StructureHandlerNotFoundError):
-        return f"{type_name(error.type_)} is not a type that can be stored"
+def _describe(error: BaseException) -> str:
     return f"the field {error} is missing" if isinstance(error, KeyError) else str(error)
 
 
@@ -68,6 +67,8 @@ def _expect(value: Any, hint: Any) -> Any:
 def _as_any(value: Any, hint: Any) -> Any:
     """With no class declared at this spot, an instance is its fields, as it is in an untyped read."""
     if isinstance(value, Instance):
+        if isinstance(hint, typing.ForwardRef | str):
+            return _as_referred_to(value, hint)
         classes = _written_classes.get() if hint is _Unspecified or isinstance(hint, typing.TypeVar) else None
         return _converter.structure(value, classes[value.class_name]) if classes else _as_any(value.state, hint)
     if isinstance(value, dict):
@@ -77,6 +78,26 @@ def _as_any(value: Any, hint: Any) -> Any:
     if isinstance(value, list | tuple):
         return type(value)(_as_any(item, hint) for item in value)
     return value
+
+
+def _as_referred_to(value: Instance, hint: typing.ForwardRef | str) -> Any:
+    """A name in quotes that is still unevaluated. Giving the instance's fields in its place would hide the mistake."""
+    name = getattr(hint, "__forward_arg__", hint)
+    raise TypeError(f"the name {name!r} is in quotes, where it cannot be looked up. Write the class itself")
+
+
+def _as_other(value: Any, hint: Any) -> Any:
+    """A type that only pydantic knows: a scalar such as a URL, or a constraint on a plain value."""
+    if isinstance(value, Instance) and not isinstance(value.state, dict | list):
+        return rebuild_scalar(value.state, hint)
+    if hasattr(hint, "__get_pydantic_core_schema__") and not _is_scalar_class(hint):
+        return _as_any(value, Any)
+    raise TypeError(f"expected {type_name(hint)}, got {reprlib.repr(value)}")
+
+
+def _is_scalar_class(hint: Any) -> bool:
+    """As opposed to a marker, such as `EmailStr`, that has no instances of its own."""
+    return getattr(hint, "__eq__", object.__eq__) is not object.__eq__
 
 
 def _as_container(value: Any, hint: Any) -> Any:
@@ -149,74 +170,74 @@ def _as_literal(value: Any, hint: Any) -> Any:
     raise TypeError(f"expected {type_name(hint)}, got {reprlib.repr(value)}")
 
 
-def _as_model(state: Any, hint: Any) -> Any:
-    """Plain values are left to pydantic, many of whose types only it understands."""
-    fields, private = {}, {}
-    for name, item in state.items():
-        if name in hint.__private_attributes__:
-            private[name] = _as_any(item, Any)
-        elif name in hint.model_fields and _holds_instances(item):
-            fields[name] = _converter.structure(item, hint.model_fields[name].annotation)
-        else:
-            fields[name] = _as_any(item, Any)
-    model = hint.model_validate(
-        fields["root"] if hint.__pydantic_root_model__ else fields, by_name=True, by_alias=False
-    )
-    if private:
-        model.__pydantic_private__.update(private)
-    return model
+def _as_model(value: Any, hint: Any) -> Any:
+    if isinstance(value, Instance):
+        return rebuild_model(hint, _expect(value.state, dict), value.notes, _converter.structure)
+    declared = hint.model_fields
+    fields = {
+        name: _converter.structure(
+            item, declared[name].annotation if name in declared and _has_instances(item) else Any
+        )
+        for name, item in _expect(value, dict).items()
+    }
+    return validated(hint, fields)
 
 
-def _holds_instances(value: Any) -> bool:
+def _has_instances(value: Any) -> bool:
     if isinstance(value, dict):
         value = [*value, *value.values()]
     if isinstance(value, list | tuple | set | frozenset):
-        return any(map(_holds_instances, value))
+        return any(map(_has_instances, value))
     return isinstance(value, Instance)
 
 
-def _record_hook(kind: Any, arguments: tuple[Any, ...]) -> _Hook:
-    """For a named tuple or a TypedDict. cattrs misses type arguments here, and a NotRequired written as text."""
-    given = dict(zip(getattr(kind, "__parameters__", ()), arguments, strict=False))
-    hints = dict.fromkeys(getattr(kind, "_fields", ()), Any)
-    required = set(getattr(kind, "__required_keys__", ()))
-    for name, hint in typing.get_type_hints(kind, include_extras=True).items():
-        if typing.get_origin(hint) is typing.NotRequired:
-            required.discard(name)
-        elif typing.get_origin(hint) is typing.Required:
-            required.add(name)
-    for name, hint in typing_extensions.get_type_hints(kind).items():
-        if not isinstance(hint, type) and (parameters := getattr(hint, "__parameters__", ())):
-            hint = hint[tuple(given.get(parameter, parameter) for parameter in parameters)]
-        hints[name] = given.get(hint, hint)
+def _instance_hook(hint: Any) -> _Hook:
+    """cattrs' own would not evaluate the name in `list["Node"]`, and gives up if any one annotation fails."""
+    kind = typing.get_origin(hint) or hint
+    if is_model(kind):
+        return _as_model
+    arguments = typing.get_args(hint) or (_Unspecified,) * len(getattr(kind, "__parameters__", ()))
+    is_dict = _is_typed_dict(kind)
 
-    def from_fields(state: dict[str, Any], _: Any) -> Any:
+    @functools.cache
+    def plan() -> tuple[dict[str, tuple[Field, _Hook]], set[str]]:
+        """Made at the first use, since a class may hold its own kind."""
+        fields = fields_of(kind, arguments)
+        hooks = {name: (field, _converter.get_structure_hook(field.hint)) for name, field in fields.items()}
+        return hooks, {name for name, field in fields.items() if field.required}
+
+    def from_fields(value: Any, _: Any) -> Any:
+        state = _expect(value.state if isinstance(value, Instance) else value, dict)
+        (fields, required), given, afterwards = plan(), {}, {}
         if missing := required - state.keys():
             raise KeyError(min(missing))
-        return kind(**{name: _converter.structure(item, hints.get(name, Any)) for name, item in state.items()})
+        for name, item in state.items():
+            if name not in fields:
+                if not is_dict:
+                    raise TypeError(f"{type_name(kind)} has no field {name!r}")
+                given[name] = _as_any(item, Any)
+                continue
+            field, hook = fields[name]
+            try:
+                rebuilt = hook(item, field.hint)
+            except Exception as error:
+                reason, _, path = _describe(error).partition(" @ $")
+                raise TypeError(f"{reason} @ $.{name}{path}") from error.__cause__ or error
+            if field.argument is None:
+                afterwards[name] = rebuilt
+            else:
+                given[field.argument] = rebuilt
+        instance = given if is_dict else kind(**given)
+        for name, rebuilt in afterwards.items():
+            object.__setattr__(instance, name, rebuilt)
+        return instance
 
     return from_fields
 
 
-def _instance_hook(hint: Any) -> _Hook:
-    kind = typing.get_origin(hint) or hint
-    if kind is hint and not is_model(kind) and (parameters := getattr(kind, "__parameters__", ())):
-        hint = kind[(_Unspecified,) * len(parameters)]
-    from_fields: _Hook
-    if is_model(kind):
-        from_fields = _as_model
-    elif is_namedtuple(kind) or typing_extensions.is_typeddict(kind):
-        from_fields = _record_hook(kind, typing.get_args(hint))
-    else:
-        from_fields = cattrs.gen.make_dict_structure_fn(hint, _converter, _cattrs_include_init_false=True)
-    return lambda value, _: from_fields(_expect(value.state if isinstance(value, Instance) else value, dict), hint)
-
-
 def _is_instance_type(hint: Any) -> bool:
     kind = typing.get_origin(hint) or hint
-    return isinstance(kind, type) and (
-        attrs.has(kind) or dataclasses.is_dataclass(kind) or is_namedtuple(kind) or is_model(kind)
-    )
+    return isinstance(kind, type) and is_record(kind)
 
 
 def _is_typed_dict(hint: Any) -> bool:
@@ -240,10 +261,13 @@ def _is_open(hint: Any) -> bool:
 
 
 def _as_leaf(value: Any, hint: Any) -> Any:
-    return hint(_as_any(value, Any)) if issubclass(hint, enum.Enum) else _expect(value, hint)
+    if issubclass(hint, enum.Enum):
+        return hint(_as_any(value, Any))
+    return _expect(value, hint) if hint in _PLAIN else _as_other(value, hint)
 
 
-for _leaf in (str, int, bool, types.NoneType, enum.Enum, *LEAVES):
+_PLAIN = frozenset({str, int, bool, types.NoneType, *LEAVES})
+for _leaf in (*_PLAIN, enum.Enum, pathlib.PurePath, pathlib.Path):
     _converter.register_structure_hook(_leaf, _as_leaf)
 _converter.register_structure_hook_func(_is_open, _as_any)
 _converter.register_structure_hook_func(_is_container, _as_container)
