@@ -152,6 +152,9 @@ async def test_tasks_are_inherited_and_the_nearest_method_or_name_wins(sim, stag
         overridden = returning("child")
         successor = task("replaced")(returning("child"))
 
+        async def only_here(self):
+            pass
+
     assert await results(stage, Child, "kept", "overridden", "replaced", "mixed") == ["base", "child", "child", "mixin"]
     assert await results(stage, Base, "overridden", "replaced") == ["base", "base"]
     with pytest.raises(InvalidInputError, match="'mixed' is not a registered task"):

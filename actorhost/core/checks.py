@@ -5,6 +5,7 @@ import reprlib
 from collections.abc import Iterable
 
 from actorhost.core.errors import InvalidInputError
+from actorhost.core.text import storable
 
 MAX_NAME_CHARACTERS = 256
 
@@ -19,6 +20,11 @@ def check_text(value: object, what: str) -> str:
         except UnicodeEncodeError:
             raise InvalidInputError(f"{what} holds a lone surrogate, so it is not text: {value[:80]!r}") from None
     return value
+
+
+def check_message(value: object, what: str) -> str:
+    """Text that is only there to be read. A lone surrogate, as from a file's name, is escaped rather than refused."""
+    return check_text(storable(value) if isinstance(value, str) else value, what)
 
 
 def check_name(value: object, what: str, *, longest: int = MAX_NAME_CHARACTERS) -> str:

@@ -100,7 +100,8 @@ async def run_in_asyncio(fn: Callable[[*Args], Awaitable[T]], *args: *Args) -> T
         return await outcome.acapture(awaited)  # A SystemExit that left the task would stop the whole loop.
 
     done = trio.Event()
-    task = loop.create_task(call())
+    # Not `create_task`: an eager factory would begin it here, where libraries would take it for trio's.
+    task = asyncio.Task(call(), loop=loop)
     task.add_done_callback(lambda _: done.set())
     try:
         await done.wait()

@@ -6,6 +6,7 @@ import json
 import math
 import traceback
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import attrs
@@ -112,10 +113,16 @@ class ErrorInfo:
 
     @classmethod
     def of(cls, error: BaseException) -> ErrorInfo:
-        # TracebackException copes with a __str__ that itself raises.
-        summary = traceback.TracebackException.from_exception(error)
-        text = "".join(summary.format())
-        return cls(type(error).__name__, str(summary)[:MAX_RECORDED_CHARACTERS], text[-MAX_RECORDED_CHARACTERS:])
+        """A group stands for its one exception, or lists its several. This raises nothing, whatever `error` does."""
+        real = only_leaf(error)
+        message = _message(real)
+        if isinstance(real, BaseExceptionGroup):
+            message = "; ".join(f"{type(leaf).__name__}: {_message(leaf)}" for leaf in islice(leaves(real), 100))
+        try:
+            text = "".join(traceback.format_exception(real))
+        except Exception:  # Its notes or its causes cannot be printed.
+            text = "".join(traceback.format_tb(real.__traceback__))
+        return cls(type(real).__name__, message[:MAX_RECORDED_CHARACTERS], text[-MAX_RECORDED_CHARACTERS:])
 
     @classmethod
     def from_json(cls, text: str) -> ErrorInfo:
@@ -123,6 +130,18 @@ class ErrorInfo:
 
     def to_json(self) -> str:
         return json.dumps(attrs.asdict(self))
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "<exception str() failed>"
+
+
+def is_storage_fault(error: BaseException) -> bool:
+    """Whether nothing went wrong but a disk, which for code that is still alive is that of an object that it called."""
+    return all(isinstance(leaf, StorageFaultError) for leaf in leaves(error))
 
 
 def holds(error: BaseException, kind: type[BaseException]) -> bool:
@@ -140,7 +159,7 @@ def contain(error: BaseException) -> Exception:
     cancelled = holds(error, trio.Cancelled) and trio.current_effective_deadline() == -math.inf
     if cancelled or holds(error, KeyboardInterrupt):
         raise error
-    wrapper = ObjectFailedError(f"the object's code raised {error!r}")
+    wrapper = ObjectFailedError(f"the object's code raised {only_leaf(error)!r}")
     wrapper.__cause__ = error
     return wrapper
 

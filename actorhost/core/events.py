@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import inspect
 import logging
@@ -11,6 +12,7 @@ from typing import Any
 
 import attrs
 
+from actorhost.core.calling import call_plainly
 from actorhost.core.errors import InvalidInputError
 
 logger = logging.getLogger("actorhost")
@@ -57,7 +59,12 @@ class Reporter:
     def log(self, event: Event) -> None:
         level = logging.DEBUG if event.error is None else logging.ERROR
         who = event.id if event.name is None else event.name
-        logger.log(level, "%s %s(%.80r) %r", event.type, event.namespace, who, event.payload, exc_info=event.error)
+        line = "%s %s(%.80r) %r", event.type, event.namespace, who, event.payload
+        try:
+            logger.log(level, *line, exc_info=event.error)
+        except Exception:  # A handler could not print the error, and the host's own tasks must not fail over that.
+            with contextlib.suppress(Exception):
+                logger.log(level, *line)
 
     def deliver(self, event: Event) -> None:
         self.log(event)
@@ -66,7 +73,7 @@ class Reporter:
         was_delivering, self.delivering = self.delivering, True
         try:
             # The sink is the host's code, wherever the event came from.
-            self._context.copy().run(self._sink, event)
+            self._context.copy().run(call_plainly, self._sink, event)
         except KeyboardInterrupt:
             self._interrupt()
         except BaseException:

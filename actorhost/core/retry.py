@@ -10,9 +10,14 @@ import attrs
 
 from actorhost.core.checks import check_choice, check_count
 from actorhost.core.errors import InvalidInputError
-from actorhost.core.times import Duration, duration_us
+from actorhost.core.times import SECOND, Duration, duration_us
 
 Backoff: TypeAlias = Literal["constant", "linear", "exponential"]
+
+
+def outage_wait(lasted: int) -> int:
+    """How long to wait for a disk that has failed. No retry is spent on that, so the wait grows with the outage."""
+    return min(max(lasted, SECOND), 60 * SECOND)
 
 
 def _limit(value: int | None) -> int | None:

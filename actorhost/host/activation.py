@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import attrs
 import trio
 
+from actorhost.core import calling
 from actorhost.core.errors import ActorHostError, ObjectResetError, OverloadedError, contain, holds
 from actorhost.core.fence import Fence, check_fence, current_fence
 from actorhost.core.trio_internals import running_task
@@ -299,7 +300,7 @@ class Activation:
             self._start_limit.deadline = trio.current_time() + START_SECONDS
             self.file.check()  # The constructor may have destroyed the object.
             await self.waker.start_clients()
-            await instance.on_start()
+            await calling.call(instance.on_start)
             self._start_limit.deadline = math.inf
         except BaseException as error:
             self.end(Ending.ABORTED, contain(error))

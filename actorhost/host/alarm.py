@@ -6,7 +6,9 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from actorhost.core.errors import UsageError, contain
+from actorhost.core.calling import call
+from actorhost.core.errors import UsageError, contain, is_storage_fault
+from actorhost.core.retry import outage_wait
 from actorhost.core.times import SECOND, Instant, instant_us, to_datetime
 from actorhost.host.ending import Ending
 from actorhost.host.object import AlarmInfo, DurableObject, overrides
@@ -97,6 +99,13 @@ class Alarm:
             self._finish(failed=False)
 
     async def _run(self) -> None:
+        try:
+            await self._run_handler()
+        except Exception as error:
+            if not self._file.revoked:  # Otherwise the alarm would count as running, and never be looked at again.
+                self._file.fail_for(error, "its alarm could not be read or recorded")
+
+    async def _run_handler(self) -> None:
         port, facts = self._port, self._file.facts
         # An event that was ahead of this one may have moved the alarm.
         if port.wake is not None and port.wake <= port.now():
@@ -105,10 +114,10 @@ class Alarm:
             port.emit("alarm:started", {"retry_count": info.retry_count})
             try:
                 with port.time_limit(HANDLER_SECONDS, "alarm()"):
-                    await self._instance().alarm(info)
+                    await call(self._instance().alarm, info)
             except BaseException as error:
                 failure = contain(error)
-                self._finish(failed=True)
+                self._finish(failed=True, outage=is_storage_fault(failure))
                 port.emit("alarm:failed", {"retry_count": info.retry_count, "dropped": port.wake is None}, failure)
             else:
                 self._finish(failed=False)
@@ -116,12 +125,16 @@ class Alarm:
         self._posted = False
         port.changed()
 
-    def _finish(self, *, failed: bool) -> None:
+    def _finish(self, *, failed: bool, outage: bool = False) -> None:
+        """An `outage` of the disk of an object that the handler called spends no retry."""
         self._file.check()
         if self._is_running():
             facts = self._file.facts
             failures = facts.get(_FAILURES, 0) + 1
-            if failed and (wait := retry_wait(failures, self._port.random.random())) is not None:
+            if outage:
+                wake = self._port.now() + outage_wait(self._port.now() - facts[_TIME])
+                self._write(facts[_TIME], wake, serial=self._running, failures=facts.get(_FAILURES))
+            elif failed and (wait := retry_wait(failures, self._port.random.random())) is not None:
                 self._write(facts[_TIME], self._port.now() + wait, serial=self._running, failures=failures)
             else:
                 self._write(None, None)

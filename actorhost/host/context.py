@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVarTuple
 
 import trio
 
+from actorhost.core.calling import call
 from actorhost.core.errors import InvalidInputError, ObjectResetError, TransactionError, holds
 from actorhost.core.fence import check_fence
 from actorhost.core.times import to_datetime
@@ -71,7 +72,7 @@ class Context:
         if not callable(fn):
             raise InvalidInputError("wait_until takes a function and its arguments: wait_until(self.work, 1)")
         self._check()
-        self._activation.spawn(fn, *args)
+        self._activation.spawn(call, fn, *args)
 
     @contextlib.asynccontextmanager
     async def block_concurrency(self) -> AsyncIterator[None]:

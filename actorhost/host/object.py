@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias
 import attrs
 from typing_extensions import TypeVar
 
+from actorhost.core.annotations import signature
 from actorhost.core.errors import InvalidInputError
 
 if TYPE_CHECKING:
@@ -136,6 +137,6 @@ def _check_hook(cls: type, name: str, *parameters: str) -> None:
     if not inspect.iscoroutinefunction(inspect.unwrap(hook, stop=inspect.iscoroutinefunction)):
         raise InvalidInputError(f"{cls.__name__}.{name} must be an `async def`")
     try:
-        inspect.signature(hook, follow_wrapped=False).bind(*parameters)
+        signature(hook, follow_wrapped=False).bind(*parameters)
     except TypeError:
         raise InvalidInputError(f"{cls.__name__}.{name} must be `async def {name}({', '.join(parameters)})`") from None

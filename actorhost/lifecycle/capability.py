@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
 import attrs
 
+from actorhost.core.calling import call
 from actorhost.core.errors import InvalidInputError, UsageError, contain
 from actorhost.core.times import Instant, to_datetime
 from actorhost.host.port import Port
 from actorhost.lifecycle.jobs import Job, Jobs
-from actorhost.lifecycle.registry import call
 from actorhost.storage.format import Migrations
 from actorhost.storage.storage import Storage
 from actorhost.storage.tables import Tables

@@ -6,8 +6,12 @@ import functools
 from collections.abc import Callable
 from typing import Any, Self
 
+import attrs
+
+from actorhost.core.calling import call, call_plainly
 from actorhost.core.checks import check_name
-from actorhost.core.errors import ActorHostError, InvalidInputError, UsageError, contain
+from actorhost.core.errors import ActorHostError, InvalidInputError, UsageError, contain, is_storage_fault
+from actorhost.core.retry import outage_wait
 from actorhost.core.times import instant_us
 from actorhost.host.ending import Ending
 from actorhost.host.object import DurableObject
@@ -19,6 +23,13 @@ from actorhost.storage.tables import Tables
 
 NAME = "lifecycle"
 JOBS_PER_TURN = 128
+
+
+@attrs.frozen
+class _Outage:
+    """The job has failed only because the disk of an object that it called did. That spends none of its retries."""
+
+    error: Exception
 
 
 class Lifecycle:
@@ -54,7 +65,7 @@ class Lifecycle:
         driver.capabilities[name] = capability
         if cls.on_request is not Capability.on_request:
             port.take_requests(capability.on_request)
-        capability.on_install()
+        call_plainly(capability.on_install)
         return self
 
 
@@ -88,7 +99,7 @@ class _Driver:
     async def start(self) -> None:
         self.started = True
         for capability in self.capabilities.values():
-            await capability.on_start()
+            await call(capability.on_start)
 
     def next_wake(self) -> int | None:
         return None if self._posted >= JOBS_PER_TURN else self.table.earliest(JobState.READY)
@@ -117,7 +128,7 @@ class _Driver:
     def _notify(self, capability: Capability, hook: Callable[[], None]) -> None:
         """Each capability has to hear, whatever the others raise."""
         try:
-            hook()
+            call_plainly(hook)
         except BaseException as raised:
             error = contain(raised)
             if not (isinstance(error, ActorHostError) and self.port.file.revoked):
@@ -126,10 +137,19 @@ class _Driver:
     # One job
 
     async def _run(self, key: tuple[str, str]) -> None:
+        try:
+            await self._run_to_its_outcome(key)
+        except Exception as error:
+            # Otherwise the job would count as running for as long as the object stayed in memory.
+            if not self.port.file.revoked:
+                self.port.file.fail_for(error, f"the job {key[1]!r} could not be read or recorded")
+
+    async def _run_to_its_outcome(self, key: tuple[str, str]) -> None:
         self._posted -= 1
         if self._posted == JOBS_PER_TURN - 1:
             self.port.changed()
-        job, outcome = self.table.get(*key), None
+        job = self.table.get(*key)
+        outcome: Outcome | _Outage = None
         if job is not None and job.state is JobState.RUNNING:
             outcome = await self._outcome(job)
         self._running.remove(key)
@@ -139,7 +159,7 @@ class _Driver:
         elif state is JobState.RUNNING and job is not None:
             self._apply(job, outcome)
 
-    async def _outcome(self, job: Job) -> Outcome:
+    async def _outcome(self, job: Job) -> Outcome | _Outage:
         capability = self.capabilities.get(job.owner)
         if capability is None:
             return Hold(UsageError(f"no capability named {job.owner!r} is installed"))
@@ -151,6 +171,8 @@ class _Driver:
             error = contain(raised)
         self.port.file.check()
         self._emit("job:failed", job, error)
+        if is_storage_fault(error):
+            return _Outage(error)
         try:
             return self._checked(await capability.on_job_error(job, error))
         except BaseException as raised:
@@ -166,7 +188,7 @@ class _Driver:
             raise InvalidInputError(f"the error in {outcome!r} must be an exception, such as RuntimeError(...)")
         return outcome
 
-    def _apply(self, job: Job, outcome: Outcome) -> None:
+    def _apply(self, job: Job, outcome: Outcome | _Outage) -> None:
         table, now = self.table, self.port.now()
         match outcome:
             case None:
@@ -176,6 +198,9 @@ class _Driver:
                 table.restart(job.owner, job.id, instant_us(at, now))
             case RetryAt(at, error):
                 table.note_error(job, JobState.READY, error, due=instant_us(at, now), failures=job.attempt)
+            case _Outage(error):
+                due = now + outage_wait(now - job.time_us)
+                table.note_error(job, JobState.READY, error, due=due, failures=job.failures)
             case GiveUp(error):
                 table.note_error(job, JobState.FAILED, error, due=job.due_us, failures=job.attempt)
             case Hold(error):

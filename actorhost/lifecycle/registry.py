@@ -6,6 +6,7 @@ import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from actorhost.core.annotations import signature
 from actorhost.core.checks import check_name, suggest
 from actorhost.core.errors import InvalidInputError
 
@@ -57,7 +58,7 @@ def check_function(function: F, what: str, parameters: Sequence[str]) -> F:
 
 def _takes(function: Callable[..., object], count: int) -> bool:
     try:
-        inspect.signature(function, follow_wrapped=False).bind(*range(count))
+        signature(function, follow_wrapped=False).bind(*range(count))
     except TypeError:
         return False
     except ValueError:
@@ -66,9 +67,3 @@ def _takes(function: Callable[..., object], count: int) -> bool:
 
 
 _method_takes = functools.lru_cache(maxsize=1024)(_takes)
-
-
-async def call(function: Callable[..., Any], *args: object) -> Any:
-    """Call a function that may or may not be async."""
-    result = function(*args)
-    return await result if inspect.isawaitable(result) else result

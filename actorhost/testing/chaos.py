@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Awaitable, Callable
 from typing import Any, Unpack
 
+from actorhost.core import annotations as hints
 from actorhost.core.errors import InvalidInputError
 from actorhost.testing.explore import Options, check_options, explore
 from actorhost.testing.failure import ChaosFailure
@@ -28,7 +29,7 @@ def chaos(*bare: Any, **options: Unpack[Options]) -> Callable[[Callable[..., Awa
     options = check_options(options)
 
     def decorate(scenario: Callable[..., Awaitable[object]]) -> Callable[..., None]:
-        parameters = dict(inspect.signature(scenario).parameters)
+        parameters = dict(hints.signature(scenario).parameters)
         if not inspect.iscoroutinefunction(scenario) or parameters.pop("sim", None) is None:
             raise InvalidInputError(f"@chaos() goes on an `async def {scenario.__name__}(sim)`")
 

@@ -13,6 +13,7 @@ import attrs
 from actorhost.capabilities.scheduler.cron import DEFAULT_ZONE, Cron
 from actorhost.capabilities.scheduler.schedule import Schedule, ScheduleState, ScheduleType
 from actorhost.core.annotations import input_type
+from actorhost.core.calling import call
 from actorhost.core.checks import check_choice
 from actorhost.core.errors import InvalidInputError, SerializationError, UsageError
 from actorhost.core.retry import Retry
@@ -20,7 +21,7 @@ from actorhost.core.times import DAY, Duration, Instant, duration_us, instant_us
 from actorhost.core.values import canonical
 from actorhost.lifecycle.capability import Again, Capability, GiveUp, Hold, Outcome, RetryAt
 from actorhost.lifecycle.jobs import DEFAULT_RETRY, PAYLOAD, Job, JobState
-from actorhost.lifecycle.registry import Registry, call, check_function
+from actorhost.lifecycle.registry import Registry, check_function
 
 P = TypeVar("P")
 

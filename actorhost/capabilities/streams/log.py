@@ -43,7 +43,11 @@ class Stream:
 
 
 _SELECT = f"SELECT {', '.join(field.name for field in attrs.fields(Stream))} FROM _ah_streams"
-_FROM_SEQ = "FROM _ah_chunks WHERE id >= (?1 << 32) + ?2 AND id < (?1 + 1) << 32"
+_FROM_SEQ = "FROM _ah_chunks WHERE id >= ? AND id < ?"
+
+
+def _ids(stream: Stream, start: int = 0) -> tuple[int, int]:
+    return (stream.number << 32) + min(start, MAX_CHUNKS), (stream.number + 1) << 32
 
 
 class Log:
@@ -68,14 +72,14 @@ class Log:
     def newest(self, state: str | None, tag: str | None, after: tuple[int, str] | None, limit: int) -> list[Stream]:
         # Each form leaves SQLite one index to walk.
         if tag is not None:
-            wanted = "tag = ?1 AND state = coalesce(?2, state)"
+            wanted, values = "tag = ? AND state = coalesce(?, state)", [tag, state]
         else:
-            wanted = "TRUE" if state is None else "state = ?2"
+            wanted, values = ("TRUE", []) if state is None else ("state = ?", [state])
         query = (
-            f"{_SELECT} WHERE {wanted} AND (created_at, stream_id) < (?3, ?4) "
-            "ORDER BY created_at DESC, stream_id DESC LIMIT ?5"
+            f"{_SELECT} WHERE {wanted} AND (created_at, stream_id) < (?, ?) "
+            "ORDER BY created_at DESC, stream_id DESC LIMIT ?"
         )
-        return [Stream(*row) for row in self._tables.read(query, (tag, state, *(after or (2**62, "")), limit))]
+        return [Stream(*row) for row in self._tables.read(query, (*values, *(after or (2**62, "")), limit))]
 
     def settle(self, stream: Stream, state: StreamState, now: int, error: str | None) -> None:
         query = "UPDATE _ah_streams SET state = ?, closed_at = ?, error = ? WHERE number = ?"
@@ -83,16 +87,16 @@ class Log:
 
     def remove(self, stream: Stream) -> None:
         self._tables.write("DELETE FROM _ah_streams WHERE number = ?", (stream.number,))
-        self._tables.write(f"DELETE {_FROM_SEQ}", (stream.number, 0))
+        self._tables.write(f"DELETE {_FROM_SEQ}", _ids(stream))
 
     def tail(self, stream: Stream) -> tuple[int, int]:
         """The next seq, and the time of the last append."""
-        rows = self._tables.read(f"SELECT id, at {_FROM_SEQ} ORDER BY id DESC LIMIT 1", (stream.number, 0))
+        rows = self._tables.read(f"SELECT id, at {_FROM_SEQ} ORDER BY id DESC LIMIT 1", _ids(stream))
         return (rows[0][0] % MAX_CHUNKS + 1, rows[0][1]) if rows else (0, stream.created_at)
 
     def append(self, stream: Stream, seq: int, now: int, chunk: str) -> None:
         self._tables.write("INSERT INTO _ah_chunks VALUES (?, ?, ?)", ((stream.number << 32) + seq, now, chunk))
 
     def chunks(self, stream: Stream, start: int, limit: int = -1) -> list[str]:
-        query = f"SELECT chunk {_FROM_SEQ} ORDER BY id LIMIT ?3"
-        return [chunk for (chunk,) in self._tables.read(query, (stream.number, min(start, MAX_CHUNKS), limit))]
+        query = f"SELECT chunk {_FROM_SEQ} ORDER BY id LIMIT ?"
+        return [chunk for (chunk,) in self._tables.read(query, (*_ids(stream, start), limit))]

@@ -15,8 +15,10 @@ import attrs
 from actorhost.capabilities.streams.errors import StreamClosedError, StreamNotFoundError, StreamSerializationError
 from actorhost.capabilities.streams.log import MIGRATIONS, Log, Stream, StreamState
 from actorhost.capabilities.streams.readers import Audience, BatchReader, Reader, T
+from actorhost.core.calling import call_plainly
 from actorhost.core.checks import check_choice, check_count, check_name, check_text
-from actorhost.core.errors import InvalidInputError, UsageError
+from actorhost.core.errors import ErrorInfo, InvalidInputError, UsageError
+from actorhost.core.text import storable
 from actorhost.core.times import instant_us, to_datetime
 from actorhost.core.values import MIB, Codec
 from actorhost.lifecycle.capability import Capability
@@ -179,14 +181,14 @@ class Streams(Capability):
             return
         with self.services.storage.transaction():
             self._log.settle(
-                stream, state, self.services.now_us(), None if reason is None else _METADATA.encode(reason)
+                stream, state, self.services.now_us(), None if reason is None else _METADATA.encode(storable(reason))
             )
             if state == "errored":
                 self._emit("stream:errored", stream, reason=reason)
             else:
                 self._emit("stream:closed", stream)
             if commit is not None:
-                commit()
+                call_plainly(commit)
             if discard and self._log.state_of(stream) is not None:  # Unless `commit` has deleted it.
                 self._keep_for_readers(stream)
                 self._remove(stream)
@@ -247,9 +249,10 @@ class StreamWriter:
         self, reason: object = None, *, commit: Callable[[], object] | None = None, discard: bool = False
     ) -> None:
         """Like `close`, as errored. The reason is kept as text, and cut short if it is very long."""
-        text = None if reason is None else str(reason)[:MAX_REASON_CHARACTERS]
+        text = None if reason is None or isinstance(reason, BaseException) else str(reason)[:MAX_REASON_CHARACTERS]
         if isinstance(reason, BaseException):
-            text = text or type(reason).__name__
+            info = ErrorInfo.of(reason)
+            text = info.message[:MAX_REASON_CHARACTERS] or info.name
         self._streams._settle(self._stream, "errored", text, commit, discard)
 
 

@@ -31,6 +31,8 @@ class Attempt(Stoppable):
         self.run = run
         self.journal = journal
         self.over = False
+        self.unconcluded: Exception | None = None
+        """Why its outcome could not be stored, if it could not."""
         self._nap = Nap()
         self.branches = Branches(services, self._nap.end)
         self._services = services
@@ -53,6 +55,8 @@ class Attempt(Stoppable):
                 park := self.branches.park(shortest_park(self.run, self.journal.size, max_concurrent))
             ):
                 self._conclude(self, park)
+        if self.unconcluded is not None:
+            raise self.unconcluded
 
     async def _run(self, handler: Callable[[], Awaitable[object]]) -> None:
         current_fence.set(self.fence)

@@ -31,12 +31,13 @@ from actorhost.capabilities.tasks.views import INPUT, METADATA, RESULT, snapshot
 from actorhost.capabilities.tasks.waiters import Waiters
 from actorhost.capabilities.tasks.wakes import Wakes
 from actorhost.core.annotations import input_type, result_type
+from actorhost.core.calling import call
 from actorhost.core.errors import FencedError
 from actorhost.core.times import to_datetime
 from actorhost.core.tracing import span
 from actorhost.host.ids import attributes_of
 from actorhost.lifecycle.capability import Services
-from actorhost.lifecycle.registry import Registry, call
+from actorhost.lifecycle.registry import Registry
 
 _NOT_WAITING: dict[str, object] = {"wait_reason": None, "wake_at": None, "awaited": None, "queued": False}
 
@@ -178,7 +179,17 @@ class Engine:
             attempt.run = self.runs.update(attempt.run.number, memory_errors=0)
 
     def _conclude(self, attempt: Attempt, outcome: Complete | Fail | Park) -> None:
-        self._carry_out(attempt.run, rules.on_outcome(attempt.run, self.services.now_us(), outcome))
+        try:
+            self._carry_out(attempt.run, rules.on_outcome(attempt.run, self.services.now_us(), outcome))
+        except Exception as error:
+            # This may be the handler's task, which could swallow the error. The job's task raises it instead.
+            attempt.unconcluded = error
+            self._stop_attempt(attempt.run, FencedError(f"run {attempt.run.run_id!r} could not be recorded"))
+
+    def give_up(self, number: int, error: Exception) -> None:
+        """Fail a run that the engine could not begin, park or settle, so that its waiters and its queue go on."""
+        if (run := self.runs.by_number(number)) is not None:
+            self.settle(run, Fail(error), resumable=False)
 
     def _carry_out(self, run: Run, verdict: Settlement | Park) -> None:
         if isinstance(verdict, Park):
@@ -206,7 +217,7 @@ class Engine:
 
     # Ending
 
-    def settle(self, run: Run, settlement: Settlement) -> None:
+    def settle(self, run: Run, settlement: Settlement, *, resumable: bool = True) -> None:
         """The one way in which a run ends. Its attempt, if it has one, is over from here on."""
         services = self.services
         if isinstance(settlement, Complete):
@@ -225,9 +236,11 @@ class Engine:
             case Fail(raised):
                 reason, info = original(raised)
                 state, outcome, more = "failed", info.to_json(), {"error": info.name}
-                attempt = self._attempts.get(run.token)
-                entries = read_entries(services.tables, run.number, results=False)
-                plan = resumption(raised, entries, attempt.reacted_to if attempt else ()).to_json()
+                plan = Resumption(refusal="what is stored of it could not be read or written").to_json()
+                if resumable:
+                    attempt = self._attempts.get(run.token)
+                    entries = read_entries(services.tables, run.number, results=False)
+                    plan = resumption(raised, entries, attempt.reacted_to if attempt else ()).to_json()
         now = services.now_us()
         run = self.runs.update(
             run.number, state=state, outcome=outcome, resumption=plan, settled_at=now, **_NOT_WAITING

@@ -38,7 +38,7 @@ class Entry:
 
 _COLUMNS = [field.name for field in attrs.fields(Entry)]
 _values = operator.attrgetter(*_COLUMNS)
-_OF_RUN = "FROM _ah_steps WHERE id >= ?1 << 32 AND id < (?1 + 1) << 32"
+_OF_RUN = "FROM _ah_steps WHERE id >= ? << 32 AND id < (? + 1) << 32"
 _SAVE = f"INSERT OR REPLACE INTO _ah_steps (id, {', '.join(_COLUMNS)}) VALUES (?{', ?' * len(_COLUMNS)})"
 _CLAIMED = _COLUMNS[: _COLUMNS.index("until")]
 _claimed = operator.attrgetter(*_CLAIMED)
@@ -55,7 +55,7 @@ def _row_id(run: int, entry: Entry) -> int:
 def read_entries(tables: Tables, run: int, *, results: bool = True) -> list[Entry]:
     """In the order in which they were first reached."""
     columns = ", ".join(_COLUMNS if results else _COLUMNS[:-1])
-    return [Entry(*row) for row in tables.read(f"SELECT {columns} {_OF_RUN} ORDER BY id", (run,))]
+    return [Entry(*row) for row in tables.read(f"SELECT {columns} {_OF_RUN} ORDER BY id", (run, run))]
 
 
 def write_entry(tables: Tables, run: int, entry: Entry) -> None:
@@ -63,7 +63,7 @@ def write_entry(tables: Tables, run: int, entry: Entry) -> None:
 
 
 def remove_entries(tables: Tables, run: int) -> None:
-    tables.write(f"DELETE {_OF_RUN}", (run,))
+    tables.write(f"DELETE {_OF_RUN}", (run, run))
 
 
 class Journal:

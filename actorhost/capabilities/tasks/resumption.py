@@ -34,7 +34,7 @@ def resumption(
     error: BaseException, entries: Sequence[Entry], reacted_to: Sequence[tuple[BaseException, str]]
 ) -> Resumption:
     """A run that has acted on its failure, with a refund say, must not go on as if it had not."""
-    causes = list(_causes(error, set()))
+    causes = list(_causes(error))
     ids = set(map(id, causes))
     for exception, step in reacted_to:
         # `except*` hands out copies of groups, so only their leaves keep their identity.
@@ -84,14 +84,15 @@ def _went_on(step: str) -> Resumption:
     return Resumption(refusal=f"its handler went on to the step {step!r} after the failure")
 
 
-def _causes(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:
-    """`error` and what led to it, as far back as the first failed step on each path."""
-    if error is None or id(error) in seen:
-        return
-    seen.add(id(error))
-    yield error
-    if isinstance(error, BaseExceptionGroup):
-        for inner in error.exceptions:
-            yield from _causes(inner, seen)
-    elif not isinstance(error, errors.StepFailedError):
-        yield from _causes(error.__cause__ or error.__context__, seen)
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    """`error` and what led to it, as far back as the first failed step on each path. That can be very far."""
+    seen, ahead = set(), [error]
+    while ahead:
+        if id(cause := ahead.pop()) in seen:
+            continue
+        seen.add(id(cause))
+        yield cause
+        if isinstance(cause, BaseExceptionGroup):
+            ahead += cause.exceptions
+        elif not isinstance(cause, errors.StepFailedError) and (earlier := cause.__cause__ or cause.__context__):
+            ahead.append(earlier)

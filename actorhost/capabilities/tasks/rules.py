@@ -17,8 +17,8 @@ from actorhost.capabilities.tasks.errors import (
 )
 from actorhost.capabilities.tasks.runs import Run
 from actorhost.capabilities.tasks.snapshots import WaitReason
-from actorhost.core.errors import holds, leaves
-from actorhost.core.retry import Policy
+from actorhost.core.errors import holds, is_storage_fault, leaves
+from actorhost.core.retry import Policy, outage_wait
 from actorhost.core.times import SECOND, to_datetime
 
 MEMORY_ERRORS_TO_SEAL = 3
@@ -97,6 +97,9 @@ def on_outcome(run: Run, now: int, outcome: Complete | Fail | Park) -> Complete 
     """What becomes of a run whose attempt has come to an end. A cancel never gets here: it has ended the attempt."""
     if late := overdue(run, now):
         return late
+    if isinstance(outcome, Fail) and is_storage_fault(outcome.error):
+        until = now + outage_wait(now - (run.started_at or now))
+        return Park("interrupted", until, interruptions=run.interruptions, memory_errors=run.memory_errors)
     if not (isinstance(outcome, Fail) and holds(outcome.error, MemoryError)):
         return outcome
     count = run.memory_errors + 1

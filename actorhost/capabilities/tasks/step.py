@@ -15,7 +15,7 @@ from actorhost.capabilities.tasks.progress import Progress, check_step_name
 from actorhost.capabilities.tasks.signal import Signal
 from actorhost.capabilities.tasks.snapshots import InterruptedStep
 from actorhost.capabilities.tasks.work import perform
-from actorhost.core.checks import check_name, check_text
+from actorhost.core.checks import check_message, check_name
 from actorhost.core.errors import InvalidInputError
 from actorhost.core.retry import Retry
 from actorhost.core.times import Duration, Instant, duration_us, instant_us
@@ -50,7 +50,7 @@ class Step:
 
     def status(self, message: str) -> None:
         """Show progress in the run's snapshot. A replay stays silent until it has caught up."""
-        if len(check_text(message, "a status")) > MAX_STATUS_CHARACTERS:
+        if len(message := check_message(message, "a status")) > MAX_STATUS_CHARACTERS:
             raise InvalidInputError(f"a status can have at most {MAX_STATUS_CHARACTERS:,} characters")
         if not self._attempt.over and self._progress.caught_up:
             self._engine.runs.update(self._attempt.run.number, status=message)

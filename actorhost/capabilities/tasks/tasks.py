@@ -29,12 +29,13 @@ from actorhost.capabilities.tasks.snapshots import (
 )
 from actorhost.capabilities.tasks.step import Step
 from actorhost.capabilities.tasks.views import INPUT, METADATA, step_snapshot
+from actorhost.capabilities.tasks.wakes import RUN_JOB
 from actorhost.core.annotations import input_type
-from actorhost.core.checks import check_choice, check_count, check_name, check_text, suggest
+from actorhost.core.checks import check_choice, check_count, check_message, check_name, check_text, suggest
 from actorhost.core.errors import FencedError, InvalidInputError, ObjectResetError
 from actorhost.core.retry import Retry
 from actorhost.core.times import Instant, instant_us, to_datetime
-from actorhost.lifecycle.capability import Capability
+from actorhost.lifecycle.capability import Capability, Outcome
 from actorhost.lifecycle.jobs import Job
 from actorhost.lifecycle.registry import Registry, check_function
 
@@ -223,7 +224,7 @@ class Tasks(Capability):
     def cancel(self, run_id: str | Receipt[Any], reason: str | None = None) -> bool:
         """Settle a run as cancelled, and stop its attempt. False if it is unknown or has settled already."""
         if reason is not None:
-            check_text(reason, "a reason")
+            reason = check_message(reason, "a reason")
         run = self._find(run_id)
         if run is None or run.settled_at is not None:
             return False
@@ -303,6 +304,12 @@ class Tasks(Capability):
             self._engine.expiry.sweep(self._engine.delete)
         else:
             await self._engine.wake(int(job.id))
+
+    async def on_job_error(self, job: Job, error: Exception) -> Outcome:
+        if job.name != RUN_JOB:
+            return await super().on_job_error(job, error)
+        self._engine.give_up(int(job.id), error)
+        return None
 
     def on_wipe(self) -> None:
         self._engine.stop(FencedError("the run was removed by delete_all()"))

@@ -14,7 +14,8 @@ from actorhost.capabilities.tasks.progress import Progress, result_of
 from actorhost.capabilities.tasks.rules import Park, retry_wait
 from actorhost.capabilities.tasks.snapshots import StepKind
 from actorhost.capabilities.tasks.waits import wait_until_due
-from actorhost.core.errors import ErrorInfo, holds, only_leaf
+from actorhost.core.errors import ErrorInfo, ObjectResetError, holds, is_storage_fault
+from actorhost.core.retry import outage_wait
 from actorhost.core.tracing import span
 
 
@@ -74,15 +75,19 @@ async def _try(progress: Progress, entry: Entry, callback: Callback, key_for: Ca
         if listening:
             _emit(progress, "task:step:completed", entry)
         return None
-    entry.failures += 1
-    if callback.at_most_once and isinstance(error, StepTimeoutError):
-        progress.fail(entry, _interruption("timed out"))
+    if callback.at_most_once and (holds(error, StepTimeoutError) or holds(error, ObjectResetError)):
+        entry.failures += 1
+        progress.fail(entry, _interruption("timed out" if holds(error, StepTimeoutError) else "lost its callee"))
         return None
-    info = ErrorInfo.of(only_leaf(error))
-    if (wait := retry_wait(error, entry.failures, callback.policy)) is None:
+    info, now = ErrorInfo.of(error), services.now_us()
+    wait: int | None = outage_wait(now - entry.started_at)
+    if not is_storage_fault(error):
+        entry.failures += 1
+        wait = retry_wait(error, entry.failures, callback.policy)
+    if wait is None:
         progress.fail(entry, info)
     else:
-        entry.error, entry.until = info.to_json(), services.now_us() + wait
+        entry.error, entry.until = info.to_json(), now + wait
         progress.journal.save(entry, "waiting")
     return error
 
