@@ -22,6 +22,7 @@ import click
 
 from actorhost import aio
 from actorhost.core.errors import ActorHostError
+from actorhost.core.forking import closed_in_children
 from actorhost.core.values import MIB
 from actorhost.host.object import DurableObject
 
@@ -37,6 +38,7 @@ YOUNG_OBJECTS = 20_000
 @click.option("--allow-origin", multiple=True, help="Another origin whose pages may open WebSockets.")
 @click.option("--allow-host", multiple=True, help="On loopback, another Host header to accept, such as a proxy's.")
 @click.option("--hibernate-after", default="10 seconds", show_default=True, help="How long an idle object stays awake.")
+@click.option("--retired", multiple=True, metavar="NAMESPACE", help="One that has lost its class on purpose.")
 def serve(
     module: str,
     data: Path,
@@ -45,6 +47,7 @@ def serve(
     allow_origin: tuple[str, ...],
     allow_host: tuple[str, ...],
     hibernate_after: str,
+    retired: tuple[str, ...],
 ) -> None:
     """Serve the objects of MODULE at /<namespace>/<name>/...
 
@@ -57,7 +60,7 @@ def serve(
         from starlette.middleware.trustedhost import TrustedHostMiddleware
 
         from actorhost.web import App
-        from actorhost.web.protocol import Protocol
+        from actorhost.web.protocol import Protocol, SocketProtocol
     except ImportError as error:
         raise click.ClickException(f"serving needs actorhost's extra `web`: {error}") from None
 
@@ -73,7 +76,7 @@ def serve(
         env = getattr(loaded, "env", None)
         # The app comes first, so that a bad option leaves no data directory behind.
         app: Any = App(lambda: host, authorize=getattr(loaded, "authorize", None), allow_origins=allow_origin)
-        async with aio.open_host(data, classes, env=env, hibernate_after=hibernate_after) as host:
+        async with aio.open_host(data, classes, env=env, hibernate_after=hibernate_after, retired=retired) as host:
             shown = f"[{bound}]" if ":" in bound else bound
             if ipaddress.ip_address(bound).is_loopback:
                 # Otherwise a page could point its own name at this address, and pass for the same origin.
@@ -81,6 +84,7 @@ def serve(
             config = uvicorn.Config(
                 app,
                 http=Protocol,
+                ws=SocketProtocol,
                 lifespan="off",
                 log_level="warning",
                 access_log=False,
@@ -102,7 +106,11 @@ def serve(
             await server.serve([listener])
 
     try:
-        with _listen(address, port) as listener, asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        with (
+            _listen(address, port) as listener,
+            closed_in_children(listener.fileno()),
+            asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner,
+        ):
             runner.run(run(listener))
     except ActorHostError as error:
         raise click.ClickException(str(error)) from None

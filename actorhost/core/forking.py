@@ -4,20 +4,20 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-_descriptors: set[int] = set()
+_descriptors: dict[int, os.stat_result] = {}
 
 
 @contextlib.contextmanager
 def closed_in_children(descriptor: int) -> Iterator[None]:
-    """Within the block, a forked child does not inherit `descriptor`. Leave the block before closing it.
+    """Within the block, a forked child does not inherit `descriptor`.
 
     A process pool's workers outlive a host that is killed, and would otherwise keep the next host from starting.
     """
-    _descriptors.add(descriptor)
+    _descriptors[descriptor] = os.fstat(descriptor)
     try:
         yield
     finally:
-        _descriptors.discard(descriptor)
+        _descriptors.pop(descriptor, None)
 
 
 def _close_in_child() -> None:
@@ -25,7 +25,10 @@ def _close_in_child() -> None:
         # Their numbers stay taken, since Python objects in the child still own them.
         null = os.open(os.devnull, os.O_RDWR)
         while _descriptors:
-            os.dup2(null, _descriptors.pop(), inheritable=False)
+            descriptor, file = _descriptors.popitem()
+            with contextlib.suppress(OSError):  # Its owner may have closed it, and the number may be another's now.
+                if os.path.samestat(file, os.fstat(descriptor)):
+                    os.dup2(null, descriptor, inheritable=False)
         os.close(null)
 
 

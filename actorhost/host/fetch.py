@@ -5,14 +5,16 @@ This module needs Starlette, and is imported when it is first used.
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Coroutine
+import math
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 import attrs
 import trio
 from starlette.background import BackgroundTask
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Message, Receive, Scope
 
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
     from actorhost.host.activation import Activation
     from actorhost.host.host import Host
 
+IsGone = Callable[[], Awaitable[bool]]
+
 
 def fetch(host: Host, id: ObjectId, request: Request, *, owner: Activation | None) -> Coroutine[Any, Any, Response]:
     if not isinstance(request, Request):
@@ -35,12 +39,19 @@ def fetch(host: Host, id: ObjectId, request: Request, *, owner: Activation | Non
     if "namespace" not in request.path_params:  # It has not come through the app, so all of its path is the object's.
         own = {"namespace": id.namespace, "name": id.name, "path": request.scope.get("path", "").removeprefix("/")}
         request.scope["path_params"] = own | request.path_params
-    return _send(host, id, request if in_trio_task() else Request(request.scope, _for_trio(_receiving(request))), owner)
+    if not in_trio_task():
+        is_gone = functools.partial(run_in_asyncio, _is_disconnected, request)
+        request = Request(request.scope, _noticing_polls(_for_trio(_receiving(request)), is_gone))
+    return _send(host, id, request, owner)
 
 
-def fetch_unread(host: Host, id: ObjectId, scope: Scope, receive: Receive) -> Coroutine[Any, Any, Response]:
+def fetch_unread(
+    host: Host, id: ObjectId, scope: Scope, receive: Receive, is_gone: IsGone
+) -> Coroutine[Any, Any, Response]:
     """For the app, which has routed a request and has read none of its body."""
-    return _send(host, id, Request(scope, receive if in_trio_task() else _for_trio(receive)))
+    if not in_trio_task():
+        receive, is_gone = _for_trio(receive), functools.partial(run_in_asyncio, is_gone)
+    return _send(host, id, Request(scope, _noticing_polls(receive, is_gone)))
 
 
 def _send(host: Host, id: ObjectId, request: Request, owner: Activation | None = None) -> Coroutine[Any, Any, Response]:
@@ -56,6 +67,28 @@ def _receiving(request: Request) -> Receive:
         return {"type": "http.request", "body": chunk or b"", "more_body": chunk is not None}
 
     return receive
+
+
+async def _is_disconnected(request: Request) -> bool:
+    """Starlette's own test throws away any of the body that it meets, so it is not asked while some is to come."""
+    if request.headers.get("content-length", "0") == "0" and "transfer-encoding" not in request.headers:
+        with contextlib.suppress(RuntimeError, ClientDisconnect):
+            await request.body()
+    return request._is_disconnected or (request._stream_consumed and await request.is_disconnected())
+
+
+def _noticing_polls(receive: Receive, is_gone: IsGone) -> Receive:
+    """`Request.is_disconnected` receives under a scope that is cancelled already, which would never get to ask."""
+
+    async def noticing() -> Message:
+        if in_trio_task() and trio.current_effective_deadline() == -math.inf:
+            with trio.CancelScope(shield=True):
+                if await is_gone():
+                    return {"type": "http.disconnect"}
+            await trio.lowlevel.checkpoint()
+        return await receive()
+
+    return noticing
 
 
 def _for_trio(from_asyncio: Receive) -> Receive:

@@ -129,7 +129,7 @@ class WebSocket:
     def _gate(self, output: Callable[[Any], None], value: object) -> None:
         if self._tags is None:
             raise UsageError("accept the socket first, with ctx.accept_web_socket(ws)")
-        self._owner().file.gate.hold(functools.partial(self._release, output, value))
+        self._owner().send(functools.partial(self._release, output, value))
 
     def _release(self, output: Callable[[Any], None], value: object, dropped: Exception | None) -> None:
         if dropped is None:

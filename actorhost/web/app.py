@@ -173,8 +173,8 @@ def _refusal(error: Exception, scope: Scope) -> Response:
         text = None if error.status_code in (204, 304) else str(error.detail)
         return PlainTextResponse(text, error.status_code, error.headers)
     if isinstance(error, OverloadedError | ObjectResetError | HostClosedError):
-        if (b"accept", b"text/event-stream") in scope["headers"]:
-            # An EventSource gives up for good at any status but 200.
+        if scope.get("method") == "GET" and (b"accept", b"text/event-stream") in scope["headers"]:
+            # An EventSource, which can only GET, gives up for good at any status but 200.
             return Response(RECONNECT, media_type="text/event-stream")
         return PlainTextResponse("Service Unavailable", 503, {"Retry-After": "1"})
     logger.error("%s %.200r failed", scope.get("method", "Upgrading"), scope["path"], exc_info=error)

@@ -16,6 +16,9 @@ from actorhost.host.fetch import close_body, fetch_unread
 from actorhost.host.host import Host
 from actorhost.host.ids import ObjectId
 
+LOOK_SECONDS = 0.001
+"""ASGI cannot be asked whether a client has gone, only listened to."""
+
 
 class Exchange:
     """Both the object and a streaming response read from the client: one for the body, one for a disconnect."""
@@ -32,7 +35,7 @@ class Exchange:
             if name == b"content-length" and value.isdigit() and (len(value) > 18 or int(value) > self._allowance):
                 raise HTTPException(413)
         try:
-            return await fetch_unread(host, id, scope, self._read_body)
+            return await fetch_unread(host, id, scope, self._read_body, self._is_gone)
         except ClientDisconnect:
             raise HTTPException(400) from None
 
@@ -52,7 +55,7 @@ class Exchange:
             await response({**scope, "asgi": {"spec_version": "2.3"}}, self._wait_for_disconnect, self._send)
         except ObjectResetError:
             # An EventSource takes an end as its cue to resume. Any other client must see that the body is cut short.
-            if not response.headers.get("content-type", "").startswith("text/event-stream"):
+            if scope["method"] != "GET" or "text/event-stream" not in response.headers.get("content-type", ""):
                 raise
             await self._send({"type": "http.response.body"})
         finally:
@@ -74,6 +77,11 @@ class Exchange:
                 await self._pull()
         return {"type": "http.disconnect"}
 
+    async def _is_gone(self) -> bool:
+        with anyio.move_on_after(LOOK_SECONDS):
+            await self._wait_for_disconnect()
+        return self._gone
+
     async def _pull(self) -> None:
         message = await self._receive()
         self._allowance -= len(message.get("body", b""))
@@ -84,4 +92,4 @@ class Exchange:
 
     @functools.cached_property
     def _reading(self) -> anyio.Lock:
-        return anyio.Lock()
+        return anyio.Lock(fast_acquire=True)

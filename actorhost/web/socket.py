@@ -18,6 +18,7 @@ from actorhost.host.ids import ObjectId
 from actorhost.host.methods import Method, never_suspends
 from actorhost.host.object import overrides
 from actorhost.host.sockets import (
+    MESSAGE_OVERHEAD_BYTES,
     RESET,
     SHUTDOWN,
     TRY_AGAIN_LATER,
@@ -29,9 +30,12 @@ from actorhost.host.sockets import (
 )
 
 MAX_MESSAGES_IN_FLIGHT = 64
-"""With this many of a socket's handlers unfinished, it is not read until one has."""
+"""With this many of a socket's handlers unfinished, its next messages wait. Once they fill as much as one message
+may, it is not read. Reading ahead that far lets the server see the pongs of a client that is merely quick."""
 CLOSING_SECONDS = 10
 
+PROTOCOL_ERRORS = (1002, 1007, 1009)
+"""The server closes with these over what a client sent, and reports that as if the client had closed."""
 NO_STATUS, DROPPED, TOO_BIG, SERVICE_RESTART = 1005, 1006, 1009, 1012
 
 
@@ -47,6 +51,9 @@ class Connection:
         self._socket: WebSocket | None = None
         self._error: Exception | None = None
         self._in_flight = 0
+        self._waiting: list[str | bytes] = []
+        self._waiting_bytes = 0
+        self._delivering = False
         self._one_finished: anyio.Event | None = None
 
     async def begin(self, host: Host, id: ObjectId, scope: Scope) -> Response | None:
@@ -99,7 +106,7 @@ class Connection:
             group.start_soon(cut_off_a_client_that_does_not_read)
             try:
                 await self._send({"type": "websocket.accept", "subprotocol": subprotocol_of(socket)})
-                group.start_soon(self._read, socket, group.cancel_scope)
+                group.start_soon(self._read, group.cancel_scope)
                 while self._outbox.messages or self._outbox.closing is None:
                     if self._outbox.messages:
                         await self._send(_as_event(self._outbox.take()))
@@ -115,14 +122,13 @@ class Connection:
             finally:
                 group.cancel_scope.cancel()
 
-    async def _read(self, socket: WebSocket, connection: anyio.CancelScope) -> None:
+    async def _read(self, connection: anyio.CancelScope) -> None:
         try:
             while (event := await self._receive())["type"] == "websocket.receive":
-                self._deliver(socket, event["bytes"] if event.get("text") is None else event["text"])
+                self._take(event["bytes"] if event.get("text") is None else event["text"])
                 del event  # An idle socket would keep its last message.
-                while self._in_flight >= MAX_MESSAGES_IN_FLIGHT:
-                    self._one_finished = anyio.Event()
-                    await self._one_finished.wait()
+                await self._until_waiting_is_within(self._max_message)
+            await self._until_waiting_is_within(0)
             self._disconnected(event)
         except OSError:
             pass  # That is a drop.
@@ -130,21 +136,41 @@ class Connection:
             self._fail(error)
         connection.cancel()
 
-    def _deliver(self, socket: WebSocket, message: str | bytes) -> None:
-        if _size(message) > self._max_message:
+    async def _until_waiting_is_within(self, size: int) -> None:
+        while self._waiting_bytes > size:
+            self._one_finished = anyio.Event()
+            await self._one_finished.wait()
+
+    def _take(self, message: str | bytes) -> None:
+        if (size := _size(message)) > self._max_message:
             self._outbox.close(Closing(TOO_BIG, "message too big"))
+        assert self._socket is not None
         runtime = self._host.runtime
         room = runtime.rooms.get(self._id.hex)
-        if not (self._outbox.closing or (room and room.auto_respond(socket, message, runtime.world.clock.now()))):
-            self._tell("web_socket_message", message)
+        if not (self._outbox.closing or (room and room.auto_respond(self._socket, message, runtime.world.clock.now()))):
+            self._waiting.append(message)
+            self._waiting_bytes += size + MESSAGE_OVERHEAD_BYTES
+            self._deliver()
+
+    def _deliver(self) -> None:
+        if self._delivering:  # A call that is refused finishes at once, and comes back here.
+            return
+        self._delivering = True
+        while self._waiting and self._in_flight < MAX_MESSAGES_IN_FLIGHT:
+            message = self._waiting.pop(0)
+            self._waiting_bytes -= _size(message) + MESSAGE_OVERHEAD_BYTES
+            if self._outbox.closing is None:
+                self._tell("web_socket_message", message)
+        self._delivering = False
 
     def _disconnected(self, event: Message) -> None:
         # uvicorn reports a drop, and its own shutdown, like a close frame, except that it gives no reason.
         code, framed = event.get("code", NO_STATUS), "reason" in event
         if code == SERVICE_RESTART and not framed:
             self._outbox.orphaned = True
-        clean = code != DROPPED and (code != NO_STATUS or framed)
-        self._outbox.close(Closing(code if clean else DROPPED, event.get("reason") or "", clean))
+        dropped = code == DROPPED or (code == NO_STATUS and not framed)
+        clean = not dropped and code not in PROTOCOL_ERRORS
+        self._outbox.close(Closing(DROPPED if dropped else code, event.get("reason") or "", clean))
 
     def _tell(self, hook: str, *args: object) -> None:
         """Start one of the object's hooks, if it has it. What that raises is reported as the object's failure."""
@@ -164,6 +190,8 @@ class Connection:
         elif failure is not None:
             # The client must not go on as if its message had been handled.
             self._outbox.close(SHUTDOWN if self._host.runtime.closing else RESET)
+        if self._waiting:
+            self._host.runtime.context.copy().run(self._deliver)  # This may be running as the object's code.
 
     def _fail(self, error: Exception) -> None:
         if self._outbox.closing is None:

@@ -24,7 +24,7 @@ def stream_events(streams: Streams, id: str, request: Request, *, start: int | N
 
     Each chunk is a message whose data is JSON and whose id is its seq. It begins at `start`, or else after the
     `Last-Event-ID` that a reconnecting `EventSource` sends, or else at `?from=`. The event "up-to-date" follows the
-    replay, and "done" or "error" the end.
+    replay, and "done" or "errored" the end. "error" is taken: an `EventSource` fires it at each dropped connection.
     """
     if streams.status(id) is None:
         return PlainTextResponse("Not Found", 404)
@@ -69,7 +69,7 @@ class _Events:
         state, reason = self._batches.ending
         if state == "completed":
             return "event: done\ndata: {}\n\n"
-        return f"event: error\ndata: {_json({'reason': reason if state else 'the stream was deleted'})}\n\n"
+        return f"event: errored\ndata: {_json({'reason': reason if state else 'the stream was deleted'})}\n\n"
 
 
 def _json(value: object) -> str:

@@ -95,7 +95,7 @@ async def test_a_position_that_is_no_whole_number_is_a_400(sim, value):
 
 @pytest.mark.parametrize("discard", [False, True])
 @pytest.mark.parametrize(
-    ("how", "ending"), [(["close"], DONE), (["error", "a\nb"], {"event": "error", "data": '{"reason":"a\\nb"}'})]
+    ("how", "ending"), [(["close"], DONE), (["error", "a\nb"], {"event": "errored", "data": '{"reason":"a\\nb"}'})]
 )
 async def test_a_live_reader_gets_the_last_chunks_and_the_ending(sim, how, ending, discard):
     async with sim.open_host([Feed]) as host:
@@ -114,7 +114,7 @@ async def test_a_wiped_stream_ends_in_an_error(sim):
         await feed.append()
         response = await caught_up(feed)
         await feed.wipe()
-        assert [event["event"] for event in parse(await body_of(response))] == ["error"]
+        assert [event["event"] for event in parse(await body_of(response))] == ["errored"]
 
 
 async def test_silence_brings_a_comment_every_30_seconds_and_loses_nothing(sim):
