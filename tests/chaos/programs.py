@@ -41,6 +41,9 @@ writes = st.one_of(
     call("write_slowly", names, seconds=lasts),
     call("write_and_relay", names, peer=names),
     call("write_and_roll_back", names),
+    call("write_and_pull", names, peer=names),
+    call("write_and_migrate", names),
+    st.sampled_from(["write_after_undoing_much", "write_and_shrink"]).flatmap(lambda method: call(method, names)),
     call("linger", names, seconds=seconds),
 )
 wakes = st.one_of(

@@ -2,6 +2,7 @@
 
     python -m tests.chaos.soak --kills 1000 --seed 1
 
+Between kills it also sends other signals, swaps the directory, removes the index and holds a file open for reading.
 The files go where TMPDIR says. The seed decides the load and the waits, but timing is real, so no two runs are alike.
 """
 
@@ -12,6 +13,7 @@ import os
 import shutil
 import signal
 import sqlite3
+import subprocess
 import sys
 import tempfile
 import time
@@ -29,7 +31,7 @@ CHILD_SECONDS = 600
 class Soak:
     """The parent has no threads and opens no host, so it can fork, and a child is up within milliseconds."""
 
-    def __init__(self, directory, log, seed):
+    def __init__(self, directory, log, seed, only):
         self.problems = []
         self.totals = Counter()
         self._data = directory / "data"
@@ -38,20 +40,73 @@ class Soak:
         self._unread = b""
         self._acknowledged, self._done = set(), set()
         self._furthest = {}
+        self._versions = set()
+        self._only = only
+        self._swapped = False
 
     def kill_one(self, life):
-        random, started, acknowledged = self._random, self.totals["started"], len(self._acknowledged)
-        with self._child(life):
+        random, started = self._random, self.totals["started"]
+        if self._wants("index", 0.03):
+            for path in self._data.glob("index.sqlite*"):
+                path.unlink()
+        with self._child(life) as pid, contextlib.ExitStack() as reader:
             if random.random() < 0.25:  # As it starts, or recovers from the last kill.
                 time.sleep(random.uniform(0, 0.03))
             else:
-                enough = acknowledged + random.randint(1, 60)
-                if not self._wait_until(lambda: len(self._acknowledged) >= enough, STUCK_SECONDS):
-                    self.problems.append(f"host {life} stopped answering")
-                time.sleep(random.uniform(0, 0.02))
+                self._let_run(life)
+                if self._wants("pause", 0.1):
+                    with _paused(pid):
+                        time.sleep(random.uniform(0, 0.05))
+                    self._let_run(life)
+                if self._wants("reader", 0.1):
+                    self._hold_a_file(reader)
+                    self._let_run(life)
         self._read_log()
         self.totals["kills"] += 1
         self.totals["kills before the host had opened"] += self.totals["started"] == started
+
+    def stop_one(self, life):
+        """Now and then, a host ends in some other way."""
+        ways = [
+            way for way, chance in {"SIGINT": 0.2, "SIGTERM": 0.05, "swap": 0.02}.items() if self._wants(way, chance)
+        ]
+        for number, way in enumerate(ways, 1):
+            interrupted = self.totals["hosts stopped by Ctrl-C"]
+            with self._child(life + number / 10, ends_by_itself=True) as pid:
+                self._let_run(life)
+                self._swap_directory(pid) if way == "swap" else os.kill(pid, getattr(signal, way))
+                if not self._wait_until(lambda: _has_ended(pid), STUCK_SECONDS, at_most=STUCK_SECONDS):
+                    self.problems.append(f"host {life} went on after {way}")
+            self._read_log()
+            self._swapped = False
+            if way == "SIGINT" and self.totals["hosts stopped by Ctrl-C"] == interrupted:
+                self.problems.append(f"host {life} did not raise KeyboardInterrupt")
+
+    def _wants(self, disturbance, chance):
+        wanted = self._random.random() < chance and (not self._only or disturbance in self._only)
+        self.totals[f"disturbances: {disturbance}"] += wanted
+        return wanted
+
+    def _let_run(self, life):
+        enough = self.totals["calls acknowledged"] + self._random.randint(1, 60)
+        if not self._wait_until(lambda: self.totals["calls acknowledged"] >= enough or self.problems, STUCK_SECONDS):
+            self.problems.append(f"host {life} stopped answering")
+        time.sleep(self._random.uniform(0, 0.02))
+
+    def _hold_a_file(self, stack):
+        for wal in list(self._data.glob("objects/*/*-wal"))[:1]:
+            with contextlib.suppress(sqlite3.OperationalError):  # Its object may be closing.
+                uri = f"{wal.as_uri().removesuffix('-wal')}?mode=ro"
+                connection = stack.enter_context(contextlib.closing(sqlite3.connect(uri, uri=True)))
+                connection.executescript("BEGIN; SELECT * FROM sqlite_master")
+
+    def _swap_directory(self, pid):
+        """From then on the host must refuse, which ends its clients and so the process."""
+        with _paused(pid):
+            self._read_log()
+            self._swapped = True
+            script = "rm -rf old && cp -a data new && mv data old && mv new data"
+            subprocess.run(script, shell=True, cwd=self._data.parent, check=True)
 
     def finish(self, patience):
         """A last host, which nobody calls, has to do all that is owed."""
@@ -60,7 +115,7 @@ class Soak:
         owed = {id for id, (_, done) in self._read_files(copy).items() if not done}
         self.totals["wakes left to the last host"], started = len(owed), self.totals["started"]
         self._done.clear()
-        with self._child(None) as pid:
+        with self._child(None, ends_by_itself=True) as pid:
             self._wait_until(lambda: self.totals["started"] > started, STUCK_SECONDS)
             self._wait_until(lambda: owed <= self._done, patience)
             os.kill(pid, signal.SIGTERM)
@@ -75,12 +130,12 @@ class Soak:
         self.totals["objects"] = len(list(self._data.glob("objects/*/*.sqlite")))
 
     @contextlib.contextmanager
-    def _child(self, life):
+    def _child(self, life, *, ends_by_itself=False):
         random = Random(self._random.random())
         if not (pid := os.fork()):
             try:
                 signal.alarm(CHILD_SECONDS)
-                serve(self._data, self._log.name, life, random)
+                serve(self._data, self._log.name, life, random, self._only)
             finally:
                 os._exit(0)
         try:
@@ -88,12 +143,12 @@ class Soak:
         finally:
             os.kill(pid, signal.SIGKILL)  # It has not been waited for, so the id is still our child's.
             _, status = os.waitpid(pid, 0)
-        if life is not None and os.waitstatus_to_exitcode(status) != -signal.SIGKILL:
+        if not ends_by_itself and os.waitstatus_to_exitcode(status) != -signal.SIGKILL:
             self.problems.append(f"host {life} ended by itself, with status {status}")
 
-    def _wait_until(self, condition, patience):
+    def _wait_until(self, condition, patience, at_most=CHILD_SECONDS):
         """Give up once the log has been silent for `patience` seconds."""
-        limit = time.monotonic() + CHILD_SECONDS
+        limit = time.monotonic() + at_most
         heard = time.monotonic()
         while not condition():
             if self._read_log():
@@ -107,9 +162,13 @@ class Soak:
         *lines, self._unread = (self._unread + self._log.read()).split(b"\n")
         for line in lines:
             match json.loads(line):
-                case ["acknowledged", id]:
-                    self._acknowledged.add(id)
-                    self.totals["calls acknowledged"] += 1
+                case ["acknowledged", method, id, version]:
+                    if version in self._versions:
+                        self.problems.append(f"acknowledged write lost: {version} was given twice")
+                    self._versions.add(version) if version else self._acknowledged.add(id)
+                    self.totals.update(["calls acknowledged", f"calls acknowledged: {method}"])
+                case ["problem", problem] if self._swapped and "StorageFaultError" in problem:
+                    self.totals["refusals after a swap"] += 1
                 case ["done", id]:
                     self._done.add(id)
                 case ["step", id, place]:
@@ -136,8 +195,22 @@ class Soak:
                     total = connection.execute("SELECT value FROM _ah_kv WHERE key = 'total'").fetchall()
                     if total != [(str(len(rows)),)]:
                         self.problems.append(f"half a turn: {path} has {len(rows)} rows and a total of {total}")
+                    if (notes := connection.execute("SELECT count(*) FROM notes").fetchone()[0]) != len(rows):
+                        self.problems.append(f"rows lost in a migration: {path} has {notes} of {len(rows)}")
                     work.update((id, (kind, done)) for id, kind, done in rows)
+                elif path.parent.name == "Queue":
+                    work.update((key[5:], ("item", 1)) for (key,) in connection.execute("SELECT key FROM _ah_kv"))
         return work
+
+
+@contextlib.contextmanager
+def _paused(pid):
+    os.kill(pid, signal.SIGSTOP)
+    os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
 
 
 def _has_ended(pid):
@@ -151,6 +224,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=1800, help="fail if the kills take longer than this")
     parser.add_argument("--patience", type=float, default=10, help="how long the last host may be silent")
     parser.add_argument("--without", help="one of tests/promises/mechanisms.py to remove, to see the checks fail")
+    parser.add_argument("--only", nargs="+", help="the methods and disturbances to keep to, as the totals name them")
     options = parser.parse_args()
     if options.without:
         import pytest
@@ -163,8 +237,9 @@ def main():
     (directory / "data").mkdir()
     (directory / "log").touch()
     with (directory / "log").open("rb", buffering=0) as log:
-        soak = Soak(directory, log, options.seed)
+        soak = Soak(directory, log, options.seed, options.only)
         for life in range(options.kills):
+            soak.stop_one(life)
             soak.kill_one(life)
             if time.monotonic() > began + options.seconds:
                 soak.problems.append("out of time")

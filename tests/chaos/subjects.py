@@ -11,6 +11,11 @@ from datetime import timedelta
 import trio
 
 from actorhost import ActorHostError, Agent, DurableObject, Retry, RunNotFoundError, RunSettledError, callback, task
+from tests.chaos.soak_objects import write_and_undo_much
+
+LEDGER = "(place INTEGER PRIMARY KEY, number, kind)"
+REBUILD = f"""PRAGMA defer_foreign_keys=ON; PRAGMA foreign_keys=OFF; CREATE TABLE new {LEDGER};
+    INSERT INTO new SELECT * FROM ledger; DROP TABLE ledger; ALTER TABLE new RENAME TO ledger; PRAGMA foreign_keys=ON"""
 
 PLAIN, AGENTS = ("p0", "p1"), ("a0", "a1")
 TICKS = 3
@@ -29,8 +34,10 @@ class Ledger(DurableObject):
 
     def _note(self, number, kind="op"):
         storage = self.ctx.storage
-        storage.sql.exec("CREATE TABLE IF NOT EXISTS ledger (number, kind)")
-        storage.sql.exec("INSERT INTO ledger VALUES (?, ?)", number, kind)
+        storage.sql.exec(f"CREATE TABLE IF NOT EXISTS ledger {LEDGER}")
+        storage.sql.exec("CREATE TABLE IF NOT EXISTS children (place REFERENCES ledger ON DELETE CASCADE)")
+        storage.sql.exec("INSERT INTO ledger VALUES (NULL, ?, ?)", number, kind)
+        storage.sql.exec("INSERT INTO children VALUES (last_insert_rowid())")
         if kind == "op":
             self.env.executed(self.ctx.id.name, number)
             storage.kv.put(f"op:{number}", number)
@@ -39,7 +46,8 @@ class Ledger(DurableObject):
         sql = self.ctx.storage.sql
         if not list(sql.exec("SELECT 1 FROM sqlite_master WHERE name = 'ledger'")):
             return []
-        return [(row["number"], row["kind"]) for row in sql.exec("SELECT * FROM ledger ORDER BY rowid")]
+        # A row that has lost its child counts as lost.
+        return list(sql.exec("SELECT number, kind FROM ledger JOIN children USING (place) ORDER BY place").raw())
 
     def _keys(self):
         return sorted(value for _, value in self.ctx.storage.kv.list(prefix="op:"))
@@ -98,6 +106,28 @@ class Ledger(DurableObject):
             self._unsettle()
             raise ZeroDivisionError
         return await self.write(number)
+
+    async def write_after_undoing_much(self, number):
+        write_and_undo_much(self.ctx.storage)
+        return await self.write(number)
+
+    async def write_and_migrate(self, number):
+        self._note(number)
+        self.ctx.storage.sql.exec(REBUILD)
+        return self._keys()
+
+    async def write_and_shrink(self, number):
+        self.ctx.storage.sql.exec("CREATE TABLE large AS SELECT zeroblob(4500000); DROP TABLE large")
+        return await self.write(number)
+
+    async def write_and_pull(self, number, peer):
+        async for _ in self._peer(peer).wait_for_pull(number):
+            self._note(number)
+        return self._keys()
+
+    async def wait_for_pull(self, number):
+        yield
+        self.env.acknowledged([number])  # The reader has come back for more, so what it did with the last must stay.
 
     async def write_and_abort(self, number):
         self._note(number, "forbidden")

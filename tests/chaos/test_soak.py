@@ -36,5 +36,8 @@ def test_real_kills_lose_nothing(soak):
 )
 def test_the_soak_notices_a_missing_mechanism(soak, mechanism, finding):
     # A kill has to land in the right moment, so there are more tries than are nearly ever needed.
-    results = (soak(f"--kills 6 --seed {seed} --patience 1 --without {mechanism}") for seed in range(20))
+    results = (
+        soak(f"--kills 6 --seed {seed} --patience 1 --without {mechanism} --only write set_alarm run")
+        for seed in range(20)
+    )
     assert any(result.returncode and finding in result.stdout for result in results)

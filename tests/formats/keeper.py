@@ -1,15 +1,16 @@
 """Writes a data directory with work of every kind in flight: `python -m tests.formats.keeper NAME`.
 
+A NAME that ends in -killed is copied under the running host, as a kill would leave it.
+
 Each release that changes a format adds one. The older ones are never written again.
 """
 
-import contextlib
 import shutil
-import sqlite3
 import sys
 from datetime import timedelta
 from decimal import Decimal
 from pathlib import Path
+from unittest import mock
 
 import attrs
 import trio
@@ -93,16 +94,20 @@ class Keeper(Agent, namespace="keeper"):
 
 
 async def write(sim):
+    def keep():
+        shutil.copytree(sim.directory, KEPT / sys.argv[1], ignore=shutil.ignore_patterns("*.lock", "*-shm"))
+
+    killed = sys.argv[1].endswith("-killed")
     async with sim.open_host([Alarmed, Keeper], env=[]) as host:
         await host.get(Alarmed, "a").begin()
         await host.get(Keeper, "k").begin()
         await sim.advance(1)
-    # A stored traceback would tell where this checkout is.
-    with contextlib.closing(sqlite3.connect(host.path(host.get(Keeper, "k")), isolation_level=None)) as file:
-        file.execute("UPDATE _ah_steps SET error = replace(error, ?, '')", [f"{KEPT.parents[2]}/"])
-        file.execute("VACUUM")
-    shutil.copytree(sim.directory, KEPT / sys.argv[1], ignore=shutil.ignore_patterns("*.lock"))
+        if killed:
+            return keep()
+    return keep()
 
 
 if __name__ == "__main__":
-    simulate(write)
+    # A stored traceback would tell where this checkout is.
+    with mock.patch("traceback.StackSummary.format", return_value=[]):
+        simulate(write)
