@@ -11,8 +11,9 @@ from actorhost.cli.decorators import an_object, command
 from actorhost.cli.output import fields, table, tell
 from actorhost.core.errors import InvalidInputError
 from actorhost.host.ids import ObjectId
+from actorhost.ops import remote
 from actorhost.ops.directory import Directory
-from actorhost.ops.remote import ask, ask_any_host
+from actorhost.ops.remote import ask
 from actorhost.ops.views import View, resident, run_id_of
 
 
@@ -46,7 +47,7 @@ def retry(directory: Directory, id: ObjectId, run: str) -> View:
 def send_event(directory: Directory, id: ObjectId, run: str, type: str, payload: str, event_id: str | None) -> View:
     """Send a run an event. PAYLOAD is JSON."""
     try:
-        value = json.loads(payload)
+        value = json.loads(payload.lstrip("\N{BYTE ORDER MARK}"))
     except ValueError as error:
         raise InvalidInputError(
             f"""the payload is not JSON ({error}). Write true, 5, '"text"' or '{{"a": 1}}'."""
@@ -70,7 +71,7 @@ def delete(directory: Directory, id: ObjectId, yes: bool) -> View:
     """Remove an object and all its data. This works without a host too."""
     if not yes:
         click.confirm(f"Delete {id!r} for good?", abort=True, err=True)
-    ask_any_host(directory.path, "delete", id)
+    remote.delete(directory.path, id)
     return {"deleted": True, "message": f"Deleted {id!r}."}
 
 

@@ -27,7 +27,8 @@ def command(
     """
 
     def decorate(function: Callable[..., object]) -> click.Command:
-        @click.command(name)
+        # Names, run ids and JSON may start with a dash. A mistyped option is then one argument too many.
+        @click.command(name, context_settings={"ignore_unknown_options": True})
         @click.argument("directory")
         @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
         @functools.wraps(function)

@@ -13,7 +13,7 @@ from actorhost.core.errors import InvalidInputError
 from actorhost.core.text import printable
 from actorhost.host.ids import ObjectId
 from actorhost.ops import views
-from actorhost.ops.check import is_of_the_index, problems, rebuild_index
+from actorhost.ops.check import IndexProblem, problems, rebuild_index
 from actorhost.ops.directory import Directory
 from actorhost.ops.query import run_query
 from actorhost.ops.views import View
@@ -172,7 +172,7 @@ def _show_check(result: View) -> None:
         say("Rebuilt the index.")
     for problem in result["problems"]:
         say(problem, "red")
-    if any(map(is_of_the_index, result["problems"])):
+    if any(isinstance(problem, IndexProblem) for problem in result["problems"]):
         say("To mend the index, stop the host and add --rebuild.")
     if not result["problems"]:
         say("All files are sound, and everything that is to wake will.", "green")

@@ -23,11 +23,11 @@ from actorhost.host.ids import ObjectId, name_from_column, name_to_column
 from actorhost.host.index import Listing, WakeIndex
 from actorhost.host.stored_wakes import stored_wake
 from actorhost.host.world import World
-from actorhost.storage import lock
 from actorhost.storage.disk import Disk, exists
 from actorhost.storage.file import Owner
-from actorhost.storage.format import as_file_error, blaming, has_wal
+from actorhost.storage.format import as_file_error, blaming
 from actorhost.storage.object_file import OBJECT_FORMAT, ObjectFile, new_image, peek, read_facts
+from actorhost.storage.reading import has_wal
 
 ONE_PROCESS = (
     "A directory has one host. Stop the other, or use another directory. Under a web server, run one worker process "
@@ -36,7 +36,6 @@ ONE_PROCESS = (
 PAGE_IDS = 500
 LOOK_SECONDS = 0.001
 OBJECTS_FOLDER = "objects"
-LOCK_FILE = lock.LOCK_FILE
 INDEX_FILE = "index.sqlite"
 
 

@@ -11,12 +11,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from actorhost.core.errors import ActorHostError, CorruptFileError, InvalidInputError, StorageFaultError
+from actorhost.host.classes import CLASSES_FILE
 from actorhost.host.ids import ObjectId
 from actorhost.host.store import OBJECTS_FOLDER, file_ids, object_path
 from actorhost.ops.directory import Directory
-from actorhost.storage.disk import THREADS, Disk, exists
+from actorhost.ops.integrity import damaged_pages
+from actorhost.storage.disk import THREADS, Disk, draft_of, exists
 from actorhost.storage.format import blaming
 from actorhost.storage.reading import read_only
+from actorhost.storage.space import Space
 
 DRAFT_PREFIX = "unfinished-"
 BATCH = 256
@@ -30,44 +33,37 @@ class CopyNotWrittenError(StorageFaultError):
 
 
 def copy_object(source: Directory, id: ObjectId, target: Path) -> None:
-    """Make `target` a sound copy, with no WAL, that nobody can read who could not read the original."""
+    """Make `target` a sound copy, with no WAL, that only its user can read."""
 
     def copy(connection: sqlite3.Connection, _: object) -> None:
-        mode, group = _mode_of_copy(source, id), source.file(id).stat().st_gid
         with _writing(target):
             target.unlink(missing_ok=True)
-            target.touch(mode)
-            if target.stat().st_gid != group:
-                target.chmod(target.stat().st_mode & 0o707)
+            target.touch(0o600)
             with contextlib.closing(sqlite3.connect(target)) as destination:
-                destination.executescript("PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF")
+                destination.executescript("PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; PRAGMA temp_store=MEMORY")
                 connection.backup(destination)
-        _check_pages(target, source.file(id))
+        # The backup API copies damaged pages as readily as sound ones, and free ones too.
+        with read_only(target) as copied:
+            if findings := damaged_pages(copied):
+                raise CorruptFileError(source.file(id), findings[0])
+            if Space.of(copied).worth_shrinking:
+                _shrink(copied, target)
 
     source.read(id, copy)
+
+
+def _shrink(connection: sqlite3.Connection, target: Path) -> None:
+    draft = draft_of(target)
+    with contextlib.suppress(OSError, sqlite3.OperationalError):  # Then the larger copy will do.
+        draft.touch(0o600)
+        connection.execute("VACUUM INTO ?", (str(draft),))
+        draft.replace(target)
+    draft.unlink(missing_ok=True)
 
 
 def make_durable(disk: Disk, target: Path) -> None:
     with _writing(target), target.open("rb+") as file:
         disk.flush(file.fileno())
-
-
-def _mode_of_copy(source: Directory, id: ObjectId) -> int:
-    """A file is as private as the folders above it make it. Its owner must write it, even if a backup is read-only."""
-    file = source.file(id)
-    mode = file.stat().st_mode & 0o066
-    for folder in (file.parent, file.parent.parent, source.path):
-        mode &= (folder.stat().st_mode & 0o011) * 0o7
-    return 0o600 | mode
-
-
-def _check_pages(copy: Path, original: Path) -> None:
-    """The backup API copies damaged pages as readily as sound ones."""
-    # An OperationalError is not damage: a table may depend on a function that only its object defines.
-    with read_only(copy) as connection, contextlib.suppress(sqlite3.OperationalError):
-        connection.execute("PRAGMA ignore_check_constraints=ON")
-        if (finding := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-            raise CorruptFileError(original, " ".join(finding.split()))
 
 
 @contextlib.contextmanager
@@ -81,14 +77,11 @@ def _writing(target: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def drafting(source: Directory, destination: Path, disk: Disk) -> Iterator[Path]:
+def drafting(destination: Path, disk: Disk) -> Iterator[Path]:
     """A private folder in `destination`, for the length of a block. Folders made for it go too, if they stay empty."""
     missing = [folder for folder in (destination, *destination.parents) if not folder.exists()]
     try:
         with blaming(destination):
-            if missing:
-                disk.make_directory(destination.parent)
-                destination.mkdir(0o700 | source.path.stat().st_mode & 0o077, exist_ok=True)
             disk.make_directory(destination)
             draft = tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=destination, ignore_cleanup_errors=True)
         with draft:
@@ -111,7 +104,7 @@ def back_up(
         raise InvalidInputError(f"{destination} is inside the directory that is to be copied")
     if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
         raise InvalidInputError(f"{destination} is there already. A backup goes to a new or empty directory.")
-    with drafting(source, destination, disk) as draft, ThreadPoolExecutor(THREADS) as syncing:
+    with drafting(destination, disk) as draft, ThreadPoolExecutor(THREADS) as syncing:
         ids, copied, problems = file_ids(source.path), 0, []
         disk.make_directory(draft / OBJECTS_FOLDER)
         unsynced: list[Path] = []
@@ -133,6 +126,9 @@ def back_up(
             progress(done, len(ids))
         for folder in (draft / OBJECTS_FOLDER).iterdir():
             disk.sync_directory(folder)
+        if exists(classes := source.path / OBJECTS_FOLDER / CLASSES_FILE):
+            disk.replace(draft / OBJECTS_FOLDER / CLASSES_FILE, classes.read_bytes())
+            disk.sync_directory(draft / OBJECTS_FOLDER)
         (draft / OBJECTS_FOLDER).rename(destination / OBJECTS_FOLDER)
     disk.sync_directory(destination)
     return copied, problems

@@ -14,6 +14,7 @@ from actorhost.host.index import read_entries
 from actorhost.host.store import INDEX_FILE, Store, file_ids, locked
 from actorhost.host.stored_wakes import holds_work, own_wake
 from actorhost.host.world import World
+from actorhost.ops import integrity
 from actorhost.ops.directory import Directory, stamp
 from actorhost.ops.tables import check_versions
 from actorhost.storage.object_file import Facts
@@ -26,15 +27,9 @@ _UNSETTLED_RUNS = """
     FROM _ah_runs WHERE settled_at IS NULL"""
 _RUN_JOBS = "SELECT id FROM _ah_jobs WHERE owner = 'tasks' AND state != 'failed'"
 
-_DAMAGED = f"{INDEX_FILE} is damaged"
-_UNLISTED = "the index does not list"
-_LATE = "the index would wake it later than its file asks, or never"
-_FORGOTTEN = "it holds work, and no host will look at it"
 
-
-def is_of_the_index(problem: str) -> bool:
-    """Whether `rebuild_index` mends it."""
-    return problem.startswith((_DAMAGED, f"{INDEX_FILE} fails", _UNLISTED)) or problem.endswith((_LATE, _FORGOTTEN))
+class IndexProblem(str):
+    """One that `rebuild_index` mends."""
 
 
 def problems(directory: Directory, *, thorough: bool = True) -> Iterator[str]:
@@ -43,12 +38,13 @@ def problems(directory: Directory, *, thorough: bool = True) -> Iterator[str]:
     try:
         if directory.index_path.exists():
             entries = dict(directory.read_index(lambda connection: read_entries(connection, None, "", -1)))
-            yield from directory.read_index(lambda connection: _damage(connection, INDEX_FILE)) if thorough else ()
+            if thorough:
+                yield from map(IndexProblem, directory.read_index(lambda connection: _damage(connection, INDEX_FILE)))
     except NewerFormatError as error:
         yield str(error)
     except ActorHostError as error:
         entries = None
-        yield f"{_DAMAGED}: {error.__cause__ or error}"
+        yield IndexProblem(f"{INDEX_FILE} is damaged: {error.__cause__ or error}")
     for id in file_ids(directory.path):
         found = _look_at(directory, id, (entries or {}).get(id), thorough, indexed=entries is not None)
         for _ in range(2):
@@ -63,7 +59,8 @@ def _look_again(directory: Directory, id: ObjectId, thorough: bool) -> list[str]
     """A file and the index are read at different moments, so they truly disagree only if the file stood still."""
     before = stamp(directory.file(id))
     found = _look_at(directory, id, directory.entry(id), thorough, indexed=True)
-    return found if stamp(directory.file(id)) == before else [each for each in found if not is_of_the_index(each)]
+    moved = stamp(directory.file(id)) != before
+    return [each for each in found if not (moved and isinstance(each, IndexProblem))]
 
 
 def rebuild_index(directory: Directory) -> None:
@@ -88,9 +85,10 @@ def _look_at(directory: Directory, id: ObjectId, entry: Entry | None, thorough: 
         check_versions(directory, id, facts)
         who = repr(ObjectId(id.namespace, id.hex, name_from_column(facts.get("name"))))
         damage = [f"{each} ({directory.file(id)})" for each in _damage(connection, who)] if thorough else []
-        return damage + [f"{who}: {problem}" for problem in _lost_wakes(connection, facts, entry)]
+        return damage + [type(problem)(f"{who}: {problem}") for problem in _lost_wakes(connection, facts, entry)]
 
-    unlisted = [f"{_UNLISTED} {directory.file(id).relative_to(directory.path)}"] if indexed and not entry else []
+    file = directory.file(id).relative_to(directory.path)
+    unlisted: list[str] = [IndexProblem(f"the index does not list {file}")] if indexed and not entry else []
     try:
         return unlisted + directory.read(id, read)
     except ActorHostError as error:
@@ -98,8 +96,7 @@ def _look_at(directory: Directory, id: ObjectId, entry: Entry | None, thorough: 
 
 
 def _damage(connection: sqlite3.Connection, what: str) -> list[str]:
-    findings = connection.execute("PRAGMA integrity_check(3)").fetchall()
-    return [f"{what} fails integrity_check: {finding}" for (finding,) in findings if finding != "ok"]
+    return [f"{what} fails integrity_check: {finding}" for finding in integrity.damage(connection)]
 
 
 def _lost_wakes(connection: sqlite3.Connection, facts: Facts, entry: Entry | None) -> Iterator[str]:
@@ -119,6 +116,6 @@ def _lost_wakes(connection: sqlite3.Connection, facts: Facts, entry: Entry | Non
     if entry is None:
         return
     if not (entry.resume or (entry.covers(alarm) and entry.covers(lifecycle))):
-        yield _LATE
+        yield IndexProblem("the index would wake it later than its file asks, or never")
     if holds_work(facts) and not (entry.held or entry.awake or entry.wake is not None):
-        yield _FORGOTTEN
+        yield IndexProblem("it holds work, and no host will look at it")

@@ -15,14 +15,16 @@ from typing import TypeVar
 
 from actorhost.core.checks import suggest
 from actorhost.core.errors import ActorHostError, CorruptFileError, InvalidInputError
+from actorhost.core.versions import check_sqlite
 from actorhost.host import index
 from actorhost.host.control import socket_path
 from actorhost.host.entry import Entry
 from actorhost.host.ids import ObjectId
 from actorhost.host.index import INDEX_FORMAT, Listing
-from actorhost.host.store import INDEX_FILE, LOCK_FILE, OBJECTS_FOLDER, object_path, survey
+from actorhost.host.store import INDEX_FILE, OBJECTS_FOLDER, object_path, survey
 from actorhost.storage.disk import exists
 from actorhost.storage.format import blaming, check_size
+from actorhost.storage.lock import LOCK_FILE
 from actorhost.storage.object_file import Facts, peek
 from actorhost.storage.reading import read_only
 
@@ -31,6 +33,7 @@ T = TypeVar("T")
 
 class Directory:
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        check_sqlite()
         self.path = Path(path).expanduser().resolve()
         self.index_path = self.path / INDEX_FILE
         if not self._is_ours():
@@ -43,7 +46,7 @@ class Directory:
         objects = self.path / OBJECTS_FOLDER
         if (self.path / LOCK_FILE).is_file():
             return True
-        if objects.is_dir() and (not any(objects.iterdir()) or any(objects.glob(f"*/{'[0-9a-f]' * 64}.sqlite"))):
+        if objects.is_dir() and (not any(objects.glob("[!.]*")) or any(objects.glob(f"*/{'[0-9a-f]' * 64}.sqlite"))):
             return True
         with contextlib.suppress(ActorHostError):
             return self.index_path.is_file() and self.read_index(lambda connection: True)

@@ -28,7 +28,7 @@ def run_query(directory: Directory, id: ObjectId, sql: str) -> View:
         connection.set_authorizer(lambda action, *_: sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_ATTACH else 0)
         connection.text_factory = lambda text: text.decode(errors="backslashreplace")
         try:
-            cursor = connection.execute(sql)
+            cursor = connection.execute(sql.lstrip("\N{BYTE ORDER MARK}"))
             rows = [[_sql_value(cell) for cell in row] for row in cursor]
         except sqlite3.Error as error:
             if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_AUTH):

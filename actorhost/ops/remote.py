@@ -11,11 +11,14 @@ from typing import Any
 
 import trio
 
-from actorhost.core.errors import ActorHostError, HostClosedError, HostLockedError, UsageError
+from actorhost.core.errors import ActorHostError, HostClosedError, HostLockedError, StorageFaultError, UsageError
 from actorhost.host.control import carry_out, check_private, socket_path
 from actorhost.host.host import open_host
 from actorhost.host.ids import ObjectId
-from actorhost.host.store import LOCK_FILE
+from actorhost.host.store import locked, object_path
+from actorhost.storage.disk import Disk, exists
+from actorhost.storage.format import blaming
+from actorhost.storage.lock import LOCK_FILE
 
 PATIENCE_SECONDS = 60
 
@@ -74,6 +77,24 @@ def ask_any_host(directory: Path, command: str, id: ObjectId, **args: Any) -> An
         raise HostLockedError(
             f"a host has {directory} open and cannot be reached. If it is starting or stopping, ask again. {_SAME_TMP}"
         ) from None
+
+
+def delete(directory: Path, id: ObjectId) -> None:
+    """Remove an object. On a full disk no host can start, and this is how an operator makes room."""
+    try:
+        ask_any_host(directory, "delete", id)
+    except StorageFaultError:
+        disk, path = Disk(), object_path(directory, id)
+        with locked(directory, disk), blaming(path):
+            disk.remove(path)
+        with contextlib.suppress(StorageFaultError, HostLockedError):  # An entry without a file does no harm.
+            trio.run(_forget, directory, id)
+
+
+async def _forget(directory: Path, id: ObjectId) -> None:
+    async with open_host(directory, []) as host:
+        if not exists(host.path(id)):
+            await host.delete(id)
 
 
 def check_owner(directory: Path) -> None:

@@ -111,7 +111,7 @@ def _drafted(source: Directory, id: ObjectId, destination: Path, disk: Disk, *, 
     """A durable copy, for the length of a block."""
     if exists(object_path(destination, id)) and not replace:
         raise InvalidInputError(f"{destination} has {id!r} already. To lose that one, pass --replace.")
-    with drafting(source, destination, disk) as draft:
+    with drafting(destination, disk) as draft:
         copy_object(source, id, copy := draft / source.file(id).name)
         make_durable(disk, copy)
         yield copy

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ import attrs
 
 from actorhost.core.errors import ActorHostError, CorruptFileError, NewerFormatError, StorageFaultError
 from actorhost.storage.disk import Disk
-from actorhost.storage.reading import read_only
+from actorhost.storage.reading import has_wal, read_only
 
 T = TypeVar("T")
 
@@ -159,13 +158,6 @@ def check_size(path: Path) -> None:
     """SQLite would take a file of one byte or none for a new database, and delete the WAL beside it."""
     if (size := path.stat().st_size) < _SMALLEST_PAGE_BYTES:
         raise CorruptFileError(path, "it is cut short" if size else "it is empty")
-
-
-def has_wal(path: Path) -> bool:
-    try:
-        return os.stat(f"{path}-wal").st_size > 0
-    except FileNotFoundError:
-        return False
 
 
 def _sample_tables(connection: sqlite3.Connection) -> None:

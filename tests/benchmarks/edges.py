@@ -49,5 +49,5 @@ def broadcast_rate(port):
 
 
 def network_rates(folder):
-    with listening("serve", "tests.benchmarks.served", "--data", folder) as port:
-        return http_rates(port) | broadcast_rate(port)
+    with listening("serve", "tests.benchmarks.served", "--data", folder) as address:
+        return http_rates(address.port) | broadcast_rate(address.port)

@@ -207,11 +207,11 @@ async def commands(folder, count):
         assert actorhost("check", folder)["problems"] == []
     with tempfile.TemporaryDirectory() as copy, timed(figures, "actorhost backup"):
         assert actorhost("backup", folder, copy)["copied"] == count
-    with timed(figures, "actorhost inspect, to the end of its first scan"), listening("inspect", folder) as port:
+    with timed(figures, "actorhost inspect, to the end of its first scan"), listening("inspect", folder) as address:
         for question in ("objects?namespace=Sleeper", "wakes"):
             with timed(figures, f"the inspector's {question.partition('?')[0]} page"):
-                assert ask_inspector(port, question)["objects"]
-        assert first_scan(port)["namespaces"] == [["Sleeper", count]]
+                assert ask_inspector(address, question)["objects"]
+        assert first_scan(address)["namespaces"] == [["Sleeper", count]]
     return figures
 
 

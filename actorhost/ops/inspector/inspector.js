@@ -319,7 +319,7 @@ function drawSide({ directory, namespaces, host, scan }, view, place) {
 // Polling
 
 async function ask(question, values = {}) {
-  const response = await fetch(`api/${question}?${search(values)}`);
+  const response = await fetch(`api/${question}${location.search}&${search(values)}`);
   const answer = await response.json();
   return response.ok ? answer : { refusal: answer.error };
 }

@@ -1,9 +1,10 @@
-"""The inspector's HTTP, and what keeps other sites' pages out of it."""
+"""The inspector's HTTP, and what keeps other sites' pages and other users out of it."""
 
 from __future__ import annotations
 
 import json
 import re
+import secrets
 import socketserver
 import sys
 from http import HTTPStatus
@@ -49,7 +50,9 @@ class Inspector(ThreadingHTTPServer):
         self._scan = RunScan(directory)
         self.api = Api(directory, self._scan)
         super().__init__((ADDRESS, port), _Handler)
-        self.url = f"http://{ADDRESS}:{self.server_address[1]}/"
+        self.token = secrets.token_urlsafe(24)
+        """Every user of the machine can connect to loopback, so only one who has this is answered."""
+        self.url = f"http://{ADDRESS}:{self.server_address[1]}/?token={self.token}"
         self._scan.start()
 
     def server_bind(self) -> None:
@@ -74,6 +77,10 @@ class _Handler(BaseHTTPRequestHandler):
         if not _LOOPBACK.fullmatch(host):
             # A page can point its own name at this address, and would then pass for the same origin.
             self._refuse(HTTPStatus.FORBIDDEN, f"the inspector answers only as localhost or {ADDRESS}")
+        elif (path == "/" or path not in _FILES) and not self._has_token(query):
+            self._refuse(
+                HTTPStatus.FORBIDDEN, "open the whole address that `actorhost inspect` printed, with its token"
+            )
         elif path in _FILES:
             name, kind = _FILES[path]
             self._send(HTTPStatus.OK, kind, resources.files(__package__).joinpath(name).read_bytes())
@@ -97,6 +104,10 @@ class _Handler(BaseHTTPRequestHandler):
         self._refuse(HTTPStatus.METHOD_NOT_ALLOWED, "the inspector only reads", Allow="GET")
 
     do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = _only_get
+
+    def _has_token(self, query: str) -> bool:
+        """It is never in a cookie, which the browser would send to every other port too."""
+        return secrets.compare_digest(dict(parse_qsl(query)).get("token", "").encode(), self.server.token.encode())
 
     def _is_from_elsewhere(self, host: str) -> bool:
         site, origin = self.headers.get("Sec-Fetch-Site", "none"), self.headers.get("Origin")

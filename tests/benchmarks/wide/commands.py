@@ -63,8 +63,8 @@ def each(meter):
         timed("steps", lambda i: ["steps", *big, i], lambda out: len(out["steps"]) == steps + 1)
         timed("sql", lambda _: ["sql", *big, "SELECT count(*) FROM _ah_kv"], lambda out: out["rows"] == [[keys]])
         timed("check", lambda _: ["check", data], lambda out: not out["problems"])
-        with meter.timing("inspect, to its first full scan", 1), listening("inspect", data) as port:
-            assert first_scan(port)["scan"]["runs"]["waiting"] == size + 2 * ROUNDS
+        with meter.timing("inspect, to its first full scan", 1), listening("inspect", data) as address:
+            assert first_scan(address)["scan"]["runs"]["waiting"] == size + 2 * ROUNDS
         timed("status", lambda _: ["status", data], lambda out: out["calls"] > size)
         timed("send-event", lambda i: ["send-event", *big, i, "decision", "false"], lambda out: out["sent"])
         while not host.call(shop.all_parked):

@@ -104,14 +104,14 @@ def from_http(meter):
     def request(feature, body=None):
         path = f"/Features/subject/{feature}"
         if threading.current_thread() is threading.main_thread():  # The server would drop its idle connection.
-            with connect(port) as connection:
+            with connect(address) as connection:
                 return fetch(connection, path, body)
         if not hasattr(own, "connection"):
-            own.connection = stack.enter_context(connect(port))
+            own.connection = stack.enter_context(connect(address))
         return fetch(own.connection, path, body)
 
     own = threading.local()
-    with listening("serve", features.__name__, "--data", meter.folder) as port, contextlib.ExitStack() as stack:
+    with listening("serve", features.__name__, "--data", meter.folder) as address, contextlib.ExitStack() as stack:
         drive_from_threads(
             meter,
             lambda feature, argument: json.loads(request(feature, json.dumps(argument).encode())),
@@ -135,5 +135,5 @@ def from_websocket(meter):
             sockets = [await stack.enter_async_context(connect_socket(url, proxy=None)) for _ in range(CALLERS)]
             await drive(meter, call, read_log)
 
-    with listening("serve", features.__name__, "--data", meter.folder) as port:
-        asyncio.run(measure(f"ws://127.0.0.1:{port}/Features/subject"))
+    with listening("serve", features.__name__, "--data", meter.folder) as address:
+        asyncio.run(measure(f"ws://{address.netloc}/Features/subject"))

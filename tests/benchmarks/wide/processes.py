@@ -11,6 +11,7 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from urllib.parse import urlsplit
 
 COMMAND = [sys.executable, "-m", "actorhost"]
 
@@ -34,16 +35,16 @@ def actorhost(*arguments):
 
 @contextlib.contextmanager
 def listening(*arguments):
-    """Runs `serve` or `inspect` on loopback for the length of a block, and gives its port."""
+    """Runs `serve` or `inspect` on loopback for the length of a block, and gives its address."""
     with subprocess.Popen([*COMMAND, *map(str, arguments), "--port", "0"], stdout=subprocess.PIPE, text=True) as server:
         try:
-            yield int(re.findall(r":(\d+)/", server.stdout.readline())[0])
+            yield urlsplit(server.stdout.readline().split()[-1])
         finally:
             server.terminate()
 
 
-def connect(port):
-    return contextlib.closing(http.client.HTTPConnection("127.0.0.1", port))
+def connect(address):
+    return contextlib.closing(http.client.HTTPConnection(address.netloc))
 
 
 def fetch(connection, path, body=None):
@@ -54,13 +55,13 @@ def fetch(connection, path, body=None):
     return content
 
 
-def ask_inspector(port, question):
-    with connect(port) as connection:
-        return json.loads(fetch(connection, f"/api/{question}"))
+def ask_inspector(address, question):
+    with connect(address) as connection:
+        return json.loads(fetch(connection, f"/api/{question}{'&' if '?' in question else '?'}{address.query}"))
 
 
-def first_scan(port):
+def first_scan(address):
     """Waits until an inspector has looked at every file, and gives its overview."""
-    while not (overview := ask_inspector(port, "overview"))["scan"]["complete"]:
+    while not (overview := ask_inspector(address, "overview"))["scan"]["complete"]:
         time.sleep(0.05)
     return overview

@@ -170,18 +170,12 @@ def test_a_folder_that_cannot_be_listed_fails_the_backup(data, copy, monkeypatch
 
 
 @pytest.mark.parametrize("command", [("backup",), ("restore", "Box", "a")], ids=["backup", "restore"])
-@pytest.mark.parametrize(
-    ("folder_mode", "file_mode", "expected"),
-    [(0o755, 0o644, 0o644), (0o755, 0o600, 0o600), (0o700, 0o644, 0o600), (0o750, 0o444, 0o640)],
-)
-def test_a_copy_is_as_private_as_its_source(data, copy, command, folder_mode, file_mode, expected):
-    umask = os.umask(0o022)
+def test_a_copy_is_private_whatever_its_source(data, copy, command):
+    umask = os.umask(0)
     try:
-        file = file_of(stock(data, a=1), "a")
-        file.chmod(file_mode)
-        data.chmod(folder_mode)
+        file_of(stock(data, a=1), "a").chmod(0o644)
+        data.chmod(0o755)
         cli(command[0], data, *command[1:], copy)
     finally:
         os.umask(umask)
-    assert (copy / file.relative_to(data)).stat().st_mode & 0o777 == expected
-    assert copy.stat().st_mode & 0o777 == folder_mode
+    assert [path for path in (copy, *copy.rglob("*")) if path.stat().st_mode & 0o077] == []

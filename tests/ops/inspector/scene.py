@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import threading
+from urllib.parse import urlsplit
 
 import trio
 
@@ -61,8 +62,11 @@ def inspecting(path):
             thread.join()
 
 
-def request(port, path, method="GET", headers=None):
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=20)) as connection:
+def request(url, path, method="GET", headers=None):
+    """Asks the inspector at `url`, with the token that is in that."""
+    address = urlsplit(url)
+    path += ("&" if "?" in path else "?") + address.query
+    with contextlib.closing(http.client.HTTPConnection(address.netloc, timeout=20)) as connection:
         connection.request(method, path, headers=headers or {})
         response = connection.getresponse()
         return response.status, response.headers, response.read().decode()

@@ -23,20 +23,20 @@ OBJECTS = "/api/objects?namespace=Shop"
 
 
 @pytest.fixture
-def port(stopped):
-    return stopped.server_address[1]
+def url(stopped):
+    return stopped.url
 
 
 def ask(inspector, question):
-    return json.loads(request(inspector.server_address[1], f"/api/{question}")[2])
+    return json.loads(request(inspector.url, f"/api/{question}")[2])
 
 
 @pytest.mark.parametrize(
     "headers",
     [{}, {"Host": "localhost:9"}, {"Host": "[::1]"}, {"Sec-Fetch-Site": "same-origin"}, {"Sec-Fetch-Site": "none"}],
 )
-def test_its_own_page_and_a_tunnel_are_answered(port, headers):
-    status, _, body = request(port, OBJECTS, headers=headers)
+def test_its_own_page_and_a_tunnel_are_answered(url, headers):
+    status, _, body = request(url, OBJECTS, headers=headers)
     assert status == 200 and "alice" in body
 
 
@@ -49,20 +49,20 @@ def test_its_own_page_and_a_tunnel_are_answered(port, headers):
         *((OBJECTS, {"Origin": origin}) for origin in ("http://other.example", "http://127.0.0.1:1", "null")),
     ],
 )
-def test_another_site_is_refused(port, path, headers):
-    status, _, body = request(port, path, headers=headers)
+def test_another_site_is_refused(url, path, headers):
+    status, _, body = request(url, path, headers=headers)
     assert status == 403 and "alice" not in body
 
 
 @pytest.mark.parametrize("method", ["POST", "PUT", "PATCH", "DELETE", "OPTIONS", "HEAD"])
-def test_only_get_is_allowed(port, method):
-    status, headers, _ = request(port, OBJECTS, method)
+def test_only_get_is_allowed(url, method):
+    status, headers, _ = request(url, OBJECTS, method)
     assert (status, headers["Allow"]) == (405, "GET")
 
 
 @pytest.mark.parametrize(("method", "path"), [("GET", "/"), ("GET", OBJECTS), ("OPTIONS", OBJECTS), ("BREW", "/")])
-def test_no_answer_can_be_framed_sniffed_or_shared(port, method, path):
-    _, headers, _ = request(port, path, method)
+def test_no_answer_can_be_framed_sniffed_or_shared(url, method, path):
+    _, headers, _ = request(url, path, method)
     policy = headers["Content-Security-Policy"]
     assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
     assert headers["X-Content-Type-Options"] == "nosniff"
@@ -82,8 +82,8 @@ def test_no_answer_can_be_framed_sniffed_or_shared(port, method, path):
         "/api/runs?state=lost",
     ],
 )
-def test_what_is_not_there_gets_a_message(port, path):
-    status, _, body = request(port, path)
+def test_what_is_not_there_gets_a_message(url, path):
+    status, _, body = request(url, path)
     assert status == 404 and json.loads(body)["error"]
 
 
@@ -126,7 +126,15 @@ def test_a_wrong_directory_gets_a_message_and_nothing_is_created(tmp_path, name,
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_port_in_use_gets_a_message(data, port):
+@pytest.mark.parametrize("path", ["/", OBJECTS, "/api/overview"])
+@pytest.mark.parametrize("query", ["", "token=", "token=wrong", "token=%C3%A9"])
+def test_another_user_of_the_machine_is_refused(url, path, query):
+    status, _, body = request(f"{url.partition('?')[0]}?{query}", path)
+    assert status == 403 and "token" in body
+
+
+def test_a_port_in_use_gets_a_message(data, stopped):
+    port = stopped.server_address[1]
     result = CliRunner().invoke(main, ["inspect", str(data), "--port", str(port)])
     assert result.exit_code == 1 and f"cannot listen on port {port}" in result.output
 
@@ -144,8 +152,9 @@ def test_the_command_serves_on_loopback_writes_nothing_and_ends_quietly_on_ctrl_
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job inherits it as ignored.
     ) as process:
         try:
-            port = int(process.stdout.readline().rpartition(" at http://127.0.0.1:")[2].strip("/\n"))
-            assert "cooling-off" in request(port, "/api/object?namespace=Shop&id=alice")[2]
+            url = process.stdout.readline().split()[-1]
+            assert url.startswith("http://127.0.0.1:")
+            assert "cooling-off" in request(url, "/api/object?namespace=Shop&id=alice")[2]
             process.send_signal(signal.SIGINT)
             assert process.communicate(timeout=20) == ("", "")
         finally:
