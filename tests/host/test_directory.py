@@ -95,6 +95,20 @@ async def test_no_acknowledged_write_goes_to_a_file_that_was_swapped(data, swap)
         assert await host.get(Actor, "a").get("total") == results[-1] >= 3
 
 
+async def test_a_program_that_reads_its_own_file_and_so_drops_its_locks_loses_no_write(data):
+    async with opened(data) as host:
+        actor = host.get(Actor, "a")
+        await actor.add()
+        host.path(actor).read_bytes()
+        # Another process now takes itself for the last to close the file, and removes the WAL.
+        look = f"import sqlite3; c = sqlite3.connect('{host.path(actor)}'); c.execute('PRAGMA user_version'); c.close()"
+        await trio.run_process([sys.executable, "-c", look])
+        results = [await outcome(actor.add()) for _ in range(3)]
+        shell(data.parent, "cp -a real killed")
+    async with opened(data.parent / "killed") as host:
+        assert await host.get(Actor, "a").get("total") == results[-1] >= 3
+
+
 async def test_an_index_that_was_swapped_for_an_older_one_loses_no_wake(sim, stage):
     async with stage.open() as host:
         await host.get(Actor, "first").echo()
