@@ -6,6 +6,8 @@ A class's name is its namespace unless that is pinned, so after a rename every o
 from __future__ import annotations
 
 import contextlib
+import hashlib
+import inspect
 import json
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -67,9 +69,16 @@ def _check_not_renamed(old: Path, methods: list[str] | None, new: Mapping[type, 
 
 
 def _public_methods(cls: type[DurableObject[Any]]) -> list[str]:
-    """What stubs can call. A class that has none of its own is known by its hooks."""
+    """What stubs can call. A class that has none of its own is known by its hooks, and roughly what is in them."""
     own = [name for name in reachable_names(cls) if not getattr(cls, name).__module__.startswith("actorhost.")]
-    return own or sorted(hook for hook in HOOKS if overrides(cls, hook))
+    return own or [f"{hook}: {_words_in(getattr(cls, hook))}" for hook in HOOKS if overrides(cls, hook)]
+
+
+def _words_in(function: Any) -> str:
+    """A digest of the names and the texts in a function's code."""
+    code = getattr(inspect.unwrap(function), "__code__", _words_in.__code__)
+    words = sorted({*code.co_names, *(constant for constant in code.co_consts if isinstance(constant, str))})
+    return hashlib.blake2s(ascii(words).encode(), digest_size=6).hexdigest()
 
 
 def _read(path: Path) -> dict[str, list[str]]:

@@ -31,7 +31,10 @@ _by_reference: ContextVar[list[tuple[object, Owned]]] = ContextVar("actorhost.by
 class Copier:
     """Copies what crosses a call in one direction. The stubs in it belong to nobody until `hand_to` is called."""
 
-    __slots__ = ("_references",)
+    __slots__ = ("_references", "_twins", "_unfilled")
+
+    _twins: dict[int, BaseException]
+    _unfilled: list[tuple[BaseException, BaseException, bool]]
 
     def __init__(self) -> None:
         self._references: list[tuple[object, Owned]] = []
@@ -57,48 +60,53 @@ class Copier:
 
         Pickling an exception would call its `__init__` with its `args`, which many classes do not allow.
         """
-        twins: dict[int, Any] = {}
-        unlinked: list[BaseException] = []
-
-        def twin_of(original: BaseException | None) -> Any:
-            if original is not None and id(original) not in twins:
-                members = list(map(twin_of, original.exceptions)) if isinstance(original, BaseExceptionGroup) else []
-                twins[id(original)] = self._one_error(original, members)
-                unlinked.append(original)
-            return twins.get(id(original))
-
-        copied: E = twin_of(error)
-        while unlinked:  # A chain of causes can be longer than the stack is deep.
-            original = unlinked.pop()
-            links = twin_of(original.__cause__), twin_of(original.__context__)
-            for name, value in zip(
-                _LINKS, (*links, original.__suppress_context__, original.__traceback__), strict=True
-            ):
-                vars(BaseException)[name].__set__(twins[id(original)], value)
+        self._twins, self._unfilled = {}, []
+        copied: E = self._twin_of(error)
+        while self._unfilled:  # A chain of causes can be longer than the stack is deep.
+            self._fill(*self._unfilled.pop())
         return copied
 
-    def _one_error(self, error: BaseException, members: list[BaseException]) -> BaseException:
-        cls = type(error)
-        builtin: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins")
-        try:
+    def _twin_of(self, error: BaseException | None) -> Any:
+        """An exception of the same type, which is filled in later."""
+        if error is not None and id(error) not in self._twins:
+            arguments: tuple[object, ...] = ()
             if isinstance(error, BaseExceptionGroup):
-                twin: BaseException = builtin.__new__(cls, error.message, members)
-            else:
-                twin = builtin.__new__(cls)
-                vars(BaseException)["args"].__set__(twin, tuple(map(self._part, error.args)))
-        except TypeError:  # An extension type, whose state only its own pickling knows.
-            return self._part(error)
+                arguments = error.message, list(map(self._twin_of, error.exceptions))
+            builtins: list[Any] = [base for base in type(error).__mro__ if base.__module__ == "builtins"]
+            for base in builtins:
+                with contextlib.suppress(TypeError):  # It is not the base whose layout the class has.
+                    twin = base.__new__(type(error), *arguments)
+                    self._unfilled.append((error, twin, True))
+                    break
+            else:  # An extension type, whose state only its own pickling knows.
+                twin = self._copy_if_possible(error)
+                self._unfilled.append((error, twin, False))
+            self._twins[id(error)] = twin
+        return self._twins.get(id(error))
+
+    def _fill(self, error: BaseException, twin: BaseException, blank: bool) -> None:
+        links = self._twin_of(error.__cause__), self._twin_of(error.__context__)
+        for name, value in zip(_LINKS, (*links, error.__suppress_context__, error.__traceback__), strict=True):
+            vars(BaseException)[name].__set__(twin, value)
+        if not blank:
+            return
+        if not isinstance(error, BaseExceptionGroup):
+            vars(BaseException)["args"].__set__(twin, tuple(map(self._part, error.args)))
         vars(twin).update({name: self._part(value) for name, value in vars(error).items()})
-        for base in cls.__mro__:
-            for slot in vars(base).values():
-                if isinstance(slot, types.MemberDescriptorType):
+        for base in type(error).__mro__:
+            for name, slot in vars(base).items():
+                if isinstance(slot, types.MemberDescriptorType) or name == "characters_written":
                     with contextlib.suppress(AttributeError):  # It is unset or read-only.
                         # A built-in field reads as None while unset, and shows in the message once set.
                         if (value := slot.__get__(error)) is not None or base.__module__ != "builtins":
                             slot.__set__(twin, self._part(value))
-        return twin
 
-    def _part(self, value: T) -> T:
+    def _part(self, value: Any) -> Any:
+        if type(value) in (list, tuple) and any(isinstance(item, BaseException) for item in value):
+            return type(value)(map(self._part, value))
+        return self._twin_of(value) if isinstance(value, BaseException) else self._copy_if_possible(value)
+
+    def _copy_if_possible(self, value: T) -> T:
         """An exception must arrive whatever it holds, so a part that cannot be copied, such as a socket, is not."""
         try:
             return self.value(value, "a part of an exception")

@@ -33,7 +33,8 @@ def senders_for(owner: Activation | None) -> tuple[Activation, ...]:
     running = current_activation.get()
     if running is None or running is owner:
         return () if owner is None else (owner,)
-    return (running,) if owner is None else (owner, running)
+    # Objects may share a stub, as through a cache, and an owner that has merely left memory has lost no write.
+    return (running,) if owner is None or (owner.ended and owner.ended.clean) else (owner, running)
 
 
 def send_from(senders: tuple[Activation, ...], output: Output) -> None:

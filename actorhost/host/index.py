@@ -40,6 +40,11 @@ INDEX_FORMAT = Format(
 Listing: TypeAlias = tuple[ObjectId, Entry]
 
 _SELECT = "SELECT namespace, id, name, wake, awake, held, deaths, resume FROM objects"
+# If `by_wake` disagrees with its table, this gives a row of NULLs, and not a wake that never clears, or none.
+_SOONEST = """SELECT objects.* FROM (
+        SELECT namespace, id, wake FROM objects WHERE namespace = ? AND wake IS NOT NULL ORDER BY wake LIMIT ?
+    ) AS due LEFT JOIN objects ON (objects.namespace, objects.id, +objects.wake) = (due.namespace, due.id, due.wake)
+    ORDER BY due.wake"""
 _PUT = """INSERT INTO objects VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
     name = coalesce(excluded.name, name), wake = excluded.wake, awake = excluded.awake, held = excluded.held,
     deaths = excluded.deaths, resume = excluded.resume"""
@@ -186,7 +191,7 @@ class WakeIndex:
         return self.get(id)
 
     def soonest(self, namespace: str, limit: int) -> Iterator[Listing]:
-        return self._select("WHERE namespace = ? AND wake IS NOT NULL ORDER BY wake LIMIT ?", namespace, limit)
+        return self._listings(_SOONEST, namespace, limit)
 
     def page(self, namespace: str, after: str, limit: int) -> list[ObjectId]:
         return [
@@ -202,15 +207,19 @@ class WakeIndex:
             yield name
 
     def _select(self, clauses: str, *parameters: object) -> Iterator[Listing]:
+        return self._listings(f"{_SELECT} {clauses}", *parameters)
+
+    def _listings(self, query: str, *parameters: object) -> Iterator[Listing]:
         file = self._open_file()
         try:
-            return iter([_listing(row) for row in file.read(f"{_SELECT} {clauses}", parameters)])
+            return iter([_listing(row) for row in file.read(query, parameters)])
         except sqlite3.Error as error:
             raise self.damaged(error) from error
 
     def damaged(self, error: Exception) -> CorruptFileError:
         """Take any error in using what the file holds for damage, so that the file is rebuilt."""
-        self._open_file().fail(damage := CorruptFileError(self._path, str(error) or repr(error)))
+        damage = CorruptFileError(self._path, str(error) or repr(error))
+        self.abandon(damage)
         return damage
 
     def _open_file(self) -> File:
@@ -256,6 +265,8 @@ class WakeIndex:
         await self._open_file().sync()
 
     # As the file's owner
+
+    busy = False
 
     def may_commit(self) -> bool:
         return True

@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 
 from actorhost.core.checks import check_name, check_text
-from actorhost.core.errors import ErrorInfo
+from actorhost.core.errors import CorruptFileError, ErrorInfo
 from actorhost.core.retry import Policy, Retry
 from actorhost.core.times import DAY, SECOND, Instant, instant_us, to_datetime
 from actorhost.core.values import Codec
@@ -124,8 +124,12 @@ class JobTable:
         return read_jobs(self._tables, owner)
 
     def due(self, now: int, limit: int) -> list[tuple[str, str]]:
-        query = "SELECT owner, id FROM _ah_jobs WHERE state = 'ready' AND due <= ? ORDER BY due, rowid LIMIT ?"
-        return self._tables.read(query, (now, limit))
+        query = """SELECT owner, id, rowid = (SELECT rowid FROM _ah_jobs WHERE owner = job.owner AND id = job.id)
+            FROM _ah_jobs AS job WHERE state = 'ready' AND due <= ? ORDER BY due, rowid LIMIT ?"""
+        rows = self._tables.read(query, (now, limit))
+        if not all(found for _, _, found in rows):  # It would stay due, and be begun again for ever.
+            raise CorruptFileError(self.port.file.path, "a job that is due cannot be found by its id")
+        return [(owner, id) for owner, id, _ in rows]
 
     def earliest(self, *states: JobState) -> int | None:
         query = " UNION ALL ".join(["SELECT min(due) FROM _ah_jobs WHERE state = ?"] * len(states))

@@ -11,6 +11,9 @@ from actorhost.storage.format import as_file_error
 
 _CALLED = re.compile(r"""(\w+)["'`\]]?\s*\(|(regexp|match)\b""", re.IGNORECASE)
 _COLLATED = re.compile(r"""collate\s*["'`\[]?(\w+)""", re.IGNORECASE)
+# Even a built-in function may be one that the object has replaced.
+_HAS_COMPUTED_INDEX = """SELECT 1 FROM pragma_index_list(?) AS list, pragma_index_xinfo(list.name) AS part
+    WHERE list.partial OR part.cid = -2"""
 _OF_PAGES = "*** in database"
 """How SQLite's report on b-trees and free pages begins. It comes before any about rows or virtual tables."""
 
@@ -28,7 +31,8 @@ def damage(connection: sqlite3.Connection) -> list[str]:
     # This comes first: once there are stand-ins, an index on a missing function would seem to be wrong.
     for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage").fetchall():
         quoted = name.replace("'", "''")
-        found += _check(connection, f"integrity_check('{quoted}')") or []
+        if not connection.execute(_HAS_COMPUTED_INDEX, (name,)).fetchall():
+            found += _check(connection, f"integrity_check('{quoted}')") or []
     return damaged_pages(connection) or found[:3]
 
 

@@ -198,17 +198,18 @@ class Disk:
         self.check_lock()
         draft = draft_of(path)
         try:
-            try:
-                self.remove_draft(path)
-                draft.touch(0o600)
-                connection.execute("VACUUM INTO ?", (str(draft),))
-            except (OSError, sqlite3.OperationalError):
-                return  # The disk is full, or an index needs a function that has not been registered.
+            self.remove_draft(path)
+            draft.touch(0o600)
+            # Otherwise a page size that the object's SQL has asked for would apply to the copy.
+            connection.execute(f"PRAGMA page_size={connection.execute('PRAGMA page_size').fetchall()[0][0]}")
+            connection.execute("VACUUM INTO ?", (str(draft),))
             with contextlib.closing(sqlite3.connect(draft)) as copy:
                 connection.execute("PRAGMA cache_spill=ON")  # There is no savepoint, and it need not fit in memory.
                 copy.backup(connection, progress=_refuse_to_wait)
-                connection.execute("PRAGMA cache_spill=OFF")
+        except (OSError, sqlite3.OperationalError):
+            pass  # The disk is full, say, or an index needs a function that has not been registered.
         finally:
+            connection.execute("PRAGMA cache_spill=OFF")
             self.remove_draft(path)
         self.sync(path)
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()

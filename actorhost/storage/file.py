@@ -29,6 +29,10 @@ class Owner(Protocol):
     def file_failed(self, error: Exception) -> None:
         """The file can no longer be used, and its open turn is lost."""
 
+    @property
+    def busy(self) -> bool:
+        """Whether code is running that may use the file at any moment, and would block while a thread has it."""
+
     def probe(self, point: str) -> None:
         """Mark a place at which the simulator may strike."""
 

@@ -16,13 +16,13 @@ COMMITS_BEFORE_ROOM = 8
 """Many objects write a few times and leave, and room in their WAL would be wasted."""
 
 
-class Upkeep(enum.Enum):
+class Upkeep(enum.Flag):
     """What a commit has to do beside committing."""
 
-    NONE = enum.auto()
-    SHRINK = enum.auto()
-    DROP_AND_SHRINK = enum.auto()
+    NONE = 0
+    DROP = enum.auto()
     """The turn has wiped a large file, and left its old tables to be dropped."""
+    SHRINK = enum.auto()
 
 
 class Flush:
@@ -64,13 +64,13 @@ class Flush:
             if connection is None:
                 return
             try:
-                if self._upkeep is Upkeep.DROP_AND_SHRINK:
+                if self._upkeep is not Upkeep.NONE and Upkeep.DROP in self._upkeep:
                     drop_disowned(connection)
                 self._disk.commit(self._path, connection)
                 if self.checkpoint:
                     self._disk.sync(self._path)
                     connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
-                    if self._upkeep is not Upkeep.NONE and Space.of(connection).worth_shrinking:
+                    if Upkeep.SHRINK in self._upkeep and Space.of(connection).worth_shrinking:
                         self._disk.shrink(self._path, connection)
                 else:
                     self._wal = self._disk.open_wal(self._path, make_room=self._earlier >= COMMITS_BEFORE_ROOM)

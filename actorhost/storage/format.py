@@ -54,7 +54,7 @@ def blaming(path: Path) -> Iterator[None]:
     """Turn what goes wrong in opening, creating or removing a database into an error that names it."""
     try:
         yield
-    except (sqlite3.Error, OSError) as error:
+    except (sqlite3.Error, OSError, UnicodeDecodeError) as error:  # SQLite's message may quote a damaged schema.
         raise as_file_error(error, path) or CorruptFileError(path, str(error)) from error
 
 

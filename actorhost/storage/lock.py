@@ -39,6 +39,9 @@ class DirectoryLock:
     @contextlib.contextmanager
     def take(cls, directory: Path) -> Iterator[DirectoryLock]:
         """Raises `BlockingIOError` if it is taken. The lock dies with the process."""
+        # What a path only passes through on its way up, such as the working directory, may be moved.
+        if ups := [count for count, part in enumerate(directory.parts, 1) if part == ".."]:
+            directory = Path(*directory.parts[: ups[-1]]).resolve().joinpath(*directory.parts[ups[-1] :])
         with _flock(directory, os.O_RDONLY) as folder, _flock(directory / LOCK_FILE, os.O_RDWR | os.O_CREAT):
             yield cls(directory, identity(folder))
 

@@ -109,10 +109,12 @@ class ObjectFile(File):
         self.facts = facts
         self.cached_values: dict[str, str | None] = {}
         self.foreign_keys = True
+        self.cached_triggers: dict[str, bool] | None = None
+        """The tables that have delete triggers, and whether each resolves conflicts by REPLACE."""
         self._readers: list[weakref.ref[Reader]] = []
         self.authorizer = Authorizer()
         self._frozen = frozen
-        self._page_size = self._page_limit = self._disowned_bytes = 0
+        self._page_size = self._page_limit = self._disowned_bytes = self._free_when_shrunk = 0
         self._copies_on_closing = 0.0
         if not frozen:
             self._prepare()
@@ -192,14 +194,19 @@ class ObjectFile(File):
             disown_tables(connection, keep="_ah_facts")
             self._disowned_bytes = Space.of(connection).used - 2 * self._page_size
             if self._disowned_bytes <= WORTH_SHRINKING_BYTES:
-                drop_disowned(connection)
-                self._disowned_bytes = 0
+                self.finish_wipe()
             connection.execute(_CREATE_KV)
             connection.execute("DELETE FROM _ah_facts")
             connection.executemany(_SET_FACT, [(key, self.facts[key]) for key in IDENTITY if key in self.facts])
         except Exception as error:
             self.fail_for(error, "it could not be emptied")
         self.forget_cached()
+
+    def finish_wipe(self) -> None:
+        """Drop now what the commit would."""
+        if self._disowned_bytes:
+            drop_disowned(self._connection)
+            self._disowned_bytes = 0
 
     @trio.lowlevel.enable_ki_protection
     def set_fact(self, key: str, value: int | str | bytes | None) -> None:
@@ -216,6 +223,7 @@ class ObjectFile(File):
     def forget_cached(self) -> None:
         """Call after writes have been undone."""
         self.cached_values.clear()
+        self.cached_triggers = None
         self.facts = dict(self.read(_ALL_FACTS))
 
     def add_reader(self, reader: Reader) -> None:
@@ -236,12 +244,21 @@ class ObjectFile(File):
 
     def start_flush(self, upkeep: Upkeep = Upkeep.NONE) -> Flush:
         self.buffer_readers()
-        connection = self._connection
         if self._disowned_bytes:
-            upkeep, self._disowned_bytes = Upkeep.DROP_AND_SHRINK, 0
-        elif pragma(connection, "freelist_count") * self._page_size > BUSY_SHRINKING_BYTES:
-            upkeep = Upkeep.SHRINK if Space.of(connection).worth_shrinking_while_busy else upkeep
+            upkeep, self._disowned_bytes = Upkeep.DROP if self.owner.busy else Upkeep.DROP | Upkeep.SHRINK, 0
+        elif not self.owner.busy and self._has_become_worth_shrinking():
+            upkeep = Upkeep.SHRINK
         return super().start_flush(upkeep)
+
+    def _has_become_worth_shrinking(self) -> bool:
+        """A file that could not be shrunk is not tried again until twice as much of it is free."""
+        free = pragma(self._connection, "freelist_count") * self._page_size
+        if free <= max(BUSY_SHRINKING_BYTES, 2 * self._free_when_shrunk):
+            self._free_when_shrunk *= free > BUSY_SHRINKING_BYTES
+            return False
+        worth = Space.of(self._connection).worth_shrinking_while_busy
+        self._free_when_shrunk = free if worth else 0
+        return worth
 
     def finish_flush(self, flush: Flush) -> None:
         if (flush.checkpoint or flush.large) and flush.error is None and not self.revoked:

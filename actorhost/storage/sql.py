@@ -19,8 +19,10 @@ Bindings: TypeAlias = Sequence[object] | Mapping[str, object]
 
 ROWS_AHEAD = 64
 
-_MISSED_DELETE_TRIGGER = """SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND sql LIKE '%delete%on%begin%'
-    AND NOT (SELECT * FROM pragma_recursive_triggers) LIMIT 1"""
+_WITH_DELETE_TRIGGERS = """SELECT name, sql LIKE '%conflict%replace%' FROM sqlite_master WHERE type = 'table'
+    AND name COLLATE NOCASE IN (
+        SELECT tbl_name FROM sqlite_master WHERE type = 'trigger' AND sql LIKE '%delete%begin%'
+    )"""
 
 
 class Rows:
@@ -146,16 +148,30 @@ def execute(
 
 
 def _run(file: ObjectFile, statement: Statement, bindings: Any, many: bool) -> Rows:
-    if not (statement.replaces and file.read(_MISSED_DELETE_TRIGGER)):
+    if statement.scans_file:
+        file.finish_wipe()
+    if statement.changes_schema:
+        file.cached_triggers = None
+    if statement.target is None or not _would_skip_delete_triggers(file, statement):
         return Rows(file, statement, bindings, many=many)
     # Only under this setting does a replaced row fire them, and a full-text index relies on that. It cannot stay on:
     # a trigger that updates its own row, as for an `updated_at`, would never end.
+    file.buffer_readers()
     file.write("PRAGMA recursive_triggers=ON")
     try:
         return Rows(file, statement, bindings, many=many)
     finally:
         if not file.revoked:
             file.read("PRAGMA recursive_triggers=OFF")
+
+
+def _would_skip_delete_triggers(file: ObjectFile, statement: Statement) -> bool:
+    if file.cached_triggers is None:
+        file.cached_triggers = {name.lower(): replaces for name, replaces in file.read(_WITH_DELETE_TRIGGERS)}
+    table_replaces = file.cached_triggers.get(statement.target or "")
+    if table_replaces is None or not (table_replaces or statement.replaces):
+        return False
+    return not file.read("PRAGMA recursive_triggers")[0][0]
 
 
 class Cursor:

@@ -15,6 +15,7 @@ _TOKEN = re.compile(
 )
 _WRITING_WORDS = frozenset({"insert", "update", "delete", "replace"})
 _WRITING_PRAGMAS = frozenset({"optimize", "incremental_vacuum", "defer_foreign_keys"})
+_SCANNING_WORDS = frozenset({"analyze", "optimize", "reindex", "integrity_check", "quick_check", "dbstat"})
 _BOOLEANS = dict.fromkeys(("on", "1", "true", "yes"), True) | dict.fromkeys(("off", "0", "false", "no"), False)
 _MAX_CACHED_CHARACTERS = 4096
 
@@ -25,6 +26,11 @@ class Statement:
     writes: bool
     uncounted: bool
     """Whether it changes rows that sqlite3 does not count, going as it does by a statement's first word."""
+    target: str | None
+    """The table that it inserts into, or updates with OR REPLACE, in lower case."""
+    changes_schema: bool
+    scans_file: bool
+    """Whether it looks at every table, and not only at those that it names."""
     replaces: bool
     """Whether it is a REPLACE, or an INSERT or UPDATE OR REPLACE."""
     foreign_keys: bool | None
@@ -79,7 +85,23 @@ def _statement(text: str, words: list[str]) -> Statement:
             writes = True
     replaces = "replace" in verbs and words[0] in (*_WRITING_WORDS, "with")
     # A statement found in sqlite3's cache skips the authorizer, so none of theirs may read like one of ours.
-    return Statement(f"/* user */ {text}", writes, writes and words[0] == "with", replaces, foreign_keys)
+    return Statement(
+        f"/* user */ {text}",
+        writes,
+        uncounted=writes and words[0] == "with",
+        target=_target(words) if words[0] in (*_WRITING_WORDS, "with") else None,
+        changes_schema=words[0] in ("create", "drop", "alter"),
+        scans_file=any(word.removeprefix("pragma_") in _SCANNING_WORDS for word in words),
+        replaces=replaces,
+        foreign_keys=foreign_keys,
+    )
+
+
+def _target(words: list[str]) -> str | None:
+    keyword = "into" if "into" in words else "replace"
+    after = words[words.index(keyword) + 1 :] if keyword in words else []
+    name = after[2:3] if after[1:2] == ["."] else after[:1]
+    return _unquoted(name[0]) if name else None
 
 
 def _foreign_keys(pragma: list[str]) -> bool | None:

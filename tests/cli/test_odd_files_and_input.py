@@ -16,6 +16,7 @@ from tests.cli.looking.shop import data, file_of, run, text
 class Shelf(Agent):
     async def run_sql(self, script):
         self.ctx.storage.db.register_function(lambda it: it[::-1], name="reverse", deterministic=True)
+        self.ctx.storage.db.register_function(lambda it: f"{it}!", name="lower", deterministic=True)
         self.ctx.storage.sql.exec(script)
 
     async def begin(self, run_id):
@@ -34,6 +35,7 @@ ROWS = """WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c WHERE n
 UNUSUAL = {
     "index on a function": f"CREATE TABLE t (a); CREATE INDEX i ON t (reverse(a)); {ROWS}",
     "column from a function": f"CREATE TABLE t (a CHECK (reverse(a) != ''), b AS (reverse(a)) NOT NULL); {ROWS}",
+    "index on a replaced built-in": f"CREATE TABLE t (a); CREATE INDEX i ON t (lower(a)); {ROWS}",
     "broken check": f"PRAGMA ignore_check_constraints=ON; CREATE TABLE t (a CHECK (a = 0)); {ROWS}",
     **{
         f"stale {module}": f"CREATE TABLE t (a); CREATE VIRTUAL TABLE f USING {module}(a, content='t'); {ROWS}; "

@@ -2,12 +2,13 @@
 
 import contextlib
 import logging
+import re
 import sqlite3
 
 import pytest
 import trio
 
-from actorhost import Agent, CorruptFileError, callback, task
+from actorhost import Agent, CorruptFileError, ObjectId, callback, task
 from actorhost.testing import simulate
 from tests.host.stage import Actor, Stage, outcome
 
@@ -102,3 +103,21 @@ async def test_a_wake_that_is_no_number_is_reported_as_damage(sim, stage):
     async with stage.open([Actor, Busy]) as host:
         with pytest.raises(CorruptFileError, match="wake:alarm"):
             await host.get(Actor, "damaged").echo()
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "occurrence"),
+    [
+        ("index", b"WHERE awake", 0),
+        *(("index", name, occurrence) for name in ("damaged", "healthy") for occurrence in (0, -1)),
+        ("agent", b"tasks1", -1),
+    ],
+)
+async def test_a_damaged_schema_or_key_neither_spins_nor_loses_another_wake(sim, stage, file, text, occurrence):
+    _, agent = await prepare(stage)
+    path = agent if file == "agent" else sim.directory / "index.sqlite"
+    text = ObjectId.from_name("Actor", text).hex.encode() if isinstance(text, str) else text
+    data = bytearray(path.read_bytes())
+    data[[found.start() for found in re.finditer(text, data)][occurrence] + 1] = 0xEA if b" " in text else ord("g")
+    path.write_bytes(data)
+    await check_the_others_are_served(sim, stage)

@@ -179,3 +179,11 @@ def test_all_that_a_host_creates_is_private_to_its_user(tmp_path):
         modes = trio.run(main)
     assert len(modes) > 8
     assert {name: oct(mode) for name, mode in modes.items() if mode & 0o077} == {}
+
+
+async def test_the_working_directory_may_move_if_the_data_is_outside_it(tmp_path, monkeypatch):
+    (tmp_path / "release").mkdir()
+    monkeypatch.chdir(tmp_path / "release")
+    async with opened("../data") as host:
+        (tmp_path / "release").rename(tmp_path / "previous")
+        assert await host.get(Actor, "a").add() == 1

@@ -17,6 +17,10 @@ async def nothing(self, *_):
     pass
 
 
+async def sell(self, request):
+    return await request.body()
+
+
 def named(name, base=DurableObject, namespace=None, **methods):
     return type(name, (base,), {"add": add, **methods}, namespace=namespace)
 
@@ -57,6 +61,8 @@ async def test_a_class_that_has_only_hooks_is_known_by_those(sim):
         path = host.path(host.get(site, "a"))
     path.parent.mkdir()
     path.touch()
+    async with sim.open_host([type("Shop", (DurableObject,), {"fetch": sell})]):
+        pass
     with pytest.raises(UsageError, match="Site"):
         async with sim.open_host([type("Website", (DurableObject,), {"fetch": nothing})]):
             pass

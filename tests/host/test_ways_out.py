@@ -168,6 +168,14 @@ async def test_a_stub_that_was_handed_on_outlives_the_instance_that_made_it(sim,
         assert await returned.echo(2) == 2
 
 
+async def test_a_stub_whose_instance_has_only_left_memory_still_serves_other_objects(sim, stage):
+    async with keeping(stage, "ctx.get") as (host, keeper):
+        await host.evict(keeper)
+        assert await stage.run(host.get(Actor, "user"), lambda _: stage.kept.echo(1)) == 1
+        with pytest.raises(ObjectResetError, match="dead"):
+            await stage.kept.echo(1)
+
+
 async def test_an_object_deletes_another_only_once_its_own_writes_are_durable(sim, stage, host, actor):
     victim = host.get(Actor, "victim")
     await victim.put("only copy", 1)
@@ -240,6 +248,11 @@ async def test_the_exception_of_a_generator_or_of_on_start_is_copied_too(sim, st
     assert items == ["a"]
 
 
+class ShortError(ValueError, ConnectionError):
+    def __init__(self, cents):
+        super().__init__(f"short by {cents}")
+
+
 def raised_by(code):
     try:
         code()
@@ -257,6 +270,9 @@ def raised_by(code):
         (lambda: compile("1 +", "here", "exec"), ["lineno", "filename", "msg"]),
         (lambda: __import__("no_such_module"), ["name"]),
         (lambda: raising(DeclinedError(items=[1]))(None), ["items", "__notes__"]),
+        (lambda: raising(RuntimeError(ShortError(5)))(None), []),
+        (lambda: raising(ShortError(5))(None), []),
+        (lambda: raising(BlockingIOError(errno.EAGAIN, "busy", 3))(None), ["characters_written"]),
         (lambda: pydantic.TypeAdapter(int).validate_python("x"), ["title"]),
     ],
 )

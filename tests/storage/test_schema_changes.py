@@ -167,3 +167,25 @@ async def test_an_index_on_a_function_that_has_changed_is_mended_by_reindex(stor
         storage.sql.exec("DELETE FROM t WHERE name = 'A'")
     await storage.sync()
     assert column(storage, "REINDEX; SELECT name FROM t WHERE fold(name) = 'b'") == ["B"]
+
+
+@inside
+def test_a_table_that_replaces_on_conflict_keeps_its_full_text_index_right(storage):
+    storage.sql.exec("CREATE TABLE Notes (name UNIQUE ON CONFLICT REPLACE, body)")
+    storage.db["Notes"].enable_fts(["body"], create_triggers=True)
+    for body in ("old", "new"):
+        storage.sql.exec('INSERT INTO main."notes" VALUES (1, ?)', body)
+    assert column(storage, "SELECT count(*) FROM Notes_fts WHERE Notes_fts MATCH 'old'") == [0]
+
+
+@inside
+def test_a_replace_disturbs_neither_an_open_cursor_nor_another_tables_triggers(storage):
+    storage.sql.exec(f"""{TOUCH}
+        CREATE TRIGGER made AFTER INSERT ON notes BEGIN UPDATE notes SET body = 'made' WHERE id = NEW.id; END;
+        CREATE TABLE t (n UNIQUE); CREATE TRIGGER gone AFTER DELETE ON t BEGIN SELECT 1; END;
+        CREATE TABLE source AS
+            WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c WHERE n < 99) SELECT * FROM c
+    """)
+    for row in storage.sql.exec("SELECT n FROM source UNION ALL SELECT -n FROM source"):
+        storage.sql.exec("REPLACE INTO t VALUES (?)", row["n"])
+    assert column(storage, "REPLACE INTO notes (id) VALUES (1); SELECT count(*) FROM t") == [198]

@@ -139,3 +139,36 @@ async def test_other_objects_answer_while_one_is_emptied_and_shrunk(tmp_path, mo
         may_commit.set()
     assert threading.main_thread() not in threads
     assert os.path.getsize(large.path) < EMPTY
+
+
+@pytest.mark.parametrize(
+    "around",
+    [("PRAGMA page_size=8192", "SELECT 1"), ("SELECT 1", "ANALYZE"), ("SELECT 1", "SELECT * FROM pragma_quick_check")],
+)
+async def test_other_statements_do_not_get_in_the_way_of_a_wipe(sim, around):
+    def wipe(storage):
+        column(storage, around[0])
+        storage.delete_all()
+        return column(storage, around[1])
+
+    async with open_shell(sim) as shell:
+        await shell(fill)
+        assert await shell(wipe) in ([1], [], ["ok"])
+        await shell.host.evict(shell.stub)
+        assert size(shell) < EMPTY
+
+
+async def test_a_file_that_cannot_be_shrunk_fails_no_call_and_is_not_tried_at_every_commit(sim, monkeypatch):
+    def no_room(*_):
+        tries.append(True)
+        raise OSError
+
+    tries = []
+    monkeypatch.setattr("actorhost.storage.disk._refuse_to_wait", no_room)
+    async with open_shell(sim) as shell:
+        await shell(fill)
+        await shell(lambda storage: column(storage, "DROP TABLE t"))
+        for _ in range(3):
+            await shell(lambda storage: storage.kv.put("n", storage.kv.get("n", 0) + 1))
+        assert (await shell(lambda storage: storage.kv.get("n")), len(tries)) == (3, 1)
+        assert await shell(lambda storage: column(storage, "PRAGMA cache_spill")) == [0]
