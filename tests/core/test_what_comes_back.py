@@ -1,6 +1,7 @@
 """A stored value comes back the same by all that a program can observe, or is refused when it is written."""
 
 import asyncio
+import collections
 import dataclasses
 import enum
 import functools
@@ -10,7 +11,7 @@ import re
 import threading
 from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Optional
+from typing import Annotated, Any, Generic, Literal, NamedTuple, Optional, TypeVar
 from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
@@ -168,6 +169,16 @@ class Link:
     url: pydantic.HttpUrl
 
 
+class Registry(BaseModel, extra="allow"):
+    __pydantic_extra__: dict[str, Address] = Field(init=False)
+    _colour: Colour = Colour.RED
+
+
+@pydantic.dataclasses.dataclass
+class Aliased:
+    full_name: str = Field(alias="fullName")
+
+
 def local_tree():
     @dataclasses.dataclass
     class Local:
@@ -189,6 +200,9 @@ def local_tree():
         Chain((Chain(()),)),
         Link("https://example.com"),
         local_tree(),
+        Registry(home={"zip": "1"}),
+        Aliased(fullName="A"),
+        pytz.timezone("US/Eastern").localize(datetime(2030, 1, 1)) + timedelta(days=180),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -209,7 +223,7 @@ class Job:
     name: str
 
     def __post_init__(self):
-        self.lock, self.done = threading.Lock(), []
+        self.lock, self.done, self.queue = threading.Lock(), [], collections.deque()
 
 
 @dataclasses.dataclass
@@ -240,6 +254,7 @@ class Pattern(BaseModel):
         (Twin.Address(), Address, "exact class"),
         (Patch(address=type("Sub", (Address,), {})()), Patch, "exact class"),
         (Pattern(pattern=re.compile("a", re.IGNORECASE)), Pattern, "not the same"),
+        (changed(Job("a"), lambda job: job.queue.append(1)), Job, r"Job\.queue is not stored"),
         ([Node([])], list["Node"], "in quotes"),
     ],
 )
@@ -292,6 +307,29 @@ def test_a_models_field_can_be_renamed_in_pydantics_ways(new):
 def test_a_model_that_has_changed_neither_drops_nor_coerces(fields, cause):
     with pytest.raises(SerializationError, match=cause):
         CODEC.decode(CODEC.encode_untyped(Old(plan="pro")), pydantic.create_model("New", **fields))
+
+
+def test_a_new_field_gets_its_validated_default_and_no_stored_field_is_validated_again():
+    class New(BaseModel):
+        plan: Annotated[str, pydantic.BeforeValidator(lambda plan: f"{plan}!")]
+        seats: Annotated[int, pydantic.BeforeValidator(int)]
+        colour: Colour = Field("red", validate_default=True)
+
+    model = CODEC.decode(CODEC.encode_untyped(Old(plan="pro")), New)
+    assert (vars(model), model.model_fields_set) == ({"plan": "pro", "seats": 5, "colour": Colour.RED}, {"plan"})
+
+
+T = TypeVar("T")
+
+
+class Reply(BaseModel, Generic[T]):
+    parsed: T
+
+
+def test_a_generic_model_that_was_built_bare_needs_its_argument_and_comes_back_bare():
+    comes_back(reply := Reply(parsed=Address()), Reply[Address])
+    with pytest.raises(SerializationError, match="type argument is missing"):
+        CODEC.decode(CODEC.encode_untyped(reply), Reply)
 
 
 def test_json_from_outside_is_validated():

@@ -12,6 +12,7 @@ from typing import Any
 import attrs
 
 from actorhost.core.errors import SerializationError
+from actorhost.core.values.records import UndeclaredError
 from actorhost.core.values.tagged import (
     Flattener,
     Met,
@@ -85,7 +86,8 @@ class Codec:
         try:
             return rebuild(typed_decoder.raw_decode(text)[0], hint)
         except TypeError as error:
-            raise self.error(f"{self.what} does not fit {type_name(hint)}: {error}") from error
+            advice = f". {self._declare}." if isinstance(error, UndeclaredError) else ""
+            raise self.error(f"{self.what} does not fit {type_name(hint)}: {error}{advice}") from error
 
     def decode_for(self, text: str, hint: Callable[[], Any]) -> Any:
         """Read what `encode_for` wrote."""
@@ -117,6 +119,10 @@ class Codec:
             raise self._too_large()
         return text
 
+    @property
+    def _declare(self) -> str:
+        return f"Declare the exact class of every instance in it, in {self.type_hint}"
+
     def _too_large(self) -> SerializationError:
         return self.error(
             f"{self.what} is too large: the limit is {self.max_bytes:,} bytes of JSON. "
@@ -134,12 +140,12 @@ class Codec:
         if same and met.unstored != again.unstored and (changed := Counter(met.unstored) - Counter(again.unstored)):
             raise self.error(
                 f"{self.what} would not come back as it is: {min(changed)[0]} is not stored, and is not the same "
-                "once rebuilt. Make it a field, or a property that is computed from the fields."
+                "once rebuilt. Keep it in a field, or compute it from the fields."
             )
         if not same:
             raise self.error(
                 f"{self.what} would not come back as it is: read as {type_name(hint)}, it gives {reprlib.repr(back)}. "
-                f"Declare the exact class of every instance in it, in {self.type_hint} and in each field's annotation. "
+                f"{self._declare} and in each field's annotation. "
                 "An annotation that is a string, as under `from __future__ import annotations`, can only name what "
                 "is at the top level of its module."
             )

@@ -13,6 +13,10 @@ import typing_extensions
 from actorhost.core.annotations import evaluate, raw_annotations
 
 
+class UndeclaredError(TypeError):
+    """An instance stands where its class is not declared."""
+
+
 @attrs.frozen
 class Field:
     hint: Any
@@ -23,7 +27,7 @@ class Field:
 
 def fields_of(kind: Any, arguments: tuple[Any, ...]) -> dict[str, Field]:
     """By name. `arguments` are those of a generic class."""
-    hints = _declared(kind, arguments)
+    hints = declared_types(kind, arguments)
     if attrs.has(kind):
         return {
             field.name: Field(
@@ -56,13 +60,13 @@ def _key(name: str, hint: Any, required: bool) -> Field:
     return Field(hint, name, required)
 
 
-def _declared(kind: Any, arguments: tuple[Any, ...]) -> dict[str, Any]:
+def declared_types(kind: Any, arguments: tuple[Any, ...]) -> dict[str, Any]:
     """The annotations of a class and its bases, each evaluated where it was written, with type arguments filled in."""
     given = dict(zip(getattr(kind, "__parameters__", ()), arguments, strict=False))
     hints: dict[str, Any] = {}
     for base in reversed(vars(kind).get("__orig_bases__", kind.__bases__)):
         if isinstance(origin := typing.get_origin(base) or base, type):
-            hints |= _declared(origin, tuple(_filled(argument, given) for argument in typing.get_args(base)))
+            hints |= declared_types(origin, tuple(_filled(argument, given) for argument in typing.get_args(base)))
     module = getattr(sys.modules.get(kind.__module__), "__dict__", {})
     # A class that is local to a function can still name itself, and the classes nested in it.
     scope = {name: value for name, value in vars(kind).items() if isinstance(value, type)} | {kind.__name__: kind}

@@ -16,7 +16,7 @@ import math
 import os
 import reprlib
 import types
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sized
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -133,7 +133,7 @@ class Flattener:
             and not (is_record(kind) or isinstance(value, enum.Enum))
             and (scalar := scalar_state(value)) is not None
         ):
-            met.unstored.append((kind.__qualname__, repr(value)))
+            met.unstored.append((f"a part of {reprlib.repr(value)}", repr(value)))
             node["v"] = self.flatten(scalar, depth + 1)
         else:
             state = state_of(value)
@@ -157,8 +157,8 @@ class Flattener:
                 attribute = getattr(value, name, None)
                 try:
                     seen = dumps(Flattener(self._budget, Met()).flatten(attribute, depth + 1))
-                except ValueError:  # A lock, say, which the class makes anew. Its type is all that can be compared.
-                    seen = type(attribute).__qualname__
+                except ValueError:  # A lock, say, which the class makes anew. Little of it can be compared.
+                    seen = f"{type(attribute).__qualname__} {len(attribute) if isinstance(attribute, Sized) else ''}"
                 self._met.unstored.append((f"{kind.__qualname__}.{name}", seen))
 
 

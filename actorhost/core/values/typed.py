@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections.abc
 import contextlib
+import datetime
 import enum
 import functools
 import pathlib
@@ -18,7 +19,7 @@ import cattrs
 import typing_extensions
 
 from actorhost.core.values.models import is_model, rebuild_model, rebuild_scalar, validated
-from actorhost.core.values.records import Field, fields_of
+from actorhost.core.values.records import Field, UndeclaredError, fields_of
 from actorhost.core.values.tagged import LEAVES, Instance, hashable, is_record, state_of
 
 _Hook = Callable[[Any, Any], Any]
@@ -39,7 +40,7 @@ def rebuild(value: object, hint: Any) -> Any:
     try:
         return _converter.structure(value, hint)
     except Exception as error:
-        raise TypeError(_describe(error)) from error
+        raise _same_kind(error)(_describe(error)) from error
 
 
 @contextlib.contextmanager
@@ -50,6 +51,10 @@ def type_arguments_from(classes: Iterable[type]) -> Iterator[None]:
         yield
     finally:
         _written_classes.reset(token)
+
+
+def _same_kind(error: Exception) -> type[TypeError]:
+    return UndeclaredError if isinstance(error, UndeclaredError) else TypeError
 
 
 def _describe(error: BaseException) -> str:
@@ -69,8 +74,11 @@ def _as_any(value: Any, hint: Any) -> Any:
     if isinstance(value, Instance):
         if isinstance(hint, typing.ForwardRef | str):
             return _as_referred_to(value, hint)
-        classes = _written_classes.get() if hint is _Unspecified or isinstance(hint, typing.TypeVar) else None
-        return _converter.structure(value, classes[value.class_name]) if classes else _as_any(value.state, hint)
+        if hint is not _Unspecified and not isinstance(hint, typing.TypeVar):
+            return _as_any(value.state, hint)
+        if not (classes := _written_classes.get()):
+            raise UndeclaredError(f"it holds a {value.class_name} where a type argument is missing, as in Box[Order]")
+        return _converter.structure(value, classes[value.class_name])
     if isinstance(value, dict):
         return {hashable(_as_any(key, hint)): _as_any(item, hint) for key, item in value.items()}
     if isinstance(value, set | frozenset):
@@ -91,7 +99,7 @@ def _as_other(value: Any, hint: Any) -> Any:
     if isinstance(value, Instance) and not isinstance(value.state, dict | list):
         return rebuild_scalar(value.state, hint)
     if hasattr(hint, "__get_pydantic_core_schema__") and not _is_scalar_class(hint):
-        return _as_any(value, Any)
+        return _expect(_as_any(value, Any), datetime.date if "Date" in hint.__name__ else object)
     raise TypeError(f"expected {type_name(hint)}, got {reprlib.repr(value)}")
 
 
@@ -222,17 +230,29 @@ def _instance_hook(hint: Any) -> _Hook:
                 rebuilt = hook(item, field.hint)
             except Exception as error:
                 reason, _, path = _describe(error).partition(" @ $")
-                raise TypeError(f"{reason} @ $.{name}{path}") from error.__cause__ or error
+                raise _same_kind(error)(f"{reason} @ $.{name}{path}") from error.__cause__ or error
             if field.argument is None:
                 afterwards[name] = rebuilt
             else:
                 given[field.argument] = rebuilt
+        if hasattr(kind, "__pydantic_validator__") and len(state) == len(fields):
+            return _without_validation(kind, given | afterwards)
         instance = given if is_dict else kind(**given)
         for name, rebuilt in afterwards.items():
             object.__setattr__(instance, name, rebuilt)
         return instance
 
     return from_fields
+
+
+def _without_validation(kind: Any, fields: dict[str, Any]) -> Any:
+    """A pydantic dataclass is put back as a model is."""
+    instance = object.__new__(kind)
+    for name, value in fields.items():
+        object.__setattr__(instance, name, value)
+    if hasattr(instance, "__post_init__"):
+        instance.__post_init__()
+    return instance
 
 
 def _is_instance_type(hint: Any) -> bool:
@@ -275,3 +295,7 @@ _converter.register_structure_hook_func(_has_origin(typing.Literal), _as_literal
 _converter.register_structure_hook_func(_has_origin(typing.Union, types.UnionType), _as_union)
 _converter.register_structure_hook_factory(_is_instance_type, _instance_hook)
 _converter.register_structure_hook_factory(_is_typed_dict, _instance_hook)
+_converter.register_structure_hook_func(
+    lambda hint: isinstance(hint, typing_extensions.TypeAliasType),
+    lambda value, alias: _converter.structure(value, alias.__value__),
+)

@@ -18,7 +18,7 @@ def _pydantics(module: Any, offset: timedelta, _: object) -> Any:
 _KINDS: dict[str, tuple[str, Callable[[Any, timedelta, Any], tzinfo]]] = {
     "named": ("datetime", lambda module, offset, name: timezone(offset, name)),
     "pydantic": ("pydantic_core", _pydantics),
-    "pytz": ("pytz", lambda module, offset, name: module.timezone(name)),
+    "pytz": ("pytz", lambda module, offset, state: module.tzinfo.unpickler(*state) if state else module.utc),
     "pytz offset": ("pytz", lambda module, offset, name: module.FixedOffset(offset // timedelta(minutes=1))),
     "dateutil": ("dateutil.tz", lambda module, offset, name: module.gettz(name)),
     "dateutil offset": ("dateutil.tz", lambda module, offset, name: module.tzoffset(name, offset)),
@@ -44,12 +44,12 @@ def write_zoned(value: datetime | time) -> list[object]:
     return parts
 
 
-def _kind_of(zone: Any) -> tuple[str, str | None]:
+def _kind_of(zone: Any) -> tuple[str, object]:
     match type(zone).__module__.partition(".")[0], type(zone).__name__:
         case "pydantic_core", _:
             return "pydantic", None
         case "pytz", _:
-            return ("pytz", zone.zone) if zone.zone else ("pytz offset", None)
+            return ("pytz", list(zone.__reduce__()[1])) if zone.zone else ("pytz offset", None)
         case "dateutil", "tzfile":
             return "dateutil", getattr(zone, "key", None) or zone._filename.rpartition("zoneinfo/")[2]
         case "dateutil", "tzutc":
@@ -70,7 +70,7 @@ def read_zoned(kind: type[datetime | time], parts: list[Any]) -> datetime | time
         with contextlib.suppress(ImportError):  # A reader that lacks the library still gets the right instant.
             zone = make(importlib.import_module(module), value.utcoffset() or timedelta(), parts[4])
             same_reading = value.replace(tzinfo=zone)
-            if isinstance(value, time) or (parts[3] != "pytz" and same_reading.utcoffset() == value.utcoffset()):
+            if isinstance(value, time) or same_reading.utcoffset() == value.utcoffset():
                 return same_reading
             return value.astimezone(zone).replace(fold=value.fold)
     return value
