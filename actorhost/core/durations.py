@@ -31,9 +31,10 @@ _COUNTING = ["one", "two", "three", "four", "five", "six", "seven", "eight", "ni
 _WORDS = {"half an": "0.5", "half a": "0.5", "an": "1", "a": "1"}
 _WORDS |= {word: str(number) for number, word in enumerate(_COUNTING, 1)}
 _PART = re.compile(rf"({NUMBER}|(?:{'|'.join(_WORDS)})\b)[\s-]*([^\W\d_]+)\.?(?!(?<=\.)\d)(?:\s|,|and\b)*")
+_RATE = re.compile(r"[a-z](?<!and)(?<!half) (?:an?|per) [a-z]+$")
 _STOPWATCH = re.compile(r"(?<![\d.:])(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)$")
 _NEGATIVE_TIMEDELTA = re.compile(r"-(\d+ days?),? \+?(\d+:\d\d:[\d.]+)")
-_ISO_8601 = re.compile(r"p(?:0y)?(?:0m)?((?:[\d.,]+[ymwd])*)(?:t((?:[\d.,]+[hms])+))?")
+_ISO_8601 = re.compile(r"p(?:0+y)?(?:0+m)?((?:[\d.,]+[ymwd])*)(?:t((?:[\d.,]+[hms])+))?")
 _CAUSES = {
     r"\bago$": "it is in the past, so it is negative",
     r"\d{4}-\d\d-\d\d|\d ?[ap]m\b|tomorrow|today|noon|midnight": "it is a moment. For that, pass an aware datetime",
@@ -42,6 +43,8 @@ _CAUSES = {
     r"\d,\d": 'a comma separates thousands. Write a fraction with a point, as in "1.5 hours"',
     r"half|quarter|\d ?[/\N{FRACTION SLASH}] ?\d": 'write a fraction with a point, as in "1.5 hours"',
     r"[a-z] ?\d+$": "its last number has no unit",
+    _RATE.pattern: "it is a rate",
+    r"^pt?-": "in ISO 8601 the sign goes before the P",
     r"\d ?(-|to) ?\d": "it is a range",
 }
 
@@ -56,14 +59,16 @@ def parse_duration(written: str, what: str) -> int:
     text = re.sub(r"^(?:in|after|for|@?every) |^[+-] ?| (?:from now|later)$", "", typed.casefold())
     if iso := _ISO_8601.fullmatch(text):
         text = (iso[1].replace("m", "mo") + (iso[2] or "")).replace(",", ".")
-    elif re.search(r"\d ?M\b|\dM\d", re.sub(r"(?i:h[a-z]*\W*[\d.]+ ?m|m ?[\d.]+ ?s)", "", typed)):
+    elif not re.match("pt?-", text) and re.search(
+        r"\d ?M\b|\dM\d", re.sub(r"(?i:h[a-z]*\W*[\d.]+ ?m|m ?[\d.]+ ?s)", "", typed)
+    ):
         raise InvalidInputError(f'{what} cannot be {written!r}: M may mean minutes or months. Write "5m" or "30 days".')
     elif re.fullmatch(NUMBER, text):
         text += "s"
     text = _STOPWATCH.sub(r"\1h \2m \3s", text)
 
     total, position = Fraction(), 0
-    while (part := _PART.match(text, position)) and part[2] in _UNITS:
+    while (part := _PART.match(text, position)) and part[2] in _UNITS and not _RATE.search(text):
         total += Fraction(_WORDS.get(part[1], part[1]).replace(",", "")) * _UNITS[part[2]]
         position = part.end()
     if text and position == len(text):

@@ -22,8 +22,7 @@ from actorhost.host.store import OBJECTS_FOLDER
 from actorhost.storage.disk import Disk
 from actorhost.storage.format import blaming
 
-CLASSES_FILE = ".classes.json"
-"""It is in the folder of objects, so that any copy of them has it. No namespace starts with a dot."""
+CLASSES_FILE = "classes.json"
 
 Registered: TypeAlias = Mapping[str, type[DurableObject[Any]]]
 
@@ -40,7 +39,7 @@ def register(disk: Disk, directory: Path, classes: Registered, retired: Collecti
     """Put `classes` on record, or refuse if one that is new here looks like one that has gone. This blocks."""
     folder = directory / OBJECTS_FOLDER
     with blaming(folder):
-        known = _read(folder / CLASSES_FILE)
+        known = _read(directory / CLASSES_FILE)
         current = {namespace: _public_methods(cls) for namespace, cls in classes.items()}
         if new := [name for name in current if name not in known and not _has_objects(folder / name)]:
             for old in sorted(folder.glob("*")):
@@ -48,9 +47,8 @@ def register(disk: Disk, directory: Path, classes: Registered, retired: Collecti
                     _check_not_renamed(old, known.get(old.name), {classes[name]: current[name] for name in new})
     if known | current != known:
         with contextlib.suppress(OSError):  # A disk that is full has no room for the new classes' objects either.
-            disk.make_directory(folder)
-            disk.replace(folder / CLASSES_FILE, json.dumps(known | current, indent=1).encode())
-            disk.sync_directory(folder)
+            disk.replace(directory / CLASSES_FILE, json.dumps(known | current, indent=1).encode())
+            disk.sync_directory(directory)
 
 
 def _check_not_renamed(old: Path, methods: list[str] | None, new: Mapping[type, list[str]]) -> None:
@@ -84,7 +82,7 @@ def _words_in(function: Any) -> str:
 def _read(path: Path) -> dict[str, list[str]]:
     try:
         return dict(json.loads(path.read_bytes()))
-    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):  # It holds no data, and is made again.
+    except (FileNotFoundError, ValueError, TypeError):  # It holds no data, and is made again.
         return {}
 
 

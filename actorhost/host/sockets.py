@@ -55,9 +55,15 @@ class Outbox:
     orphaned: bool = False
     """The object has died or the server is stopping, so the object is not woken to hear of the close."""
     _size: int = 0
+    _muted: bool = False
+
+    def mute(self) -> None:
+        """Nothing can reach the client any more, though its own messages may still be waiting."""
+        self._muted = True
+        self.messages.clear()
 
     def put(self, message: str | bytes) -> None:
-        if self.closing is None:
+        if self.closing is None and not self._muted:
             self._size += len(message) + MESSAGE_OVERHEAD_BYTES
             self.messages.append(message)
             if self._size > self.limit:

@@ -126,9 +126,9 @@ def back_up(
             progress(done, len(ids))
         for folder in (draft / OBJECTS_FOLDER).iterdir():
             disk.sync_directory(folder)
-        if exists(classes := source.path / OBJECTS_FOLDER / CLASSES_FILE):
-            disk.replace(draft / OBJECTS_FOLDER / CLASSES_FILE, classes.read_bytes())
-            disk.sync_directory(draft / OBJECTS_FOLDER)
         (draft / OBJECTS_FOLDER).rename(destination / OBJECTS_FOLDER)
+        with contextlib.suppress(OSError):  # The objects are whole without it, and a first host writes it again.
+            disk.replace(draft / CLASSES_FILE, (source.path / CLASSES_FILE).read_bytes())
+            (draft / CLASSES_FILE).rename(destination / CLASSES_FILE)
     disk.sync_directory(destination)
     return copied, problems

@@ -46,7 +46,7 @@ class Directory:
         objects = self.path / OBJECTS_FOLDER
         if (self.path / LOCK_FILE).is_file():
             return True
-        if objects.is_dir() and (not any(objects.glob("[!.]*")) or any(objects.glob(f"*/{'[0-9a-f]' * 64}.sqlite"))):
+        if objects.is_dir() and (not any(objects.iterdir()) or any(objects.glob(f"*/{'[0-9a-f]' * 64}.sqlite"))):
             return True
         with contextlib.suppress(ActorHostError):
             return self.index_path.is_file() and self.read_index(lambda connection: True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import deque
 
 import anyio
 from starlette.exceptions import HTTPException
@@ -27,7 +26,8 @@ class Exchange:
         self._receive = receive
         self._send = send
         self._allowance = max_body_bytes
-        self._unread: deque[Message] = deque()
+        self._unread: Message | None = None
+        """All of the body that has come and not been read, as one message, in however many pieces it came."""
         self._gone = False
 
     async def begin(self, host: Host, id: ObjectId, scope: Scope) -> Response:
@@ -69,7 +69,8 @@ class Exchange:
                     await self._pull()
         if self._allowance < 0:
             raise HTTPException(413)
-        return self._unread.popleft() if self._unread else {"type": "http.disconnect"}
+        unread, self._unread = self._unread, None
+        return {**unread, "body": bytes(unread["body"])} if unread else {"type": "http.disconnect"}
 
     async def _wait_for_disconnect(self) -> Message:
         while not self._gone:
@@ -88,7 +89,9 @@ class Exchange:
         if message["type"] == "http.disconnect" or self._allowance < 0:
             self._gone = True
         else:
-            self._unread.append(message)
+            body = self._unread["body"] if self._unread else bytearray()
+            body += message.get("body", b"")
+            self._unread = {**message, "body": body}
 
     @functools.cached_property
     def _reading(self) -> anyio.Lock:

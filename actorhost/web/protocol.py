@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import socket
 from http import HTTPStatus
 from typing import Any, cast
 
@@ -15,6 +16,7 @@ MAX_HEAD_BYTES = 64 << 10
 """For a request's line and headers, and likewise for its trailers. It is checked after each piece."""
 PIECE_BYTES = 8 << 10
 MAX_UNREAD_PONGS = 512
+KERNEL_BACKLOG_BYTES = 128 << 10
 MAX_FRAGMENTS_APART = 1024
 
 
@@ -140,7 +142,14 @@ class SocketProtocol(WebSocketsSansIOProtocol):
     """A pong that is late proves nothing while we are not reading, or while the client is working through our data."""
 
     _alive = False
-    _unread_pongs = 0
+    _unread_pongs = _unsent_bytes = 0
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        # Otherwise megabytes wait in the kernel, ahead of the ping, where we cannot see them go.
+        transport.get_extra_info("socket").setsockopt(
+            socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, KERNEL_BACKLOG_BYTES
+        )
 
     def data_received(self, data: bytes) -> None:
         self._alive = True
@@ -153,9 +162,11 @@ class SocketProtocol(WebSocketsSansIOProtocol):
     def send_keepalive_ping(self) -> None:
         self._alive = self.read_paused
         super().send_keepalive_ping()
+        self._unsent_bytes = self.transport.get_write_buffer_size()
 
     def keepalive_timeout(self) -> None:
-        if (self._alive or self.read_paused) and self.ping_timeout is not None:
+        before, self._unsent_bytes = self._unsent_bytes, self.transport.get_write_buffer_size()
+        if (self._alive or self.read_paused or self._unsent_bytes < before) and self.ping_timeout is not None:
             self._alive = self.read_paused
             self.pong_timer = self.loop.call_later(self.ping_timeout, self.keepalive_timeout)
         else:

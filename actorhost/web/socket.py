@@ -53,7 +53,7 @@ class Connection:
         self._in_flight = 0
         self._waiting: list[str | bytes] = []
         self._waiting_bytes = 0
-        self._delivering = False
+        self._delivering = self._moving = False
         self._one_finished: anyio.Event | None = None
 
     async def begin(self, host: Host, id: ObjectId, scope: Scope) -> Response | None:
@@ -116,7 +116,12 @@ class Connection:
                 closing = self._outbox.closing
                 await self._send({"type": "websocket.close", "code": closing.code, "reason": closing.reason})
             except OSError:
-                await anyio.sleep(1)  # The client has gone, and the reader is about to learn how.
+                # The client has gone. The reader delivers all that it had sent, and then learns how.
+                self._outbox.mute()
+                self._moving = True
+                while self._moving or self._waiting:
+                    self._moving = False
+                    await anyio.sleep(1)
             except Exception as error:
                 self._fail(error)
             finally:
@@ -155,7 +160,7 @@ class Connection:
     def _deliver(self) -> None:
         if self._delivering:  # A call that is refused finishes at once, and comes back here.
             return
-        self._delivering = True
+        self._delivering = self._moving = True
         while self._waiting and self._in_flight < MAX_MESSAGES_IN_FLIGHT:
             message = self._waiting.pop(0)
             self._waiting_bytes -= _size(message) + MESSAGE_OVERHEAD_BYTES

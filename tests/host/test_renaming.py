@@ -59,7 +59,7 @@ async def test_a_class_is_known_by_the_methods_that_it_last_had(sim):
 async def test_a_class_that_has_only_hooks_is_known_by_those(sim):
     async with sim.open_host([site := type("Site", (DurableObject,), {"fetch": nothing})]) as host:
         path = host.path(host.get(site, "a"))
-    path.parent.mkdir()
+    path.parent.mkdir(parents=True)
     path.touch()
     async with sim.open_host([type("Shop", (DurableObject,), {"fetch": sell})]):
         pass

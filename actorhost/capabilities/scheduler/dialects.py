@@ -36,7 +36,8 @@ _DAY, _MONTH, _DAY_OF_WEEK = -3, -2, -1
 
 _HOW = 'Write five fields (minute, hour, day, month, weekday), as in "30 9 * * MON-FRI", or an alias such as "@daily".'
 _OTHER_KINDS = {
-    r"(?:@?EVERY\s+|RATE\s*\()(?P<rest>[^)]*)\)?": 'it is an interval. For that, use every("{rest}", ...)',
+    r"(?:@?EVERY\s+|RATE\s*\()(?P<rest>[\d.]+ ?[^ )]+)\)?": 'it is an interval. For that, use every("{rest}", ...)',
+    r"(?:EVERY|EACH) .*": "it is in words",
     r"AT\s*\(.*": "it is one moment. For that, use set() with an aware datetime",
     r"@REBOOT\b.*": "an object has no boot. Code that runs at each wake belongs in on_start()",
     r"#.*": "it is a comment",
@@ -58,8 +59,8 @@ def not_a_line(expression: object, cause: str) -> InvalidInputError:
 def read_line(expression: str) -> tuple[str, str | None]:
     """The line with five fields, or six with seconds first; and the zone that it names, if any."""
     refuse = functools.partial(not_a_line, expression)
-    text = as_typed(re.sub(r"\s#(?![1-5]\s*$).*", "", expression))
-    text = as_typed(re.sub(r"^(?:- )?(?:schedule|cron) ?[:=] ?", "", text, flags=re.IGNORECASE))
+    text = re.sub(r"\s#(?![1-5]\s*$).*|^#.*\n(?=\s*\S)", "", expression)
+    text = as_typed(re.sub(r"""^\W*(?:schedule|cron)["']?\s*[:=]|(?<=["']),\s*$""", "", text, flags=re.IGNORECASE))
     zone = None
     if prefix := re.match(r"(?:CRON_)?TZ ?= ?(\S+) ?", text, re.IGNORECASE):
         zone, text = prefix[1], as_typed(text[prefix.end() :])
@@ -86,6 +87,8 @@ def read_line(expression: str) -> tuple[str, str | None]:
 
 def _fields(text: str, expression: str) -> list[str]:
     line = _LONG_NAMES.sub(lambda name: name[0][:3], text.upper())
+    if re.search(r"(?:^| )/\d", line):
+        raise not_a_line(expression, 'a step stands alone, and may belong to the field before it. Write "*/5" or "0/5"')
     fields = re.sub(r" ?([,#-]) ?| ?(/) ?(?=\d)", r"\1\2", line).split()
     if fields and (alias := _ALIASES.get(fields[0]) or _ALIASES.get(f"@{fields[0]}")):
         fields[:1] = alias.split()
@@ -158,7 +161,7 @@ def check_unambiguous(expression: str, line: str) -> None:
                 f"in the cron line {expression!r}, the step of {field!r} is more than its field's {len(values)} "
                 "values. For an interval like that, use every()."
             )
-    day, weekday = fields[_DAY], fields[_DAY_OF_WEEK]
+    day, weekday = (re.sub(r"^\*/1$", "*", fields[place]) for place in (_DAY, _DAY_OF_WEEK))
     if "*" not in (day, weekday) and (len(fields) == 6 or day.startswith("*") or weekday.startswith("*")):
         raise InvalidInputError(
             f"the cron line {expression!r} is ambiguous: some dialects run it when both {day!r} and {weekday!r} match, "

@@ -28,6 +28,7 @@ _PLACES = {
 }
 _MEANT = {name: places for names, places in _PLACES.items() for name in names.split()}
 """Abbreviations name no one zone. The tz database has EST and MST, but without the summer time that people expect."""
+_CITY = re.compile(r"(?!etc/|us/|canada/|brazil/|chile/|mexico/|australia/(north|south|west|act)$)\D+/\D+")
 
 
 def zone_key(tz: object) -> str:
@@ -56,10 +57,10 @@ def _hint(wanted: str) -> str:
         if int(offset[3] or 0) or fixed.lower() not in _zones():
             return advice
         return f"{advice} To keep this offset all year, write {fixed!r}: such names have the opposite sign."
-    cities = {
-        lower.rpartition("/")[2]: key for lower, key in _zones().items() if re.fullmatch(r"(?!etc)\D+/\D+", lower)
-    }
-    close = difflib.get_close_matches(wanted.rpartition("/")[2], cities, n=1, cutoff=0.85)
+    area, _, city = wanted.rpartition("/")
+    cities = {low.rpartition("/")[2]: key for low, key in _zones().items() if _CITY.fullmatch(low)}
+    nearby = [name for name, key in cities.items() if len(city) > 5 and key.lower().startswith(area[:2])]
+    close = [city] if city in cities else difflib.get_close_matches(city, nearby, n=1, cutoff=0.85)
     return f"Did you mean {cities[close[0]]!r}?" if close else "Name the nearest large city, with its continent."
 
 

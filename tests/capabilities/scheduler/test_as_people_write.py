@@ -25,6 +25,8 @@ READ = {
     "0 9 * * 5\N{MINUS SIGN}7": "01-04 09:00, 01-05 09:00, 01-06 09:00, 01-11 09:00",
     # Kubernetes and GitHub
     'schedule: "0 12 * * *"': NOON,
+    '"schedule": "0 12 * * *",': NOON,
+    "# lunch\n0 12 * * *": NOON,
     "- cron: '0 12 * * *' # daily": NOON,
     "CRON_TZ=Europe/Paris 0 9 * * *": PARIS_AT_NINE,
     "TZ='Europe/Paris' 0 9 * * ?": PARIS_AT_NINE,
@@ -72,6 +74,8 @@ REFUSED = {
     "cron(0 12 * * ? 2030-2032)": "years",
     "0 0 9 15W * ?": "nearest weekday",
     "0 0 9 L-2 * ?": "counting back",
+    "0 0 12 /2 * ?": "step stands alone",
+    "every day at 9am": "in words",
     "H/15 * * * *": "chance",
     "? 9 * * *": r"\? stands only",
     "Mon *-*-* 09:00:00": "systemd",
@@ -140,7 +144,7 @@ async def test_a_zone_is_read_rightly_or_refused_with_the_one_that_is_meant(sim,
     assert time == datetime(2030, 7, 1, 12, tzinfo=UTC) - timedelta(hours=hours_ahead_in_july)
 
 
-@pytest.mark.parametrize("tz", ["GMT+5:30", "Etc/GMT+15", "NST", "SAST"])
+@pytest.mark.parametrize("tz", ["GMT+5:30", "Etc/GMT+15", "NST", "SAST", "MSK", "WEST", "Australia/Eastern"])
 async def test_a_zone_that_could_be_many_gets_no_guess(sim, tz):
     async with Scheduling(sim).open() as rig:
         with pytest.raises(InvalidInputError, match=r"(name a place|nearest large city, with its continent)\.$"):
@@ -211,6 +215,8 @@ async def test_a_duration_is_read_rightly(sim, written, seconds):
         *((text, "aware datetime") for text in ("2030-01-01T09:00:00Z", "9am", "tomorrow")),
         ("1:30", "hours and minutes, or minutes and seconds"),
         ("1h30", "no unit"),
+        ("2 hours a day", "rate"),
+        ("PT-5M", "sign goes before"),
         ("3-5 days", "range"),
         ("2 fortnights", "'fortnights' is not a unit"),
         ("5 minutes ago", "past"),

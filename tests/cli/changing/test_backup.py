@@ -77,7 +77,7 @@ def test_a_stopped_directory_is_copied_to_an_empty_one_and_left_as_it_was(data, 
     copy.mkdir(parents=True)
     assert cli("backup", data, copy) == f"Copied 1 object to {copy}.\n"
     assert tree(data) == before
-    assert [path.name for path in copy.iterdir()] == ["objects"]
+    assert sorted(path.name for path in copy.iterdir()) == ["classes.json", "objects"]
     assert value_in(copy, "a") == 1
 
 

@@ -242,3 +242,22 @@ def test_a_client_that_pings_and_never_reads_is_cut_off(tmp_path):
             return await taken(writer, b"", b"\x89\xfd\0\0\0\0" + b"x" * 125)
 
     assert against_server(tmp_path, [Slow], [], client) < FLOOD_BYTES / 2
+
+
+def test_every_message_is_handled_although_its_client_has_closed_and_cannot_be_answered(tmp_path):
+    class Counting(Slow):
+        async def web_socket_message(self, ws, message):
+            heard.append(message)
+            await trio.sleep(0.3)
+            ws.send("done")
+
+    async def client(port):
+        async with connect(f"ws://127.0.0.1:{port}/Counting/a", proxy=None, max_queue=None) as ws:
+            for number in range(400):
+                await ws.send(str(number))
+        while not closes:
+            await asyncio.sleep(0.01)
+
+    heard = []
+    against_server(tmp_path, [Counting], closes := [], client)
+    assert (heard, closes) == (list(map(str, range(400))), [(1000, True)])
