@@ -8,6 +8,7 @@ can be in a thread, and so no file is ever left with them.
 import sqlite3
 
 from actorhost.storage.options import DEFENSIVE, can_set_options, set_option
+from actorhost.storage.space import pragma
 
 _DISOWNED = "'_ah_disowned_' || rootpage"
 
@@ -27,7 +28,10 @@ def disown_tables(connection: sqlite3.Connection, keep: str) -> None:
         f"sql = 'CREATE TABLE ' || {_DISOWNED} || ' (x)' WHERE name != ?",
         (keep,),
     )
-    connection.execute("PRAGMA writable_schema=RESET")
+    connection.execute("PRAGMA writable_schema=OFF")
+    # The schema is read again by the first query that finds its version changed.
+    connection.execute(f"PRAGMA schema_version={pragma(connection, 'schema_version') + 1}")
+    connection.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()
 
 
 def drop_disowned(connection: sqlite3.Connection) -> None:
