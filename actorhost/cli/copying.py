@@ -46,6 +46,7 @@ def backup(directory: Directory, destination: Path) -> View:
     from rich.progress import Progress  # No other command should pay for importing it.
 
     console = Console(stderr=True)
+    console.quiet = not console.is_terminal  # Older versions of rich print a line even for a bar that is disabled.
     with _tidy_on_sigterm(), Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Copying")
         copied, problems = back_up(

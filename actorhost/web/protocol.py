@@ -19,6 +19,8 @@ MAX_UNREAD_PONGS = 512
 KERNEL_BACKLOG_BYTES = 128 << 10
 MAX_FRAGMENTS_APART = 1024
 
+_TCP_NOTSENT_LOWAT = getattr(socket, "TCP_NOTSENT_LOWAT", 25)  # A Python built for an old Linux lacks the name.
+
 
 class _HoldingHeads:
     """A transport that sends a response's head in one packet with its body. A second costs a sixth of a request.
@@ -147,9 +149,7 @@ class SocketProtocol(WebSocketsSansIOProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         # Otherwise megabytes wait in the kernel, ahead of the ping, where we cannot see them go.
-        transport.get_extra_info("socket").setsockopt(
-            socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, KERNEL_BACKLOG_BYTES
-        )
+        transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, KERNEL_BACKLOG_BYTES)
 
     def data_received(self, data: bytes) -> None:
         self._alive = True

@@ -44,5 +44,5 @@ def test_the_sim_fixture_works_in_a_project_with_no_configuration(pytester):
 
 
 def test_the_plugin_loads_under_a_pytest_that_lacks_newer_names(monkeypatch):
-    monkeypatch.delattr(pytest, "TerminalReporter")
+    monkeypatch.delattr(pytest, "TerminalReporter", raising=False)
     assert "pytest_terminal_summary" in runpy.run_path(plugin.__file__)
