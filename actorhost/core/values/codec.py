@@ -45,19 +45,19 @@ class Codec:
 
     def encode(self, value: object, hint: Any = Any) -> str:
         """The text for `value`, which must come back the same when it is read as `hint`."""
+        if hint is Any and (text := _trivial(value)):
+            return text
         return self._encode(value, lambda met: [(value, hint)] if hint is not Any or met.classes else [])
 
     def encode_for(self, value: object, hint: Callable[[], Any]) -> str:
         """Like `encode`, for a type that is only looked up if there are instances to rebuild."""
-        return self._encode(value, lambda met: [(value, hint())] if met.classes else [])
+        return _trivial(value) or self._encode(value, lambda met: [(value, hint())] if met.classes else [])
 
     def encode_untyped(self, value: object) -> str:
         """The text for a value whose reader will name its type. Each instance must come back as its own class."""
-        return self._encode(value, None)
+        return _trivial(value) or self._encode(value, None)
 
     def _encode(self, value: object, to_verify: Callable[[Met], list[tuple[object, Any]]] | None) -> str:
-        if type(value) is int and to_verify is None and value.bit_length() < 64:
-            return str(value)
         met = Met()
         text = self._text(value, met)
         parts = [(part, type(part)) for part in met.outermost] if to_verify is None else to_verify(met)
@@ -94,10 +94,8 @@ class Codec:
         return self.decode(text, hint() if has_instances(text) else Any)
 
     def _text(self, value: object, met: Met, *, loose: bool = False) -> str:
-        if type(value) is int and value.bit_length() < 64:
-            return str(value)
-        if value is None:
-            return "null"
+        if trivial := _trivial(value):
+            return trivial
         try:
             text = dumps(Flattener(self.max_bytes, met, loose=loose).flatten(value, 0))
         except TooLarge:
@@ -149,6 +147,13 @@ class Codec:
                 "An annotation that is a string, as under `from __future__ import annotations`, can only name what "
                 "is at the top level of its module."
             )
+
+
+def _trivial(value: object) -> str | None:
+    """The text for None and for a small integer, which most counters hold and most steps return."""
+    if type(value) is int and value.bit_length() < 64:
+        return str(value)
+    return "null" if value is None else None
 
 
 def canonical(text: str, *, notes: bool = True) -> str:
