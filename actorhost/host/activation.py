@@ -154,11 +154,11 @@ class Activation:
             start_soon: Callable[..., None] = self._nursery.start_soon
             self._context.run(start_soon, self._guard, fn, args, name="actorhost object")
 
-    @trio.lowlevel.disable_ki_protection
+    @trio.lowlevel.enable_ki_protection
     async def _guard(self, fn: Callable[..., Awaitable[object]], args: tuple[object, ...]) -> None:
         try:
             if not self.ended:
-                await fn(*args)
+                await _open_to_ctrl_c(fn, args)
         except BaseException as error:
             if holds(error, KeyboardInterrupt):
                 self.end(Ending.KILLED, ObjectResetError(f"{self.id!r} was interrupted"))
@@ -411,3 +411,9 @@ class Activation:
         await self.disposal.finish(self)
         self.runtime.closed(self)
         self.closed.set()
+
+
+@trio.lowlevel.disable_ki_protection
+async def _open_to_ctrl_c(fn: Callable[..., Awaitable[object]], args: tuple[object, ...]) -> None:
+    """An object's code may loop for ever, so Ctrl-C must reach it. The host's bookkeeping around it must finish."""
+    await fn(*args)

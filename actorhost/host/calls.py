@@ -86,6 +86,11 @@ class Call(Reply):
             self.task = None
         if not self.done:
             self.value, self.error, self.returned = value, error, True
+        self._answer(activation, error)
+
+    @trio.lowlevel.enable_ki_protection
+    def _answer(self, activation: Activation, error: Exception | None = None) -> None:
+        """Between leaving the activation's calls and reaching its gate, nothing else would release this call."""
         if activation.answered(self):
             if error is not None and self.abandoned:
                 self._report(activation, error)
@@ -201,8 +206,7 @@ class StreamCall(Call):
         finally:
             self.task = None
         self.returned = True
-        if activation.answered(self):
-            activation.file.gate.hold(self.release)
+        self._answer(activation)
 
     async def _produce(self, activation: Activation) -> None:
         async with contextlib.aclosing(self._invoke(activation)) as items:
