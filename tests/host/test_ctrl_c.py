@@ -37,11 +37,11 @@ def run_job(directory, at_each_place, waits):
     files = {str(HOST / "activation.py"), str(HOST / "calls.py")}
 
     def profile(frame, event, _):
-        entering = event == "call" and frame.f_lineno == frame.f_code.co_firstlineno
-        if entering and (caller := frame.f_back) and caller.f_code.co_filename in files:
-            # Python drops what the callback of a weak set raises, and trio keeps generators in one.
-            if frame.f_code.co_name != "_remove" and not trio.lowlevel.currently_ki_protected():
-                at_each_place((caller.f_code.co_name, caller.f_lineno, frame.f_code.co_name), frame)
+        code, caller = frame.f_code, frame.f_back
+        # Python drops what the callback of a weak set raises, and trio keeps generators in one.
+        entering = event == "call" and frame.f_lineno == code.co_firstlineno and code.co_name != "_remove"
+        if entering and caller and caller.f_code.co_filename in files and not trio.lowlevel.currently_ki_protected():
+            at_each_place((caller.f_code.co_name, caller.f_lineno, code.co_name), frame)
 
     async def main():
         began = trio.current_time()

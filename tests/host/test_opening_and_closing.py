@@ -157,8 +157,4 @@ def test_ctrl_c_in_an_object_shuts_the_host_down_and_reaches_the_program(place, 
         async with Stage(sim).open() as host:
             assert await host.get(Actor, "a").add() == 1
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
-    try:
-        simulate(scenario)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    simulate(scenario)

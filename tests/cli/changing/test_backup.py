@@ -147,11 +147,7 @@ def test_a_backup_that_is_cut_short_leaves_nothing(data, copy, tmp_path, monkeyp
     before = tree(tmp_path)
     monkeypatch.setattr(Disk, "flush", lambda *_: len(list(copy.rglob("*.sqlite"))) == 2 and mishap())
     monkeypatch.setattr(Disk, "sync_directory", lambda *_: None)
-    interrupt = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
-    try:
-        assert "Copied" not in cli("backup", data, copy, code=1)
-    finally:
-        signal.signal(signal.SIGINT, interrupt)
+    assert "Copied" not in cli("backup", data, copy, code=1)
     assert tree(tmp_path) == before
 
 
