@@ -188,6 +188,7 @@ class Disk:
             file.write(content)
             file.flush()
             self.flush(file.fileno())
+        self.check_lock()  # A copy of the directory may have only part of the draft.
         draft.replace(path)
 
     def shrink(self, path: Path, connection: sqlite3.Connection) -> None:

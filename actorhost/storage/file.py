@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import errno
 import sqlite3
@@ -235,7 +236,11 @@ class File:
         await self._disk.run(self._close)
 
     def _close(self) -> None:
-        self._connection.close()
+        # Closing would checkpoint too, but then removes the WAL by name. Had the directory been swapped for a copy
+        # meanwhile, that would be the copy's WAL, with commits that only our own file has been given.
+        with contextlib.closing(self._connection), contextlib.suppress(sqlite3.Error):
+            if self.failure is None:
+                self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def _note_progress(self) -> None:
         if self._progress is not None:

@@ -286,14 +286,14 @@ class ObjectFile(File):
 
     def _close(self) -> None:
         # All that the object wrote is durable, and a file that cannot be shrunk is no worse than it was.
-        with contextlib.closing(self._connection), contextlib.suppress(OSError, sqlite3.Error):
+        with contextlib.suppress(OSError, sqlite3.Error), contextlib.ExitStack() as stack:
+            stack.callback(super()._close)
             if self.failure is None and self._worth_shrinking():
                 self.check_in_place()
-                with contextlib.ExitStack() as stack:
-                    connection = self._connection
-                    if self._frozen:
-                        connection = stack.enter_context(contextlib.closing(self._disk.connect(self.path)))
-                    self._disk.shrink(self.path, connection)
+                connection = self._connection
+                if self._frozen:
+                    connection = stack.enter_context(contextlib.closing(self._disk.connect(self.path)))
+                self._disk.shrink(self.path, connection)
 
     def _worth_shrinking(self) -> bool:
         if not pragma(self._connection, "freelist_count"):

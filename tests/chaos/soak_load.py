@@ -10,7 +10,7 @@ import traceback
 
 import trio
 
-from actorhost import Event, open_host
+from actorhost import Event, ObjectResetError, open_host
 from tests.chaos.soak_objects import CALLS, CLASSES
 
 CLIENTS = 8
@@ -32,6 +32,8 @@ class Log:
     def notice(self, event: Event):
         if event.type == "object:backed_off":
             self("backed off")
+        elif isinstance(event.error, ObjectResetError) and str(event.error).endswith("was interrupted"):
+            self("calls cut off by Ctrl-C")
         elif event.error is not None:
             self("problem", f"{event.type}: {event.error!r}")
 

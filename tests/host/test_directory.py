@@ -187,3 +187,39 @@ async def test_the_working_directory_may_move_if_the_data_is_outside_it(tmp_path
     async with opened("../data") as host:
         (tmp_path / "release").rename(tmp_path / "previous")
         assert await host.get(Actor, "a").add() == 1
+
+
+def swapping_at(wanted, swap):
+    """A profiler that calls `swap` once, as the program is about to call a function of C for which `wanted` holds."""
+
+    def profile(frame, event, function):
+        if event == "c_call" and wanted(function):
+            sys.setprofile(None)
+            swap()
+
+    sys.setprofile(profile)
+
+
+async def test_a_copy_that_is_swapped_in_while_a_file_closes_does_not_need_its_wal(data, mock_clock):
+    """Once SQLite has begun to close a file, it removes the WAL by its name, whichever directory has that now."""
+    async with opened(data) as host:
+        await host.get(Actor, "a").add()
+        swapping_at(
+            lambda function: function.__qualname__ == "Connection.close",
+            lambda: shell(data.parent, "cp -a real copy && rm copy/objects/Actor/*-wal"),
+        )
+        await host.evict(host.get(Actor, "a"))
+    async with opened(data.parent / "copy") as host:
+        assert await host.get(Actor, "a").get("total") == 1
+
+
+async def test_a_swap_while_a_file_is_made_leaves_no_half_of_one(data, mock_clock):
+    async with opened(data) as host:
+        swapping_at(
+            lambda function: function.__qualname__ == "BufferedWriter.write",
+            lambda: shell(data.parent, SWAPS["swapped for a copy"]),
+        )
+        with pytest.raises(StorageFaultError):
+            await host.get(Actor, "a").add()
+    async with opened(data) as host:
+        assert await host.get(Actor, "a").add() == 1
