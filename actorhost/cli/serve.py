@@ -7,7 +7,6 @@ import contextlib
 import gc
 import importlib
 import ipaddress
-import logging
 import os
 import re
 import resource
@@ -23,10 +22,8 @@ import click
 from actorhost import aio
 from actorhost.core.errors import ActorHostError
 from actorhost.core.forking import closed_in_children
-from actorhost.core.values import MIB
 from actorhost.host.object import DurableObject
 
-GRACE_SECONDS = 3
 YOUNG_OBJECTS = 20_000
 
 
@@ -37,6 +34,11 @@ YOUNG_OBJECTS = 20_000
 @click.option("--host", "address", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--allow-origin", multiple=True, help="Another origin whose pages may open WebSockets.")
 @click.option("--allow-host", multiple=True, help="On loopback, another Host header to accept, such as a proxy's.")
+@click.option(
+    "--max-connections",
+    type=click.IntRange(min=1),
+    help="HTTP and WebSocket together. By default 10,000, or as many as `ulimit -n` leaves room for.",
+)
 @click.option("--hibernate-after", default="10 seconds", show_default=True, help="How long an idle object stays awake.")
 @click.option("--retired", multiple=True, metavar="NAMESPACE", help="One that has lost its class on purpose.")
 def serve(
@@ -46,6 +48,7 @@ def serve(
     address: str,
     allow_origin: tuple[str, ...],
     allow_host: tuple[str, ...],
+    max_connections: int | None,
     hibernate_after: str,
     retired: tuple[str, ...],
 ) -> None:
@@ -55,12 +58,12 @@ def serve(
     used.
     """
     try:
-        import uvicorn
         import uvloop
         from starlette.middleware.trustedhost import TrustedHostMiddleware
 
         from actorhost.web import App
-        from actorhost.web.protocol import Protocol, SocketProtocol
+        from actorhost.web.connections import connection_limit
+        from actorhost.web.server import Server
     except ImportError as error:
         raise click.ClickException(f"serving needs actorhost's extra `web`: {error}") from None
 
@@ -74,27 +77,15 @@ def serve(
     async def run(listener: socket.socket) -> None:
         bound, bound_port = listener.getsockname()[:2]
         env = getattr(loaded, "env", None)
-        # The app comes first, so that a bad option leaves no data directory behind.
+        # These come first, so that a bad option leaves no data directory behind.
+        limit = connection_limit(max_connections)
         app: Any = App(lambda: host, authorize=getattr(loaded, "authorize", None), allow_origins=allow_origin)
         async with aio.open_host(data, classes, env=env, hibernate_after=hibernate_after, retired=retired) as host:
             shown = f"[{bound}]" if ":" in bound else bound
             if ipaddress.ip_address(bound).is_loopback:
                 # Otherwise a page could point its own name at this address, and pass for the same origin.
                 app = TrustedHostMiddleware(app, ["localhost", shown, *known_hosts], www_redirect=False)
-            config = uvicorn.Config(
-                app,
-                http=Protocol,
-                ws=SocketProtocol,
-                lifespan="off",
-                log_level="warning",
-                access_log=False,
-                server_header=False,
-                ws_max_size=MIB,
-                ws_per_message_deflate=False,
-                timeout_graceful_shutdown=GRACE_SECONDS,
-            )
-            server = uvicorn.Server(config)
-            logging.getLogger("uvicorn.error").addFilter(_is_no_cancellation)
+            server = Server(app, listener, limit, log_level="warning")
             # uvicorn raises a signal again once it has stopped, and the host has yet to close then.
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: setattr(server, "should_exit", True))
@@ -103,7 +94,7 @@ def serve(
             # All that is loaded by now stays, and each request in flight would otherwise set off a collection.
             gc.freeze()
             gc.set_threshold(YOUNG_OBJECTS)
-            await server.serve([listener])
+            await server.serve()
 
     try:
         with (
@@ -114,11 +105,6 @@ def serve(
             runner.run(run(listener))
     except ActorHostError as error:
         raise click.ClickException(str(error)) from None
-
-
-def _is_no_cancellation(record: logging.LogRecord) -> bool:
-    """uvicorn ends a shutdown by cancelling open responses, and would print a traceback for each."""
-    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 def _host_pattern(text: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
@@ -21,6 +22,7 @@ from actorhost.host.host import Host
 from actorhost.host.ids import ObjectId
 from actorhost.host.object import DurableObject, overrides
 from actorhost.web.exchange import Exchange
+from actorhost.web.shutdown import Shutdown
 from actorhost.web.socket import Connection
 from actorhost.web.sse import RECONNECT
 
@@ -64,6 +66,7 @@ class App:
         self._max_queue = check_count(max_send_queue_bytes, "max_send_queue_bytes")
         self._max_requests = check_count(max_requests, "max_requests")
         self._unanswered = 0
+        self._shutdown = Shutdown()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -71,8 +74,10 @@ class App:
                 await receive()
                 await send({"type": f"lifespan.{phase}.complete"})
             return
+        if not self._shutdown.has_looked:
+            self._shutdown.find_server()
         party = (
-            Exchange(receive, send, self._max_body)
+            Exchange(receive, send, self._max_body, self._shutdown)
             if scope["type"] == "http"
             else Connection(receive, send, self._max_message, self._max_queue)
         )
@@ -81,9 +86,18 @@ class App:
             answer = await self._answer(scope, party)
         except Exception as error:
             answer = _refusal(error, scope)
+        except asyncio.CancelledError:
+            # uvicorn cancels what is left after the drain time, and would log a traceback for each.
+            if not self._shutdown.has_begun:
+                raise
+            answer = _refusal(HostClosedError("the server is stopping"), scope)
         finally:
             self._unanswered -= 1
-        await party.finish(scope, answer)
+        try:
+            await party.finish(scope, answer)
+        except asyncio.CancelledError:
+            if not self._shutdown.has_begun:
+                raise
 
     async def _answer(self, scope: Scope, party: Exchange | Connection) -> Response | None:
         if self._unanswered > self._max_requests:

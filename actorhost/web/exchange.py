@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 
 import anyio
 from starlette.exceptions import HTTPException
@@ -14,15 +15,33 @@ from actorhost.core.errors import ObjectResetError
 from actorhost.host.fetch import close_body, fetch_unread
 from actorhost.host.host import Host
 from actorhost.host.ids import ObjectId
+from actorhost.web.shutdown import Shutdown
 
 LOOK_SECONDS = 0.001
 """ASGI cannot be asked whether a client has gone, only listened to."""
+STALL_SECONDS = 60
+"""How long a client may keep us waiting for more of its body, or for room to send more of the response."""
+MIN_UPLOAD_BYTES_PER_SECOND = 256
+"""An upload uses up its `STALL_SECONDS` while the object waits for it, and earns a second back with this many bytes."""
+PIECE_BYTES = 64 << 10
+"""A body is sent in pieces of at most this size, so that a slow reader can be told from one that has stopped."""
+ENDING_SECONDS = 0.5
+"""How long the reader of an event stream that is ended early has to take the end."""
 
 
 class Exchange:
-    """Both the object and a streaming response read from the client: one for the body, one for a disconnect."""
+    """Carries a request's body to its object and the response back, and cuts off a client that stalls in either.
 
-    def __init__(self, receive: Receive, send: Send, max_body_bytes: int) -> None:
+    Both the object and a streaming response read from the client: one for the body, one for a disconnect.
+    """
+
+    _sending: anyio.CancelScope | None = None
+    """Around a response that is sent in pieces. Cancelling it cuts the response short."""
+    _response_started = _response_ended = _upload_ended = _stalled = False
+
+    def __init__(self, receive: Receive, send: Send, max_body_bytes: int, shutdown: Shutdown) -> None:
+        self._shutdown = shutdown
+        self._upload_seconds: float = STALL_SECONDS
         self._receive = receive
         self._send = send
         self._allowance = max_body_bytes
@@ -41,7 +60,7 @@ class Exchange:
 
     async def finish(self, scope: Scope, response: Response | None) -> None:
         assert response is not None
-        if not isinstance(response, StreamingResponse):
+        if not isinstance(response, StreamingResponse) and len(getattr(response, "body", b"")) <= PIECE_BYTES:
             await response(scope, self._receive, self._send)
             return
         try:
@@ -50,27 +69,83 @@ class Exchange:
                     {"type": "http.response.start", "status": response.status_code, "headers": response.raw_headers}
                 )
                 await self._send({"type": "http.response.body"})
-                return
-            # Before version 2.4 a response listens for the disconnect, and so notices it even while it is silent.
-            await response({**scope, "asgi": {"spec_version": "2.3"}}, self._wait_for_disconnect, self._send)
-        except ObjectResetError:
-            # An EventSource takes an end as its cue to resume. Any other client must see that the body is cut short.
-            if scope["method"] != "GET" or "text/event-stream" not in response.headers.get("content-type", ""):
-                raise
-            await self._send({"type": "http.response.body"})
+            elif scope["method"] == "GET" and _is_event_stream(response):
+                await self._send_events(scope, response)
+            else:
+                await self._send_response(scope, response, anyio.CancelScope())
         finally:
             with anyio.CancelScope(shield=True):
                 await close_body(response)
 
+    async def _send_events(self, scope: Scope, response: Response) -> None:
+        """Send an event stream, and end it cleanly if its object is reset or the server is stopping.
+
+        An EventSource takes an end as its cue to resume. Any other client must see that the body is cut short.
+        """
+        sending = anyio.CancelScope()
+        try:
+            with self._shutdown.cancelling(sending):
+                await self._send_response(scope, response, sending)
+        except ObjectResetError:
+            seconds: float = STALL_SECONDS
+        else:
+            if not self._shutdown.has_begun:
+                return
+            seconds = ENDING_SECONDS
+        if self._response_started and not self._response_ended:
+            with anyio.move_on_after(seconds):
+                await self._send({"type": "http.response.body"})
+
+    async def _send_response(self, scope: Scope, response: Response, sending: anyio.CancelScope) -> None:
+        self._sending = sending
+        with sending:
+            # Before version 2.4 a response listens for the disconnect, and so notices it even while it is silent.
+            await response({**scope, "asgi": {"spec_version": "2.3"}}, self._wait_for_disconnect, self._send_in_pieces)
+
+    async def _send_in_pieces(self, message: Message) -> None:
+        body = message.get("body", b"")
+        if len(body) <= PIECE_BYTES:
+            await self._send_in_time(message)
+            return
+        for start in range(0, len(body), PIECE_BYTES):
+            more = start + PIECE_BYTES < len(body) or message.get("more_body", False)
+            await self._send_in_time({**message, "body": body[start : start + PIECE_BYTES], "more_body": more})
+
+    async def _send_in_time(self, message: Message) -> None:
+        assert self._sending is not None
+        self._sending.deadline = anyio.current_time() + STALL_SECONDS
+        await self._send(message)
+        self._sending.deadline = math.inf
+        self._response_started = True
+        self._response_ended = message["type"] == "http.response.body" and not message.get("more_body")
+
     async def _read_body(self) -> Message:
-        while not (self._unread or self._gone):
-            async with self._reading:
-                if not (self._unread or self._gone):
-                    await self._pull()
+        if not (self._unread or self._gone):
+            await self._wait_for_body()
         if self._allowance < 0:
             raise HTTPException(413)
+        if self._stalled:
+            raise HTTPException(408, headers={"Connection": "close"})
         unread, self._unread = self._unread, None
-        return {**unread, "body": bytes(unread["body"])} if unread else {"type": "http.disconnect"}
+        if unread is None:
+            return {"type": "http.disconnect"}
+        earned = len(unread["body"]) / MIN_UPLOAD_BYTES_PER_SECOND
+        self._upload_seconds = min(self._upload_seconds + earned, STALL_SECONDS)
+        return {**unread, "body": bytes(unread["body"])}
+
+    async def _wait_for_body(self) -> None:
+        """Only the time spent here counts against an upload, so an object may read as slowly as it likes."""
+        began = anyio.current_time()
+        with anyio.move_on_after(None if self._upload_ended else self._upload_seconds):
+            while not (self._unread or self._gone):
+                async with self._reading:
+                    if not (self._unread or self._gone):
+                        await self._pull()
+        self._upload_seconds -= anyio.current_time() - began
+        if not (self._unread or self._gone):
+            self._stalled = self._gone = True
+            if self._sending is not None:
+                self._sending.cancel()
 
     async def _wait_for_disconnect(self) -> Message:
         while not self._gone:
@@ -92,7 +167,12 @@ class Exchange:
             body = self._unread["body"] if self._unread else bytearray()
             body += message.get("body", b"")
             self._unread = {**message, "body": body}
+            self._upload_ended = not message.get("more_body")
 
     @functools.cached_property
     def _reading(self) -> anyio.Lock:
         return anyio.Lock(fast_acquire=True)
+
+
+def _is_event_stream(response: Response) -> bool:
+    return isinstance(response, StreamingResponse) and "text/event-stream" in response.headers.get("content-type", "")

@@ -1,14 +1,10 @@
 """The module that the tests serve."""
 
-import sys
-
 import trio
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, StreamingResponse
 
 from actorhost import Agent, Step, task
 from actorhost.web import stream_events
-
-sys.modules["actorhost.cli.serve"].GRACE_SECONDS = 0.1
 
 env = {"greeting": "hello"}
 
@@ -28,6 +24,20 @@ class Worker(Agent):
         if not resumed:
             await trio.sleep_forever()
 
+    async def _charge(self, request):
+        yield "began"
+        await request.body()
+        for number in range(20):  # Each needs a new file.
+            await self.ctx.get(Worker, f"ledger {number}").record()
+        yield "charged"
+
+    async def _flood(self):
+        while True:
+            yield "x" * 2**20
+
+    async def record(self) -> None:
+        self.ctx.storage.kv.put("charged", True)
+
     async def on_request(self, request):
         match request.path_params["path"]:
             case "work":
@@ -35,6 +45,10 @@ class Worker(Agent):
                     self.streams.open("log")
                     self.tasks.run(self.work, None)
                 return stream_events(self.streams, "log", request)
+            case "charge":
+                return StreamingResponse(self._charge(request))
+            case "flood":
+                return StreamingResponse(self._flood(), media_type="text/event-stream")
             case "fail":
                 raise LookupError("a secret")
         return JSONResponse(self.env)

@@ -19,9 +19,11 @@ COMMAND = [sys.executable, "-m", "actorhost", "serve"]
 
 
 @contextlib.contextmanager
-def running(folder, *options):
+def running(folder, *options, descriptors=None):
     shutil.copy(Path(__file__).with_name("served.py"), folder)
     arguments = [*COMMAND, "served.py", "--data", "data", "--port", "0", *options]
+    if descriptors:
+        arguments = ["sh", "-c", f'ulimit -n {descriptors} && exec "$@"', "sh", *arguments]
     with subprocess.Popen(arguments, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             # The address is the one that the socket reports.
@@ -77,8 +79,41 @@ def test_either_signal_is_a_clean_shutdown_and_the_run_resumes(tmp_path):
                 errors = process.communicate(timeout=4)[1]  # Less than the host would wait for an open stream.
                 assert process.returncode == 0
                 assert "Traceback" not in errors
-                with pytest.raises(httpx.TransportError):
-                    list(lines)
+                assert "event: done" not in list(lines)  # It ends cleanly, which has an EventSource reconnect.
+
+
+def read_until(connection, end):
+    received = b""
+    while end not in received and (more := connection.recv(4096)):
+        received += more
+    return received
+
+
+def test_a_request_in_flight_outlives_a_crowd_and_a_signal_and_readers_delay_no_exit(tmp_path):
+    with running(tmp_path, descriptors=256) as (process, client), contextlib.ExitStack() as stack:
+
+        def send(text):
+            connection = stack.enter_context(socket.create_connection(("127.0.0.1", client.base_url.port), 10))
+            connection.sendall(text.encode())
+            return connection
+
+        head = "{} /Worker/a/{} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n"
+        first, second = (send(head.format("POST", "charge", 1)) for _ in range(2))
+        stalled, events = send(head.format("GET", "flood", 0)), send(head.format("GET", "work", 0))
+        for connection in (first, second, stalled, events):
+            assert b"200 OK" in read_until(connection, b"\r\n\r\n")
+        for _ in range(400):
+            send("")
+        assert client.get("/Worker/b").status_code == 200
+        first.sendall(b"x")
+        assert b"charged" in read_until(first, b"charged")
+
+        process.terminate()
+        assert read_until(events, b"\r\n0\r\n\r\n").endswith(b"\r\n0\r\n\r\n")
+        second.sendall(b"x")
+        assert b"charged" in read_until(second, b"charged")
+        assert "graceful shutdown exceeded" not in process.communicate(timeout=30)[1]
+        assert process.returncode == 0
 
 
 @pytest.mark.parametrize(
@@ -110,6 +145,7 @@ def test_a_server_that_cannot_start_says_why_in_one_line(server, arguments, mess
         (["objects.counter", "--allow-host", "a*.test"], "--allow-host"),
         (["objects.counter", "--allow-host", "https://a.test"], "--allow-host"),
         (["objects.counter", "--host", ""], "--host"),
+        (["objects.counter", "--max-connections", "9999999999"], "ulimit -n"),
         (["objects.counter", "--data", "file/below"], "file/below"),
     ],
 )
@@ -119,7 +155,9 @@ def test_a_bad_argument_is_one_line_and_creates_nothing(tmp_path, monkeypatch, a
     monkeypatch.setattr(sys, "path", sys.path[:])
     monkeypatch.setattr("resource.setrlimit", lambda *_: None)
     monkeypatch.setattr("signal.signal", lambda *_: None)
-    monkeypatch.setattr("uvicorn.Server", None)  # So that a mistake that is let through fails, and serves nothing.
+    monkeypatch.setattr(
+        "actorhost.web.server.Server", None
+    )  # So that a mistake that is let through fails, and serves nothing.
     listen = socket.create_server
     monkeypatch.setattr(socket, "create_server", lambda *_, **__: listen(("127.0.0.1", 0)))
     result = CliRunner().invoke(main, ["serve", "--data", "new", *arguments], catch_exceptions=False)

@@ -2,51 +2,21 @@
 
 import asyncio
 import contextlib
-import socket
 
 import pytest
 import trio
-import uvicorn
-import uvloop
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, StreamingResponse
 from websockets.asyncio.client import connect
 
-from actorhost import DurableObject, ObjectResetError, aio
-from actorhost.web import App, protocol
-from tests.web.http.site import Site, simulated
+from actorhost import DurableObject, ObjectResetError
+from actorhost.web import App
+from tests.web.http.site import Site, against_server, connected, simulated
 
 GET = b"GET /Site/a HTTP/1.1\r\nHost: test\r\n"
 CHUNKED = b"POST /Site/a HTTP/1.1\r\nHost: test\r\nTransfer-Encoding: chunked\r\n\r\n"
 FLOOD_BYTES = 64 << 20
 """More than the kernel's buffers hold."""
-
-
-def against_server(folder, classes, env, client, make_app=App, **options):
-    """`client` gets a port, and the server's connections."""
-
-    async def run():
-        async with aio.open_host(folder, classes, env=env) as host:
-            ours = {"http": protocol.Protocol, "ws": getattr(protocol, "SocketProtocol", "auto")}
-            server = uvicorn.Server(uvicorn.Config(make_app(host), lifespan="off", log_config=None, **ours | options))
-            with socket.create_server(("127.0.0.1", 0)) as listener:
-                serving = asyncio.create_task(server.serve([listener]))
-                try:
-                    return await asyncio.wait_for(client(listener.getsockname()[1]), 60)
-                finally:
-                    server.should_exit = server.force_exit = True
-                    await serving
-
-    return uvloop.run(run())
-
-
-@contextlib.asynccontextmanager
-async def connected(port):
-    reader, writer = await asyncio.open_connection("127.0.0.1", port)
-    try:
-        yield reader, writer
-    finally:
-        writer.transport.abort()
 
 
 async def taken(writer, start, filler):
@@ -198,7 +168,7 @@ QUICK_PINGS = {"ws_ping_interval": 0.1, "ws_ping_timeout": 0.5}
 
 
 @pytest.mark.parametrize(
-    ("size", "options"), [(100, {"ws": "auto"}), (100_000, {})], ids=["under any server", "past what is read ahead"]
+    ("size", "options"), [(100, {"plain": True}), (100_000, {})], ids=["under any server", "past what is read ahead"]
 )
 def test_a_client_that_sends_faster_than_it_is_answered_is_not_taken_for_dead(tmp_path, size, options):
     async def client(port):

@@ -1,0 +1,61 @@
+"""uvicorn's WebSocket protocol as `serve` uses it: with a bound on all that a client can make it hold."""
+
+from __future__ import annotations
+
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.frames import Frame
+
+from actorhost.web.connections import Slot
+
+MAX_UNREAD_PONGS = 512
+MAX_FRAGMENTS_APART = 1024
+
+
+class SocketProtocol(WebSocketsSansIOProtocol):
+    """Bounds the pongs and fragments that it holds, and does not take a busy client for a dead one.
+
+    A pong that is late proves nothing while we are not reading, or while the client is working through our data.
+    """
+
+    slot: Slot
+    """Handed over by the HTTP protocol at the upgrade."""
+    _alive = False
+    _unread_pongs = _unsent_bytes = 0
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.slot.release()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._alive = True
+        super().data_received(data)
+
+    def resume_writing(self) -> None:
+        self._alive, self._unread_pongs = True, 0
+        self.slot.mark_progress()
+        super().resume_writing()
+
+    def send_keepalive_ping(self) -> None:
+        self._alive = self.read_paused
+        super().send_keepalive_ping()
+        self._unsent_bytes = self.transport.get_write_buffer_size()
+
+    def keepalive_timeout(self) -> None:
+        before, self._unsent_bytes = self._unsent_bytes, self.transport.get_write_buffer_size()
+        if (self._alive or self.read_paused or self._unsent_bytes < before) and self.ping_timeout is not None:
+            self._alive = self.read_paused
+            self.pong_timer = self.loop.call_later(self.ping_timeout, self.keepalive_timeout)
+        else:
+            super().keepalive_timeout()
+
+    def handle_ping(self) -> None:
+        self._unread_pongs += not self.writable.is_set()
+        if self._unread_pongs > MAX_UNREAD_PONGS:
+            self.transport.abort()
+        elif not self.transport.is_closing():
+            super().handle_ping()
+
+    def handle_cont(self, event: Frame) -> None:
+        if len(self.frames) > MAX_FRAGMENTS_APART:  # Empty ones count for nothing against a message's size.
+            self.frames = [b"".join(self.frames)]
+        super().handle_cont(event)
