@@ -65,9 +65,7 @@ class Exchange:
             return
         try:
             if scope["method"] == "HEAD":  # The server would drop the body, however endless, and hold the connection.
-                await self._send(
-                    {"type": "http.response.start", "status": response.status_code, "headers": response.raw_headers}
-                )
+                await self._send_head(response)
                 await self._send({"type": "http.response.body"})
             elif scope["method"] == "GET" and _is_event_stream(response):
                 await self._send_events(scope, response)
@@ -92,9 +90,16 @@ class Exchange:
             if not self._shutdown.has_begun:
                 return
             seconds = ENDING_SECONDS
-        if self._response_started and not self._response_ended:
-            with anyio.move_on_after(seconds):
+        with anyio.move_on_after(seconds):
+            if not self._response_started:
+                await self._send_head(response)
+            if not self._response_ended:
                 await self._send({"type": "http.response.body"})
+
+    async def _send_head(self, response: Response) -> None:
+        await self._send(
+            {"type": "http.response.start", "status": response.status_code, "headers": response.raw_headers}
+        )
 
     async def _send_response(self, scope: Scope, response: Response, sending: anyio.CancelScope) -> None:
         self._sending = sending

@@ -107,7 +107,7 @@ def test_streams_and_web_sockets_count_together_and_keep_their_places(tmp_path):
     async def client(port):
         async with connected(port) as (reader, writer):
             writer.write(get("quiet"))
-            await reader.readuntil(b"open")
+            await reader.readuntil(b"open\r\n")
             async with web_socket(port) as ws:
                 assert await asyncio.gather(*(status_of(port, get()) for _ in range(20))) == [503] * 20
                 await ws.send("still here")
