@@ -6,7 +6,8 @@ from actorhost.capabilities.scheduler.scheduler import Scheduler
 from actorhost.capabilities.streams.errors import StreamClosedError, StreamNotFoundError, StreamSerializationError
 from actorhost.capabilities.streams.readers import Chunk
 from actorhost.capabilities.streams.streams import Streams, StreamStatus, StreamWriter
-from actorhost.capabilities.tasks.callbacks import StepAttempt, current_step
+from actorhost.capabilities.tasks.attempt.current import StepAttempt, current_step
+from actorhost.capabilities.tasks.attempt.signal import Signal
 from actorhost.capabilities.tasks.errors import (
     DuplicateTaskStepError,
     EventTimeoutError,
@@ -27,7 +28,6 @@ from actorhost.capabilities.tasks.errors import (
     TaskSerializationError,
 )
 from actorhost.capabilities.tasks.options import TaskOptions
-from actorhost.capabilities.tasks.signal import Signal
 from actorhost.capabilities.tasks.snapshots import (
     CancelledRun,
     CompletedRun,
@@ -41,7 +41,7 @@ from actorhost.capabilities.tasks.snapshots import (
     StepSnapshot,
     WaitingRun,
 )
-from actorhost.capabilities.tasks.step import Step
+from actorhost.capabilities.tasks.steps.step import Step
 from actorhost.capabilities.tasks.tasks import TaskHandle, Tasks
 from actorhost.core.errors import (
     ActorHostError,

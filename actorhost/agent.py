@@ -11,7 +11,7 @@ from actorhost.capabilities.scheduler.scheduler import Scheduler
 from actorhost.capabilities.streams.streams import Streams
 from actorhost.capabilities.tasks.options import TaskOptions
 from actorhost.capabilities.tasks.snapshots import FailedRun
-from actorhost.capabilities.tasks.step import Step
+from actorhost.capabilities.tasks.steps.step import Step
 from actorhost.capabilities.tasks.tasks import IS_HANDLER, Tasks
 from actorhost.core.checks import check_name
 from actorhost.core.errors import InvalidInputError

@@ -9,7 +9,7 @@ from typing import Any, cast
 import attrs
 
 from actorhost.capabilities.streams import log
-from actorhost.capabilities.tasks import schema
+from actorhost.capabilities.tasks.tables import schema
 from actorhost.core.errors import NewerFormatError
 from actorhost.host.ids import ObjectId
 from actorhost.lifecycle import jobs

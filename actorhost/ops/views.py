@@ -7,15 +7,14 @@ import heapq
 import json
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias, get_args
+from typing import Any, TypeAlias
 
 import attrs
 
 from actorhost.capabilities.streams import log
-from actorhost.capabilities.tasks.journal import Entry, read_entries
-from actorhost.capabilities.tasks.runs import Run, Runs
-from actorhost.capabilities.tasks.snapshots import RunState
-from actorhost.capabilities.tasks.views import step_snapshot
+from actorhost.capabilities.tasks.engine.views import step_snapshot
+from actorhost.capabilities.tasks.tables.runs import Run, Runs, RunState
+from actorhost.capabilities.tasks.tables.steps import StepRecord, Steps, StepState
 from actorhost.core.errors import ActorHostError, ErrorInfo, InvalidInputError
 from actorhost.core.times import to_datetime
 from actorhost.core.values import Codec, plain_json
@@ -32,7 +31,7 @@ from actorhost.storage.tables import Tables
 View: TypeAlias = dict[str, Any]
 
 SHOWN_ROWS = 100
-RUN_STATES: tuple[str, ...] = get_args(RunState)
+RUN_STATES: tuple[str, ...] = tuple(state.value for state in RunState)
 
 _VALUE = Codec("the value", "")
 
@@ -248,9 +247,9 @@ def show_run(directory: Directory, id: ObjectId, run_id: str) -> View:
             "deadline": time_text(run.deadline),
             "input": _value(runs.input(run)),
             "metadata": _value(runs.metadata(run)),
-            "result": _value(run.outcome) if run.state == "completed" else None,
-            "error": _error(ErrorInfo.from_json(run.outcome or "")) if run.state == "failed" else None,
-            "steps": [_step(entry, run) for entry in read_entries(tables, run.number, results=False)],
+            "result": _value(run.outcome) if run.state is RunState.COMPLETED else None,
+            "error": _error(ErrorInfo.from_json(run.outcome or "")) if run.state is RunState.FAILED else None,
+            "steps": [_step(entry, run) for entry in Steps(tables).read(run.number, results=False)],
         }
 
     return directory.read(id, read)
@@ -261,49 +260,53 @@ def _run(tables: Tables, run: Run) -> View:
         "run_id": run.run_id,
         "definition": run.definition,
         "idempotency_key": run.key,
-        "state": run.state,
+        "state": run.state.value,
         "created_at": time_text(run.created_at),
         "wake_at": time_text(run.wake_at),
         "settled_at": time_text(run.settled_at),
-        "why": _why(run, functools.cache(lambda: read_entries(tables, run.number, results=False))),
+        "why": _why(run, functools.cache(lambda: Steps(tables).read(run.number, results=False))),
     }
 
 
-def _why(run: Run, entries: Callable[[], Sequence[Entry]]) -> str:
+def _why(run: Run, entries: Callable[[], Sequence[StepRecord]]) -> str:
     """One sentence on why a run is where it is. Its journal may be long, and is read only if that takes it."""
 
-    def steps(state: str, *kinds: str) -> list[Entry]:
-        found = [entry for entry in entries() if entry.state == state and entry.kind in (kinds or [entry.kind])]
-        return sorted(found, key=lambda entry: entry.moment)
+    def steps(state: StepState, *kinds: str) -> list[StepRecord]:
+        found = [entry for entry in entries() if entry.state is state and entry.kind in (kinds or [entry.kind])]
+        return sorted(found, key=lambda entry: entry.sequence)
 
     def said(error: str | None) -> str:
         info = ErrorInfo.from_json(error or "")
         return f"{info.name}: {info.message[:200]}"
 
-    if run.state == "completed":
+    if run.state is RunState.COMPLETED:
         return "done"
-    if run.state == "cancelled":
+    if run.state is RunState.CANCELLED:
         return f"cancelled: {json.loads(run.outcome or 'null') or 'no reason given'}"
-    if run.state == "failed":
-        culprits = [entry for entry in steps("failed") if said(entry.error) == said(run.outcome)]
+    if run.state is RunState.FAILED:
+        culprits = [entry for entry in steps(StepState.FAILED) if said(entry.error) == said(run.outcome)]
         return f"step {culprits[-1].name!r} failed: {said(run.outcome)}" if culprits else said(run.outcome)
-    if run.state == "running":
-        return f"in step {running[-1].name!r}" if (running := steps("running")) else "between steps"
-    if run.wait_reason == "retry" and (failing := [entry for entry in steps("waiting") if entry.error]):
+    if run.state is RunState.RUNNING:
+        return f"in step {running[-1].name!r}" if (running := steps(StepState.RUNNING)) else "between steps"
+    if run.wait_reason == "retry" and (failing := [entry for entry in steps(StepState.WAITING) if entry.error]):
         return f"will retry step {failing[-1].name!r} after {said(failing[-1].error)}"
     if run.awaited is not None:
         return f"waits for the event {' or '.join(map(repr, json.loads(run.awaited)))}"
     if run.queued:
         return "waits for a place under max_concurrent"
-    if run.wait_reason == "sleep" and (sleeps := steps("waiting", "sleep")):
+    if run.wait_reason == "sleep" and (sleeps := steps(StepState.WAITING, "sleep")):
         return f"sleeps in {min(sleeps, key=lambda entry: entry.until or 0).name!r}"
-    return "backs off after being cut off" if run.state == "waiting" and run.wait_reason == "interrupted" else "is due"
+    return (
+        "backs off after being cut off"
+        if run.state is RunState.WAITING and run.wait_reason == "interrupted"
+        else "is due"
+    )
 
 
-def _step(entry: Entry, run: Run) -> View:
+def _step(entry: StepRecord, run: Run) -> View:
     snapshot = step_snapshot(entry, run)
-    cut = entry.state == "running" and run.state in ("pending", "waiting")
-    last_one_stands = entry.state in ("running", "completed", "abandoned") and not cut
+    cut = entry.state is StepState.RUNNING and run.state in (RunState.PENDING, RunState.WAITING)
+    last_one_stands = entry.state in (StepState.RUNNING, StepState.COMPLETED, StepState.ABANDONED) and not cut
     return {
         "name": entry.name,
         "kind": entry.kind,

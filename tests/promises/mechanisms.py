@@ -8,7 +8,9 @@ import inspect
 import pytest
 import trio
 
-from actorhost.capabilities.tasks import branches, callbacks, journal
+from actorhost.capabilities.tasks.attempt import branches
+from actorhost.capabilities.tasks.steps import callback
+from actorhost.capabilities.tasks.tables import steps
 from actorhost.core.fence import Fence
 from actorhost.host import activation, entry, index, waker, wakes
 from actorhost.storage import file, flush, gate, transactions
@@ -147,17 +149,17 @@ def containment(patch):
         raise error
 
     patch.setattr(activation.Activation, "_guard", unguarded)
-    for module in ("host.calls", "host.alarm", "lifecycle.lifecycle", "capabilities.tasks.attempt"):
+    for module in ("host.calls", "host.alarm", "lifecycle.lifecycle", "capabilities.tasks.attempt.attempt"):
         patch.setattr(f"actorhost.{module}.contain", let_through)
 
 
 def journal_replay(patch):
-    patch.setattr(journal, "read_entries", lambda tables, run: [])
+    patch.setattr(steps.Steps, "read", lambda self, run, results=True: [])
 
 
 def typed_results(patch):
-    patch.setattr(callbacks.Callback, "decode", lambda self, text: callbacks._RESULT.decode(text))
+    patch.setattr(callback.Callback, "decode", lambda self, text: steps.RESULT.decode(text))
 
 
 def replay_order(patch):
-    patch.setattr(branches.Branches, "take_turn", no_wait)
+    patch.setattr(branches.Branches, "wait_in_order", no_wait)

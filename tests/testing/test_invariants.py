@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from actorhost import Agent, DurableObject, TaskOptions, callback, task
-from actorhost.capabilities.tasks.wakes import Wakes
+from actorhost.capabilities.tasks.engine.queue import RunQueue
 from actorhost.host.port import Port
 from actorhost.testing import explore
 from tests.promises import mechanisms
@@ -40,7 +40,7 @@ async def leaves_a_run_parked(sim):
 
 
 def run_jobs(patch):
-    patch.setattr(Wakes, "_push", mechanisms.nothing)
+    patch.setattr(RunQueue, "_push", mechanisms.nothing)
 
 
 def stored_wake(patch):

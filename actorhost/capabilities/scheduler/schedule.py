@@ -37,20 +37,23 @@ class Schedule:
     missed: int = 0
     """How many more ticks have come due since `time`. For a cron line, the count stops at 100."""
 
-    def next_time(self, now: datetime) -> datetime | None:
-        """The first tick after both this one and `now`, if it recurs."""
-        if self.interval is not None:
-            return self.time + (self.ticks_missed_by(now) + 1) * self.interval
-        if self.cron is not None and self.tz is not None:
-            return next(Cron(self.cron, self.tz).after(max(self.time, now)), None)
-        return None
 
-    def ticks_missed_by(self, now: datetime) -> int:
-        if now <= self.time:
-            return 0
-        if self.interval is not None:
-            return (now - self.time) // self.interval
-        if self.cron is not None and self.tz is not None:
-            ticks = itertools.islice(Cron(self.cron, self.tz).after(self.time), MAX_MISSED_COUNTED)
-            return sum(1 for _ in itertools.takewhile(lambda tick: tick <= now, ticks))
+def next_time(schedule: Schedule, now: datetime) -> datetime | None:
+    """The first tick after both the schedule's `time` and `now`, if it recurs."""
+    if schedule.interval is not None:
+        return schedule.time + (ticks_missed_by(schedule, now) + 1) * schedule.interval
+    if schedule.cron is not None and schedule.tz is not None:
+        return next(Cron(schedule.cron, schedule.tz).after(max(schedule.time, now)), None)
+    return None
+
+
+def ticks_missed_by(schedule: Schedule, now: datetime) -> int:
+    """How many ticks after the schedule's `time` have come due by `now`."""
+    if now <= schedule.time:
         return 0
+    if schedule.interval is not None:
+        return (now - schedule.time) // schedule.interval
+    if schedule.cron is not None and schedule.tz is not None:
+        ticks = itertools.islice(Cron(schedule.cron, schedule.tz).after(schedule.time), MAX_MISSED_COUNTED)
+        return sum(1 for _ in itertools.takewhile(lambda tick: tick <= now, ticks))
+    return 0

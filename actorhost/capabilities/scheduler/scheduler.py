@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar, get_args
 import attrs
 
 from actorhost.capabilities.scheduler.cron import DEFAULT_ZONE, Cron
-from actorhost.capabilities.scheduler.schedule import Schedule, ScheduleState, ScheduleType
+from actorhost.capabilities.scheduler.schedule import Schedule, ScheduleState, ScheduleType, next_time, ticks_missed_by
 from actorhost.core.annotations import input_type
 from actorhost.core.calling import call
 from actorhost.core.checks import check_choice
@@ -220,7 +220,7 @@ class Scheduler(Capability):
         except SerializationError as error:
             return Hold(error)
         began = self.services.now()
-        if missed := schedule.ticks_missed_by(began):
+        if missed := ticks_missed_by(schedule, began):
             schedule = attrs.evolve(schedule, missed=missed)
         if job.failures:
             self._emit("schedule:retry", job, attempt=job.attempt, max_attempts=job.policy.limit)
@@ -228,17 +228,17 @@ class Scheduler(Capability):
             self._emit("schedule:execute", job)
         await call(self._callbacks.functions[job.name], schedule.payload, schedule)
         # If the clock was set back meanwhile, the ticks that this call stood for must not come again.
-        tick = schedule.next_time(max(began, self.services.now()))
+        tick = next_time(schedule, max(began, self.services.now()))
         return Again(tick) if tick else None
 
     async def on_job_error(self, job: Job, error: Exception) -> Outcome:
         schedule, now = self._view(job), self.services.now()
-        tick = schedule.next_time(now)
+        tick = next_time(schedule, now)
         retry_at = now + timedelta(microseconds=job.policy.wait_after(job.attempt))
         # Retries never hold up the next tick.
         if job.attempt < job.policy.limit and (tick is None or retry_at < tick):
             return RetryAt(retry_at, error)
         self._emit("schedule:error", job, error, error=type(error).__name__, attempts=job.attempt)
         await self.services.call_on_error(self._on_error, error, schedule)
-        tick = schedule.next_time(self.services.now())
+        tick = next_time(schedule, self.services.now())
         return GiveUp(error) if tick is None else Again(tick)

@@ -40,11 +40,15 @@ class TaskOptions:
     max_concurrent: int | None = attrs.field(default=None, converter=_cap)
     """How many attempts may be live at once. The other runs wait, oldest first.
 
-    A parked run takes no place, except that under a cap of 1 nothing overtakes a run that waits to try again.
+    A parked run takes no slot, except that under a cap of 1 nothing overtakes a run that waits to try again.
     """
     retain_for: timedelta | None = attrs.field(default=None, converter=_retention)
     """How long a settled run is kept. Otherwise it is kept until it is deleted."""
-    policy: Policy = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
-        object.__setattr__(self, "policy", DEFAULT_RETRY.overridden_by(self.retries))
+        default_policy(self)  # Raises now if `retries` is not valid.
+
+
+def default_policy(options: TaskOptions) -> Policy:
+    """The retry policy of a step that has no `retries` of its own."""
+    return DEFAULT_RETRY.overridden_by(options.retries)

@@ -12,11 +12,11 @@ from actorhost.core.errors import ErrorInfo
 
 R = TypeVar("R", covariant=True, default=Any)
 
-SettledState: TypeAlias = Literal["completed", "failed", "cancelled"]
-RunState: TypeAlias = Literal["pending", "running", "waiting", "completed", "failed", "cancelled"]
+SettledStateName: TypeAlias = Literal["completed", "failed", "cancelled"]
+RunStateName: TypeAlias = Literal["pending", "running", "waiting", "completed", "failed", "cancelled"]
 WaitReason: TypeAlias = Literal["sleep", "retry", "event", "interrupted"]
 StepKind: TypeAlias = Literal["do", "transaction", "sleep", "event"]
-StepState: TypeAlias = Literal["running", "waiting", "abandoned", "completed", "failed"]
+StepStateName: TypeAlias = Literal["running", "waiting", "abandoned", "completed", "failed"]
 
 
 @attrs.frozen
@@ -25,7 +25,7 @@ class Receipt(Generic[R]):
     definition: str
     accepted: bool
     """False if the call joined a run that was already there."""
-    state: RunState
+    state: RunStateName
     created_at: datetime
 
 
@@ -39,7 +39,7 @@ class InterruptedStep:
 class StepSnapshot:
     name: str
     kind: StepKind
-    state: StepState
+    state: StepStateName
     """An abandoned step was cancelled, by the handler or by the end of its run."""
     attempts: int
     started_at: datetime

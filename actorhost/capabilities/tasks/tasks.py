@@ -9,27 +9,25 @@ from typing import Any, Generic, TypeAlias, TypedDict, Unpack, get_args, overloa
 
 from typing_extensions import TypeVar
 
-from actorhost.capabilities.tasks.engine import Engine
+from actorhost.capabilities.tasks.engine.engine import Engine
+from actorhost.capabilities.tasks.engine.failures import OnError
+from actorhost.capabilities.tasks.engine.queue import RUN_JOB
+from actorhost.capabilities.tasks.engine.views import step_snapshot
 from actorhost.capabilities.tasks.errors import RunNotFoundError, RunSettledError
-from actorhost.capabilities.tasks.expiry import EXPIRY_JOB
-from actorhost.capabilities.tasks.failures import FAILURE_JOB, Failures, OnError
-from actorhost.capabilities.tasks.inbox import PAYLOAD
-from actorhost.capabilities.tasks.journal import read_entries
-from actorhost.capabilities.tasks.options import TaskOptions
-from actorhost.capabilities.tasks.rules import Cancel
-from actorhost.capabilities.tasks.runs import NEVER, SETTLED, Run
-from actorhost.capabilities.tasks.schema import MIGRATIONS
+from actorhost.capabilities.tasks.options import TaskOptions, default_policy
+from actorhost.capabilities.tasks.rules.verdicts import Cancel
 from actorhost.capabilities.tasks.snapshots import (
     Receipt,
     RunSnapshot,
-    RunState,
+    RunStateName,
     SettledRun,
-    SettledState,
+    SettledStateName,
     StepSnapshot,
 )
-from actorhost.capabilities.tasks.step import Step
-from actorhost.capabilities.tasks.views import INPUT, METADATA, step_snapshot
-from actorhost.capabilities.tasks.wakes import RUN_JOB
+from actorhost.capabilities.tasks.steps.step import Step
+from actorhost.capabilities.tasks.tables.events import PAYLOAD
+from actorhost.capabilities.tasks.tables.runs import INPUT, METADATA, NEVER, Run
+from actorhost.capabilities.tasks.tables.schema import MIGRATIONS
 from actorhost.core.annotations import input_type
 from actorhost.core.checks import check_choice, check_count, check_message, check_name, check_text, suggest
 from actorhost.core.errors import FencedError, InvalidInputError, ObjectResetError
@@ -84,12 +82,8 @@ class Tasks(Capability):
         self._on_error = on_error and check_function(on_error, "on_error", ("error", "run"))
 
     @functools.cached_property
-    def _failures(self) -> Failures:
-        return Failures(self.services, self._on_error)
-
-    @functools.cached_property
     def _engine(self) -> Engine:
-        return Engine(self.services, self._definitions, self._options, self._failures)
+        return Engine(self.services, self._definitions.functions, self._options, self._on_error)
 
     @overload
     def run(self, definition: Handler[None, R], **options: Unpack[RunOptions]) -> Receipt[R]: ...
@@ -124,7 +118,7 @@ class Tasks(Capability):
         if idempotency_key is not None:
             check_name(idempotency_key, "an idempotency_key", longest=2048)
         texts = METADATA.encode(metadata), INPUT.encode(input, input_type(self._definitions.functions[name]))
-        policy = None if interruptions is None else self._options.policy.overridden_by(interruptions).to_json()
+        policy = None if interruptions is None else default_policy(self._options).overridden_by(interruptions).to_json()
         bound = self._deadline(deadline)
         run = known = self._join(name, run_id, idempotency_key)
         if run is None:
@@ -152,17 +146,17 @@ class Tasks(Capability):
     def get(self, run_id: str) -> RunSnapshot[Any] | None: ...
     def get(self, run_id: str | Receipt[Any]) -> RunSnapshot[Any] | None:
         run = self._find(run_id)
-        return self._engine.view(run) if run else None
+        return self._engine.snapshot(run) if run else None
 
     def get_by_idempotency_key(self, key: str) -> RunSnapshot[Any] | None:
         run = self._engine.runs.by_key(check_text(key, "an idempotency key"))
-        return self._engine.view(run) if run else None
+        return self._engine.snapshot(run) if run else None
 
     def list(
         self,
         *,
         definition: str | Handler[Any, Any] | None = None,
-        status: RunState | Iterable[RunState] | None = None,
+        status: RunStateName | Iterable[RunStateName] | None = None,
         limit: int = 100,
         after: RunSnapshot[Any] | None = None,
     ) -> builtins.list[RunSnapshot[Any]]:
@@ -171,16 +165,15 @@ class Tasks(Capability):
             definition = self._definitions.name_of(definition)
         if after is not None and not hasattr(after, "created_at"):
             raise InvalidInputError(f"after takes the last snapshot of the page before, not {after!r}")
-        place = None if after is None else (instant_us(after.created_at, 0), after.run_id)
-        states = _states(status, get_args(RunState))
-        runs = self._engine.runs.newest(definition, states, place, check_count(limit, "limit"))
-        return [self._engine.view(run) for run in runs]
+        cursor = None if after is None else (instant_us(after.created_at, 0), after.run_id)
+        states = _states(status, get_args(RunStateName))
+        runs = self._engine.runs.newest(definition, states, cursor, check_count(limit, "limit"))
+        return [self._engine.snapshot(run) for run in runs]
 
     def steps(self, run_id: str | Receipt[Any]) -> builtins.list[StepSnapshot]:
         """A run's steps, in the order in which they were first reached."""
         run = self._require(run_id)
-        entries = read_entries(self.services.tables, run.number, results=False)
-        return [step_snapshot(entry, run) for entry in entries]
+        return [step_snapshot(record, run) for record in self._engine.steps.read(run.number, results=False)]
 
     def send_event(
         self, run_id: str | Receipt[Any], type: str, payload: object = None, *, id: str | None = None
@@ -193,7 +186,7 @@ class Tasks(Capability):
         check_name(type, "an event's type")
         text = PAYLOAD.encode_untyped(payload)
         run = self._require(run_id)
-        if id is not None and self._engine.inbox.has_seen(run.number, check_name(id, "an event's id")):
+        if id is not None and self._engine.events.has_seen(run.number, check_name(id, "an event's id")):
             return False
         if run.settled_at is not None:
             raise RunSettledError(f"run {run.run_id!r} is {run.state}, so the {type!r} event was not delivered")
@@ -210,7 +203,7 @@ class Tasks(Capability):
         A deadline that has passed is dropped, unless a new one is given. `RunNotRetryableError` is raised if the run
         has not failed, or if it went on to other steps after the failure.
         """
-        run = self._engine.resume(self._require(run_id), self._deadline(deadline))
+        run = self._engine.retry(self._require(run_id), self._deadline(deadline))
         return _receipt(run, accepted=True)
 
     @overload
@@ -234,7 +227,7 @@ class Tasks(Capability):
     def delete(
         self,
         *,
-        status: SettledState | Iterable[SettledState] | None = None,
+        status: SettledStateName | Iterable[SettledStateName] | None = None,
         settled_before: Instant | None = None,
         limit: int | None = None,
     ) -> int:
@@ -243,10 +236,8 @@ class Tasks(Capability):
             NEVER if settled_before is None else instant_us(settled_before, self.services.now_us(), "settled_before")
         )
         count = -1 if limit is None else check_count(limit, "limit")
-        runs = self._engine.runs.settled(_states(status, SETTLED), before, count)
-        for run in runs:
-            self._engine.delete(run)
-        self._engine.expiry.arrange()
+        runs = self._engine.runs.settled(_states(status, get_args(SettledStateName)), before, count)
+        self._engine.delete(runs)
         return len(runs)
 
     @overload
@@ -280,10 +271,10 @@ class Tasks(Capability):
     def on_install(self) -> None:
         for handler in self._definitions.functions.values():
             self.services.reserve(handler, IS_HANDLER)
-        self.services.offer("tasks", self._obey)
+        self.services.offer("tasks", self._run_command)
 
-    def _obey(self, action: str, run_id: str, **args: Any) -> object:
-        """An operator's command."""
+    def _run_command(self, action: str, run_id: str, **args: Any) -> object:
+        """Carry out an operator's command."""
         action = check_choice(action, ("cancel", "retry", "send_event"), "the action")
         if action == "retry":
             return self.retry(run_id).state
@@ -298,12 +289,7 @@ class Tasks(Capability):
             self._engine.start()
 
     async def on_job(self, job: Job) -> None:
-        if job.name == FAILURE_JOB:
-            await self._failures.tell(job)
-        elif job.name == EXPIRY_JOB:
-            self._engine.expiry.sweep(self._engine.delete)
-        else:
-            await self._engine.wake(int(job.id))
+        await self._engine.run_job(job)
 
     async def on_job_error(self, job: Job, error: Exception) -> Outcome:
         if job.name != RUN_JOB:
@@ -317,7 +303,7 @@ class Tasks(Capability):
     def on_stop(self, *, clean: bool) -> None:
         try:
             if clean:
-                self._engine.spare_attempts()
+                self._engine.excuse_attempts()
         finally:
             self._engine.stop(ObjectResetError("the object has left memory, and the run will be replayed"))
 
@@ -351,7 +337,7 @@ _DEFAULT_OPTIONS = TaskOptions()
 
 
 def _receipt(run: Run, *, accepted: bool) -> Receipt[Any]:
-    return Receipt(run.run_id, run.definition, accepted, run.state, to_datetime(run.created_at))
+    return Receipt(run.run_id, run.definition, accepted, run.state.value, to_datetime(run.created_at))
 
 
 def _states(given: str | Iterable[str] | None, allowed: tuple[str, ...]) -> builtins.list[str]:

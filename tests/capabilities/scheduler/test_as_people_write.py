@@ -8,6 +8,7 @@ import pytest
 import pytz
 
 from actorhost import InvalidInputError
+from actorhost.capabilities.scheduler.schedule import next_time
 from tests.capabilities.scheduler.rig import Scheduling
 
 START = datetime(2030, 1, 1, tzinfo=UTC)  # A Tuesday.
@@ -94,7 +95,7 @@ def times(text):
 def ticks(schedule, count):
     found = [schedule.time]
     while len(found) < count:
-        found.append(schedule.next_time(found[-1]))
+        found.append(next_time(schedule, found[-1]))
     return found
 
 

@@ -330,9 +330,9 @@ async def test_a_step_whose_timeout_was_taken_out_of_the_code_goes_on(sim, bench
 
 @pytest.mark.parametrize(
     ("gap", "cap", "interruptions", "expected_parks"),
-    [(0.25, None, None, 1), (HOUR, None, None, 4), (0.25, 1, None, 4), (0.25, None, Retry(limit=1), 4)],
+    [(0.25, None, None, 1), (HOUR, None, None, 4), (0.25, 1, None, 1), (0.25, None, Retry(limit=1), 1)],
 )
-async def test_a_wide_fan_out_parks_between_close_wakes_only_if_that_frees_a_place_or_saves_an_interruption(
+async def test_a_wide_fan_out_does_not_park_between_close_wakes_whatever_its_options(
     sim, bench, gap, cap, interruptions, expected_parks
 ):
     bench.options = TaskOptions(max_concurrent=cap)
@@ -347,3 +347,26 @@ async def test_a_wide_fan_out_parks_between_close_wakes_only_if_that_frees_a_pla
     await bench.result(job, interruptions=interruptions)
     assert sorted(bench.timeline) == sorted((f"work:{i}", HOUR + i % 4 * gap) for i in range(120))
     assert len(parks(bench)) == expected_parks
+
+
+@pytest.mark.parametrize(("width", "wait", "parked"), [(2, 0.009, 0), (2, 0.011, 1), (50, 0.24, 0), (50, 0.26, 1)])
+async def test_the_wait_that_branches_spend_in_memory_grows_with_their_steps(sim, bench, width, wait, parked):
+    async def job(input, step):
+        await gather(*(functools.partial(step.sleep, f"sleep:{i}", wait) for i in range(width)))
+
+    await bench.result(job)
+    assert len(parks(bench)) == parked
+
+
+async def test_a_fan_out_of_short_waits_gives_its_slot_to_a_queued_run(sim, bench):
+    bench.options = TaskOptions(max_concurrent=1)
+
+    async def job(width, step):
+        await step.do("begin", bench.work())
+        await gather(*(functools.partial(step.sleep, f"sleep:{i}", (i + 1) / 10) for i in range(width)))
+
+    async with bench.open(job):
+        await bench.start(50)
+        await bench.start(0, run_id="queued")
+        assert (await bench.finish()).state == "completed"
+    assert bench.times("begin") == [0, pytest.approx(0.1)]

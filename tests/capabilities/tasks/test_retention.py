@@ -3,7 +3,7 @@
 import pytest
 
 from actorhost import InvalidInputError, Retry, TaskOptions, TaskSerializationError
-from actorhost.capabilities.tasks import expiry
+from actorhost.capabilities.tasks.engine import retention
 from tests.capabilities.tasks.bench import DAY, HOUR
 
 TOO_LARGE = "x" * 2**20
@@ -79,7 +79,7 @@ async def test_a_run_kept_for_no_time_still_reaches_its_waiter_and_on_error(sim,
 
 
 async def test_more_runs_than_one_turn_removes_all_expire(sim, bench, monkeypatch):
-    monkeypatch.setattr(expiry, "RUNS_PER_TURN", 2)
+    monkeypatch.setattr(retention, "RUNS_PER_TURN", 2)
     bench.options = TaskOptions(retain_for=60)
     async with bench.open(nap):
         await bench.within(lambda worker: [worker.tasks.run("job", 0) for _ in range(5)])

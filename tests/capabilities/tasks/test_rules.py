@@ -14,19 +14,10 @@ from actorhost import (
     TaskSerializationError,
 )
 from actorhost.capabilities.tasks.options import DEFAULT_RETRY
-from actorhost.capabilities.tasks.rules import (
-    Claim,
-    Complete,
-    Fail,
-    Park,
-    joint_park,
-    must_queue,
-    next_wake,
-    on_outcome,
-    on_wake,
-    retry_wait,
-)
-from actorhost.capabilities.tasks.runs import Run
+from actorhost.capabilities.tasks.rules.runs import joint_park, must_queue, next_wake, on_due, on_outcome
+from actorhost.capabilities.tasks.rules.steps import retry_wait
+from actorhost.capabilities.tasks.rules.verdicts import Claim, Complete, Fail, Park
+from actorhost.capabilities.tasks.tables.runs import Run
 from actorhost.core.times import SECOND
 from tests.capabilities.tasks.bench import DAY
 
@@ -66,13 +57,13 @@ def plain(verdict):
         (row(retry=Retry(3, 10)), True, backoff(10, interruptions=1)),
         (row(retry=Retry(3, 10), interruptions=1), True, backoff(20, interruptions=2)),
         (row(retry=Retry(3, 10), interruptions=2), True, TaskInterruptionsExhaustedError),
-        (row(retry=Retry(3, 10), interruptions=2, spared=True), True, Claim(2)),
+        (row(retry=Retry(3, 10), interruptions=2, interruption_excused=True), True, Claim(2)),
         (row(retry=Retry(3, 0), interruptions=1), True, Claim(2)),
         (row(retry=Retry(3, 10), memory_errors=2), True, backoff(10, interruptions=1, memory_errors=2)),
     ],
 )
 def test_what_becomes_of_a_run_that_is_due(run, defined, verdict):
-    assert plain(on_wake(run, NOW, defined=defined)) == verdict
+    assert plain(on_due(run, NOW, defined=defined)) == verdict
 
 
 @pytest.mark.parametrize(
@@ -113,7 +104,7 @@ def test_when_a_run_next_wakes(run, without_deadline, with_deadline):
 
 
 @pytest.mark.parametrize(
-    ("state", "first", "queues_despite_room"),
+    ("state", "first", "queues_despite_a_free_slot"),
     [
         ("pending", None, False),
         ("pending", 4, True),
@@ -123,10 +114,10 @@ def test_when_a_run_next_wakes(run, without_deadline, with_deadline):
         ("running", 4, False),
     ],
 )
-def test_who_has_to_queue(state, first, queues_despite_room):
+def test_who_has_to_queue(state, first, queues_despite_a_free_slot):
     first_queued = first and row("pending", first, queued=True)
-    assert must_queue(row(state), first_queued, room=True) == queues_despite_room
-    assert must_queue(row(state), first_queued, room=False)
+    assert must_queue(row(state), first_queued, slot_free=True) == queues_despite_a_free_slot
+    assert must_queue(row(state), first_queued, slot_free=False)
 
 
 def event(until, *types, only_events=True):

@@ -19,7 +19,7 @@ from actorhost import (
     current_object,
     current_step,
 )
-from actorhost.capabilities.tasks import journal
+from actorhost.capabilities.tasks.attempt import journal
 from tests.capabilities.tasks.bench import DAY, HOUR, Worker, put
 
 

@@ -1,4 +1,4 @@
-"""Tells `on_error` of each failed run. That is a job, so it is done again only if the object dies meanwhile."""
+"""Reports each failed run to `on_error`."""
 
 from __future__ import annotations
 
@@ -16,31 +16,36 @@ OnError: TypeAlias = Callable[[Exception, FailedRun], object]
 
 FAILURE_JOB = "failure"
 
-_OURS = {kind.__name__: kind for kind in (*errors.IMPOSED, errors.NonRetryableError, errors.StepTimeoutError)}
+_REBUILDABLE = {kind.__name__: kind for kind in (*errors.IMPOSED, errors.NonRetryableError, errors.StepTimeoutError)}
 
 
 class Failures:
+    """Calls `on_error` from a job that commits with the failure, so the call is repeated only if the object dies in it.
+
+    The exception itself is kept in memory. If the object has died since, one is rebuilt from what was stored.
+    """
+
     def __init__(self, services: Services, on_error: OnError | None) -> None:
         self._services = services
         self._on_error = on_error
         self._originals: dict[str, Exception] = {}
 
-    def announce(self, run: FailedRun, error: Exception) -> None:
+    def schedule(self, run: FailedRun, error: Exception) -> None:
         if self._on_error is not None:
-            # The job carries all of the snapshot, because the run may be gone by the time it is told of.
+            # The job carries all of the snapshot, because the run may be gone by the time it is reported.
             details = {"run_id": run.run_id, "definition": run.definition, "error": run.error.to_json()}
             times = {"created_at": run.created_at, "settled_at": run.settled_at}
             job = self._services.jobs.push(FAILURE_JOB, timedelta(), run.metadata, details=details | times)
             self._originals[job.id] = error
 
-    async def tell(self, job: Job) -> None:
+    async def report(self, job: Job) -> None:
         info = ErrorInfo.from_json(job.details["error"])
         run = FailedRun(**{**job.details, "error": info}, metadata=job.payload())
         error = self._originals.pop(job.id, None) or _rebuilt(info)
         await self._services.call_on_error(self._on_error, error, run)
 
 
-def original(raised: Exception) -> tuple[Exception, ErrorInfo]:
+def root_error(raised: Exception) -> tuple[Exception, ErrorInfo]:
     """The error that failed a run: that of the step, if a failed step's error went uncaught."""
     error = cast(Exception, only_leaf(raised))
     if not isinstance(error, errors.StepFailedError):
@@ -49,4 +54,4 @@ def original(raised: Exception) -> tuple[Exception, ErrorInfo]:
 
 
 def _rebuilt(info: ErrorInfo) -> ActorHostError:
-    return _OURS[info.name](info.message) if info.name in _OURS else errors.RecordedError(info)
+    return _REBUILDABLE[info.name](info.message) if info.name in _REBUILDABLE else errors.RecordedError(info)

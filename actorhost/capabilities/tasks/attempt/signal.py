@@ -36,8 +36,8 @@ class Signal:
             self._event.set()
 
 
-class Stoppable:
-    """Code that can be told to stop: it is signalled, fenced and cancelled, in that order."""
+class CancelHandle:
+    """Stops a handler or a callback: `stop` sets its signal, revokes its fence and cancels its scope, in that order."""
 
     __slots__ = ("_scope", "fence", "signal")
 
@@ -47,18 +47,17 @@ class Stoppable:
         self._scope: trio.CancelScope | None = None
 
     def scope(self) -> trio.CancelScope:
-        """Made on demand, because code that never awaits has no use for one."""
+        """The cancel scope to run the code in. It is made on demand, because code that never awaits needs none."""
         self._scope = trio.CancelScope()
         if self.signal.aborted:
             self._scope.cancel()
         return self._scope
 
-    def warn(self, reason: Exception) -> None:
-        """Only set the signal."""
+    def set_signal(self, reason: Exception) -> None:
         self.signal._abort(reason)
 
     def stop(self, reason: Exception) -> None:
-        self.warn(reason)
+        self.set_signal(reason)
         self.fence.revoke(functools.partial(FencedError, f"this code can no longer write or make calls: {reason}"))
         if self._scope is not None:
             self._scope.cancel()

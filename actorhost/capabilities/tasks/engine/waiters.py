@@ -1,11 +1,11 @@
-"""Those who wait in `tasks.wait`."""
+"""The callers of `tasks.wait`."""
 
 from __future__ import annotations
 
 import attrs
 import trio
 
-from actorhost.capabilities.tasks.runs import Run
+from actorhost.capabilities.tasks.tables.runs import Run
 
 
 @attrs.define
@@ -15,18 +15,18 @@ class _Ending:
 
 
 class Waiters:
-    """They are handed a run's last row and its metadata, because the run itself may not be retained."""
+    """Hands each caller the last row and the metadata of its run, since a run that is not retained is gone by then."""
 
     def __init__(self) -> None:
         self._endings: dict[str, _Ending] = {}
 
     async def wait(self, run: Run) -> tuple[Run, str] | None:
-        """None if the wait was dismissed."""
+        """Wait until the run settles. Give None if `dismiss` is called first."""
         ending = self._endings.setdefault(run.token, _Ending())
         await ending.done.wait()
         return ending.last
 
-    def tell(self, run: Run, metadata: str) -> None:
+    def notify(self, run: Run, metadata: str) -> None:
         if ending := self._endings.pop(run.token, None):
             ending.last = run, metadata
             ending.done.set()

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, TypeVarTuple, overload
 
 import attrs
 
-from actorhost.capabilities.tasks import waits
-from actorhost.capabilities.tasks.callbacks import Callback
-from actorhost.capabilities.tasks.options import timeout_seconds
-from actorhost.capabilities.tasks.progress import Progress, check_step_name
-from actorhost.capabilities.tasks.signal import Signal
+from actorhost.capabilities.tasks.attempt.attempt import Attempt
+from actorhost.capabilities.tasks.attempt.journal import Journal
+from actorhost.capabilities.tasks.attempt.signal import Signal
+from actorhost.capabilities.tasks.options import TaskOptions, default_policy, timeout_seconds
 from actorhost.capabilities.tasks.snapshots import InterruptedStep
-from actorhost.capabilities.tasks.work import perform
+from actorhost.capabilities.tasks.steps.callback import Callback
+from actorhost.capabilities.tasks.steps.do import perform
+from actorhost.capabilities.tasks.steps.event import receive
+from actorhost.capabilities.tasks.steps.sleep import sleep_until
 from actorhost.core.checks import check_message, check_name
 from actorhost.core.errors import InvalidInputError
 from actorhost.core.retry import Retry
@@ -29,8 +30,9 @@ MAX_STATUS_CHARACTERS = 16_384
 class Step:
     """The handler runs from its first line at every attempt. Steps, each with its own name, are what it remembers."""
 
-    def __init__(self, progress: Progress, interrupted: InterruptedStep | None) -> None:
-        attempt = progress.attempt
+    def __init__(
+        self, attempt: Attempt, journal: Journal, options: TaskOptions, interrupted: InterruptedStep | None
+    ) -> None:
         self.run_id: str = attempt.run.run_id
         self.attempt: int = attempt.run.attempt
         """How many times the handler has been started, this time included. A wake from a sleep counts."""
@@ -38,22 +40,22 @@ class Step:
         """The step that was running when the last attempt was cut off, if it was."""
         self.signal: Signal = attempt.signal
         """Set when this attempt is over, before the handler is cancelled."""
-        self._progress = progress
-        self._engine = progress.engine
-        self._services = progress.services
         self._attempt = attempt
+        self._journal = journal
+        self._services = attempt.services
+        self._policy = default_policy(options)
+        self._timeout = options.step_timeout.total_seconds()
 
     def idempotency_key(self, name: str) -> str:
         """A key for the step `name`: the same in every attempt, and unlike that of any other step, run or object."""
-        text = f"{self._services.id} {self._attempt.run.token} {check_step_name(name)}"
-        return hashlib.blake2s(text.encode(), digest_size=16).hexdigest()
+        return self._attempt.idempotency_key(name)
 
     def status(self, message: str) -> None:
         """Show progress in the run's snapshot. A replay stays silent until it has caught up."""
         if len(message := check_message(message, "a status")) > MAX_STATUS_CHARACTERS:
             raise InvalidInputError(f"a status can have at most {MAX_STATUS_CHARACTERS:,} characters")
-        if not self._attempt.over and self._progress.caught_up:
-            self._engine.runs.update(self._attempt.run.number, status=message)
+        if not self._attempt.over and self._journal.caught_up:
+            self._attempt.owner.set_status(self._attempt.run, message)
 
     @overload
     async def do(
@@ -95,11 +97,10 @@ class Step:
         With `at_most_once`, a step that is cut off or times out fails as `StepInterruptedError` instead of running
         again, and one that raises is retried only if it is given `retries` with a limit.
         """
-        policy = self._engine.options.policy
-        policy = (attrs.evolve(policy, limit=1) if at_most_once else policy).overridden_by(retries)
-        seconds = self._engine.step_seconds if timeout is None else timeout_seconds(timeout)
+        policy = (attrs.evolve(self._policy, limit=1) if at_most_once else self._policy).overridden_by(retries)
+        seconds = self._timeout if timeout is None else timeout_seconds(timeout)
         callback = Callback(fn, args, returns, policy, seconds, at_most_once)
-        return await perform(self._progress, name, "do", callback, self.idempotency_key)
+        return await perform(self._attempt, self._journal, name, "do", callback)
 
     async def transaction(
         self, name: str, fn: Callable[[*Args], T], *args: *Args, retries: Retry | None = None, returns: Any = None
@@ -108,9 +109,9 @@ class Step:
 
         If it raises, they are undone.
         """
-        policy, block = self._engine.options.policy.overridden_by(retries), self._services.storage.transaction
-        callback = Callback(fn, args, returns, policy, self._engine.step_seconds, transaction=block)
-        result: T = await perform(self._progress, name, "transaction", callback, self.idempotency_key)
+        policy, block = self._policy.overridden_by(retries), self._services.storage.transaction
+        callback = Callback(fn, args, returns, policy, self._timeout, transaction=block)
+        result: T = await perform(self._attempt, self._journal, name, "transaction", callback)
         return result
 
     @overload
@@ -128,11 +129,13 @@ class Step:
         """
         check_name(type, "an event's type")
         until = None if timeout is None else self._services.now_us() + duration_us(timeout, "an event's timeout")
-        return await waits.receive(self._progress, name, type, until, Any if returns is None else returns)
+        return await receive(self._attempt, self._journal, name, type, until, Any if returns is None else returns)
 
     async def sleep(self, name: str, duration: Duration) -> None:
         """Sleep durably: the object may leave memory and the process may die. The time is fixed when first reached."""
-        await waits.sleep(self._progress, name, self._services.now_us() + duration_us(duration, "a sleep"))
+        until = self._services.now_us() + duration_us(duration, "a sleep")
+        await sleep_until(self._attempt, self._journal, name, until)
 
     async def sleep_until(self, name: str, instant: Instant) -> None:
-        await waits.sleep(self._progress, name, instant_us(instant, self._services.now_us(), "the end of a sleep"))
+        until = instant_us(instant, self._services.now_us(), "the end of a sleep")
+        await sleep_until(self._attempt, self._journal, name, until)

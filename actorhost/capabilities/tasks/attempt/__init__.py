@@ -1,0 +1,1 @@
+"""One execution of a handler: how it is supervised, replayed, parked and stopped."""

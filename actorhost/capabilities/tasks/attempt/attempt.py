@@ -1,0 +1,180 @@
+"""One execution of a run's handler, from its first line."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NoReturn
+
+import trio
+
+from actorhost.capabilities.tasks.attempt.branches import Branches, Wait
+from actorhost.capabilities.tasks.attempt.owner import RunOwner
+from actorhost.capabilities.tasks.attempt.signal import CancelHandle
+from actorhost.capabilities.tasks.errors import StepTimeoutError
+from actorhost.capabilities.tasks.rules.runs import overdue
+from actorhost.capabilities.tasks.rules.verdicts import Complete, Fail, Outcome, Park
+from actorhost.capabilities.tasks.snapshots import WaitReason
+from actorhost.capabilities.tasks.tables.runs import Run
+from actorhost.core.checks import check_name
+from actorhost.core.errors import contain
+from actorhost.core.fence import current_fence
+from actorhost.core.nap import Nap
+from actorhost.lifecycle.capability import Services
+
+
+class Attempt(CancelHandle):
+    """Runs a handler until it returns, raises or parks, or until it is stopped from outside.
+
+    The handler has a trio task of its own, while the task of the run's job stays in `supervise`. The supervisor
+    enforces the run's deadline and the steps' timeouts, replays branches in order, and parks the run once all of
+    them only wait. It does not wait for the handler to exit, so a handler that ignores cancellation delays nothing.
+
+    Every ending comes to `stop`, which the owner calls once it has stored the outcome. From then on `over` is true,
+    the handler is fenced and cancelled, and whatever it returns or raises is ignored.
+    """
+
+    def __init__(self, services: Services, owner: RunOwner, run: Run) -> None:
+        super().__init__()
+        self.services = services
+        self.owner = owner
+        self.run = run
+        """The row as it was claimed."""
+        self.over = False
+        self._nap = Nap()
+        self.branches = Branches(services, self._nap.end)
+        self._storage_error: Exception | None = None
+        self._reactions: list[tuple[BaseException, str]] = []
+        self._callbacks: dict[CancelHandle, None] = {}
+        self._timeouts: dict[CancelHandle, tuple[float, str, float]] = {}
+
+    async def supervise(self, handler: Callable[[], Awaitable[object]], shortest_park: Callable[[], int]) -> None:
+        """Run `handler`, and return when the attempt is over. Raise if its outcome could not be stored."""
+        self.services.spawn(self._run_handler, handler)
+        while not self.over:
+            self.services.timers.set(self._nap.end, self.run.deadline)
+            await self._nap.take_until(min((timeout[0] for timeout in self._timeouts.values()), default=math.inf))
+            self.check_deadline()
+            self._time_out_callbacks()
+            await self.branches.release_in_order()
+            if not self.over and (park := self.branches.ready_to_park(shortest_park)):
+                self.conclude(park)
+        if self._storage_error is not None:
+            raise self._storage_error
+
+    async def _run_handler(self, handler: Callable[[], Awaitable[object]]) -> None:
+        current_fence.set(self.fence)
+        self.branches.begin()
+        outcome: Complete | Fail | None = None
+        try:
+            with self.scope():
+                if not self.over:
+                    outcome = Complete(await handler())
+        except BaseException as error:
+            outcome = Fail(contain(error))
+        if outcome is not None and not self.over:
+            self.conclude(outcome)
+
+    def idempotency_key(self, name: str) -> str:
+        text = f"{self.services.id} {self.run.token} {check_step_name(name)}"
+        return hashlib.blake2s(text.encode(), digest_size=16).hexdigest()
+
+    @property
+    def reactions(self) -> Sequence[tuple[BaseException, str]]:
+        """The exceptions in whose `except` or `finally` blocks a step was reached, each with the first such step."""
+        return self._reactions
+
+    def note_reaction(self, handled: BaseException, step: str) -> None:
+        if not (self._reactions and self._reactions[-1][0] is handled):
+            self._reactions.append((handled, step))
+
+    # Ending
+
+    def conclude(self, outcome: Outcome) -> None:
+        """End the attempt from inside, in a way that the handler cannot catch."""
+        try:
+            self.owner.conclude(self.run, outcome)
+        except Exception as error:
+            # This may be the handler's task, which could swallow the error. The supervisor raises it instead.
+            self._storage_error = error
+
+    def check_deadline(self) -> None:
+        if not self.over and (late := overdue(self.run, self.services.now_us())):
+            self.conclude(late)
+
+    def stop(self, reason: Exception) -> None:
+        self.over = True
+        self.services.timers.set(self._nap.end, None)
+        for callback in self._callbacks:
+            callback.set_signal(reason)
+        super().stop(reason)
+        self.branches.end()
+        self._nap.end()
+
+    async def unwind(self) -> NoReturn:
+        """Leave an attempt that is over: raise `Cancelled`, or `FencedError` if the code has shielded itself."""
+        await trio.lowlevel.checkpoint()
+        self.fence.check()
+        raise AssertionError("the attempt is not over")
+
+    # Waiting
+
+    async def checkpoint(self) -> None:
+        """Let other tasks run, and unwind if the attempt has ended meanwhile."""
+        await trio.lowlevel.checkpoint()
+        if self.over:
+            await self.unwind()
+
+    async def wait(self, park: Park) -> None:
+        """Wait durably. The run parks if it can, and then this does not return."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        wait = Wait(park)
+        if self.over:
+            pass
+        elif self.branches.alone and self.branches.can_park(wait):
+            self.conclude(park)
+        else:
+            await self.branches.wait(wait)
+        if self.over:
+            await self.unwind()
+
+    async def wait_until(self, until: int | None, reason: WaitReason) -> None:
+        """Wait durably for a time, if there is one and it has not come yet."""
+        if until is not None and until > self.services.now_us():
+            await self.wait(Park(reason, until))
+
+    # Callbacks
+
+    def add_callback(self, callback: CancelHandle) -> None:
+        """Until `remove_callback`, stopping the attempt sets this callback's signal too."""
+        self._callbacks[callback] = None
+
+    def remove_callback(self, callback: CancelHandle) -> None:
+        del self._callbacks[callback]
+
+    async def with_timeout(self, seconds: float, name: str, callback: CancelHandle, work: Awaitable[object]) -> object:
+        """Await the work of the step `name`, and stop it after `seconds`. If it is stopped, this gives None.
+
+        The supervisor keeps the time, and not a cancel scope, so that the signal is set before the cancellation.
+        """
+        deadline = trio.current_time() + seconds
+        self._timeouts[callback] = (deadline, name, seconds)
+        self._nap.end_by(deadline)
+        try:
+            with callback.scope():
+                return await work
+            return None
+        finally:
+            self._timeouts.pop(callback, None)
+
+    def _time_out_callbacks(self) -> None:
+        now = trio.current_time()
+        for callback, (deadline, name, seconds) in list(self._timeouts.items()):
+            if deadline <= now:
+                del self._timeouts[callback]
+                callback.stop(StepTimeoutError(f"step {name!r} took longer than its timeout of {seconds:g} s"))
+
+
+def check_step_name(name: str) -> str:
+    return check_name(name, "a step's name")

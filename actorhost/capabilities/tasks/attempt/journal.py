@@ -1,0 +1,180 @@
+"""An attempt's way through the steps of its run."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Sequence
+
+import trio
+
+from actorhost.capabilities.tasks.attempt.attempt import Attempt, check_step_name
+from actorhost.capabilities.tasks.attempt.current import running_step
+from actorhost.capabilities.tasks.attempt.timeouts import expire_timeout, expired_timeout
+from actorhost.capabilities.tasks.errors import (
+    DuplicateTaskStepError,
+    EventTimeoutError,
+    NonRetryableError,
+    StepFailedError,
+    StepInterruptedError,
+    TaskReplayDivergedError,
+)
+from actorhost.capabilities.tasks.rules.steps import replay_key
+from actorhost.capabilities.tasks.snapshots import StepKind
+from actorhost.capabilities.tasks.tables.events import Events, PendingEvent
+from actorhost.capabilities.tasks.tables.steps import StepRecord, Steps, StepState
+from actorhost.core.errors import ErrorInfo, InvalidInputError, holds
+from actorhost.core.fence import current_fence
+
+MAX_STEPS = 10_000
+
+_STEP_ERRORS = {kind.__name__: kind for kind in (EventTimeoutError, StepInterruptedError)}
+
+
+class Journal:
+    """Matches the steps that a handler reaches with those that earlier attempts stored, and stores what happens next.
+
+    The records are read once, before the attempt begins. Every kind of step starts with `reach`, which finds its
+    record by name and holds it back until the steps that ended before it have been replayed. If the record is
+    finished, the step only gives `result_of` it. Otherwise the step does its work, and reports each change through
+    `claim`, `wait`, `complete`, `fail` or `abandon`. Those number the changes, which is how a replay knows their order.
+    """
+
+    def __init__(self, attempt: Attempt, steps: Steps, events: Events, records: Sequence[StepRecord]) -> None:
+        self._attempt = attempt
+        self._steps = steps
+        self._events = events
+        self._run = attempt.run.number
+        self._now = attempt.services.now_us
+        self._not_yet_replayed = {record.name: record for record in records}
+        self._reached: set[str] = set()
+        self._reached_unfinished = False
+        self._sequence = itertools.count(max((record.sequence for record in records), default=0) + 1)
+
+    @property
+    def size(self) -> int:
+        return len(self._reached) + len(self._not_yet_replayed)
+
+    @property
+    def caught_up(self) -> bool:
+        """Whether the handler has got past what earlier attempts did."""
+        return self._reached_unfinished or not self._not_yet_replayed
+
+    # Replaying
+
+    async def reach(self, name: str, kind: StepKind, event_type: str | None = None) -> StepRecord:
+        """The record of a step that the handler has reached, once it is next in the order of the replay."""
+        attempt = self._attempt
+        if attempt.run.deadline is not None:
+            attempt.check_deadline()  # The supervisor cannot notice it while the handler blocks the event loop.
+        if attempt.over:
+            await attempt.unwind()
+        if (outer := running_step.get()) is not None:
+            raise NonRetryableError(f"step {name!r} is inside the callback of step {outer.name!r}. Steps cannot nest.")
+        if (handled := sys.exception()) is not None:
+            attempt.note_reaction(handled, name)
+        if (fence := current_fence.get()) is not attempt.fence and fence is not None:
+            # This may be inside a transaction, which fails at its first await. It has to fail before the step writes
+            # anything, because its rollback would undo a park, and with it the job that wakes the run.
+            await trio.lowlevel.cancel_shielded_checkpoint()
+            fence.check()
+            attempt.fence.check()
+        record = self._record_for(check_step_name(name), kind)
+        if self._not_yet_replayed or attempt.branches.replaying or event_type or record.state is not StepState.NEW:
+            await self.wait_for_earlier_steps(record, event_type)
+        if record.finished_at is None:
+            if record.expired is not None and record.state is StepState.ABANDONED:
+                expire_timeout(record.expired)
+            try:
+                await trio.lowlevel.checkpoint_if_cancelled()
+            except trio.Cancelled as raised:
+                if record.state is not StepState.ABANDONED:
+                    self.abandon(record, raised)
+                raise
+            self._reached_unfinished = True
+        return record
+
+    def _record_for(self, name: str, kind: StepKind) -> StepRecord:
+        if name in self._reached:
+            raise DuplicateTaskStepError(
+                f"the step name {name!r} is used twice in one run. In a loop, add the index: f'{name}:{{i}}'."
+            )
+        record = self._not_yet_replayed.get(name)
+        if record is None:
+            if kind != "sleep" and self.size >= MAX_STEPS:
+                raise InvalidInputError(
+                    f"a run can have at most {MAX_STEPS:,} steps. Batch them, or start another run."
+                )
+            record = StepRecord(name, kind, next(self._sequence), self._now())
+        elif record.kind != kind:
+            raise TaskReplayDivergedError(
+                f"the step {name!r} was of the kind {record.kind!r} and is now {kind!r}. "
+                "Keep the old code for runs in flight, and register the new under a new name, such as '...@v2'."
+            )
+        else:
+            del self._not_yet_replayed[name]
+        self._reached.add(name)
+        return record
+
+    async def wait_for_earlier_steps(self, record: StepRecord, event_type: str | None) -> None:
+        """Let the steps of other branches go first, if they ended first."""
+        attempt = self._attempt
+        if not attempt.branches.alone:
+            event = self.event_for(record, event_type) if event_type and record.finished_at is None else None
+            await attempt.branches.wait_in_order(replay_key(record, event, self._now()))
+            if attempt.over:
+                await attempt.unwind()
+
+    # Events
+
+    def event_for(self, record: StepRecord, event_type: str) -> PendingEvent | None:
+        """The oldest pending event of a type, if it was sent before the step's timeout."""
+        return self._events.first(self._run, event_type, record.until)
+
+    def consume(self, event: PendingEvent) -> None:
+        self._events.consume(event)
+
+    # Recording
+
+    def claim(self, record: StepRecord) -> None:
+        """Store that a step's callback is about to be called."""
+        record.claim(next(self._sequence))
+        self._steps.save(self._run, record)
+
+    def wait(self, record: StepRecord, until: int | None) -> None:
+        """Store that a step waits: for its time, its event or its next try."""
+        record.wait(next(self._sequence), until)
+        self._steps.save(self._run, record)
+
+    def begin_wait(self, record: StepRecord, until: int | None) -> bool:
+        """Like `wait`, but `until` counts only the first time that the step is reached. Say whether this is it."""
+        first = record.state is StepState.NEW
+        if record.state is not StepState.WAITING:
+            self.wait(record, until if first else record.until)
+        return first
+
+    def complete(self, record: StepRecord, result: str) -> None:
+        record.complete(next(self._sequence), self._now(), result)
+        self._steps.save(self._run, record)
+        self._attempt.owner.step_finished(self._attempt.run)
+
+    def fail(self, record: StepRecord, error: ErrorInfo, *, counts: bool = False) -> None:
+        """Store that a step has failed for good. If `counts`, this is one more failure of its callback."""
+        record.note_error(error.to_json(), counts=counts)
+        record.fail(next(self._sequence), self._now())
+        self._steps.save(self._run, record)
+        self._attempt.owner.step_finished(self._attempt.run)
+
+    def abandon(self, record: StepRecord, raised: BaseException) -> None:
+        """If `raised` is a cancellation by the handler's own scope, store it, so that a replay ends the step alike."""
+        if holds(raised, trio.Cancelled) and not self._attempt.over:
+            record.abandon(next(self._sequence), expired_timeout())
+            self._steps.save(self._run, record)
+
+
+def result_of(record: StepRecord, cause: Exception | None = None) -> str:
+    """A finished step's result. A failed step's error is raised from its record, so it is the same on a replay."""
+    if record.result is None:
+        error = ErrorInfo.from_json(record.error or "")
+        raise _STEP_ERRORS.get(error.name, StepFailedError)(record.name, error) from cause
+    return record.result

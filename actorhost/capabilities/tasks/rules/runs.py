@@ -1,0 +1,206 @@
+"""A run's state machine: the decisions, which give verdicts, and the transitions, which give the run's next row."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection
+
+import attrs
+
+from actorhost.capabilities.tasks.errors import (
+    MissingTaskDefinitionError,
+    TaskDeadlineExceededError,
+    TaskInterruptionsExhaustedError,
+    TaskMemoryLimitSealed,
+)
+from actorhost.capabilities.tasks.rules.verdicts import Claim, Fail, Outcome, Park
+from actorhost.capabilities.tasks.tables.runs import Run, RunState
+from actorhost.core.errors import holds, is_storage_fault
+from actorhost.core.retry import Policy, outage_wait
+from actorhost.core.times import SECOND, to_datetime
+
+MEMORY_ERRORS_TO_SEAL = 3
+MEMORY_BACKOFF = 30 * SECOND
+SHORTEST_PARK_PER_STEP = SECOND // 200
+SHORTEST_PARK_CAP = 10 * SECOND
+
+# Decisions
+
+
+def overdue(run: Run, now: int) -> Fail | None:
+    if run.deadline is None or now < run.deadline:
+        return None
+    return Fail(TaskDeadlineExceededError(f"run {run.run_id!r} passed its deadline, {to_datetime(run.deadline)}"))
+
+
+def on_due(run: Run, now: int, *, defined: bool) -> Claim | Park | Fail:
+    """What becomes of an unsettled run whose job has come due. One that is still `RUNNING` has been cut off."""
+    if late := overdue(run, now):
+        return late
+    if not defined:
+        reason = f"run {run.run_id!r} needs the task {run.definition!r}. Register it, then call tasks.retry()."
+        return Fail(MissingTaskDefinitionError(reason))
+    if run.state is not RunState.RUNNING or run.interruption_excused or run.interruption_policy is None:
+        return Claim(run.interruptions)
+    policy, count = Policy.from_json(run.interruption_policy), run.interruptions + 1
+    if count >= policy.limit:
+        return Fail(TaskInterruptionsExhaustedError(f"run {run.run_id!r} was interrupted {count} times in a row"))
+    if wait := policy.wait_after(count):
+        return Park("interrupted", now + wait, interruptions=count, memory_errors=run.memory_errors)
+    return Claim(count)
+
+
+def on_outcome(run: Run, now: int, outcome: Outcome) -> Outcome:
+    """What becomes of a run whose attempt has ended. A storage fault or a `MemoryError` parks it for another try."""
+    if late := overdue(run, now):
+        return late
+    if isinstance(outcome, Fail) and is_storage_fault(outcome.error):
+        until = now + outage_wait(now - (run.started_at or now))
+        return Park("interrupted", until, interruptions=run.interruptions, memory_errors=run.memory_errors)
+    if not (isinstance(outcome, Fail) and holds(outcome.error, MemoryError)):
+        return outcome
+    count = run.memory_errors + 1
+    if count >= MEMORY_ERRORS_TO_SEAL:
+        sealed = TaskMemoryLimitSealed(f"run {run.run_id!r} ran out of memory {count} times in a row")
+        sealed.__cause__ = outcome.error
+        return Fail(sealed)
+    return Park("interrupted", now + count * MEMORY_BACKOFF, interruptions=run.interruptions, memory_errors=count)
+
+
+def must_queue(run: Run, first_queued: Run | None, *, slot_free: bool) -> bool:
+    """Whether a run that could be claimed has to wait for a slot. One that was cut off goes ahead of the queue."""
+    behind = first_queued is not None and first_queued.number < run.number
+    return not slot_free or (behind and run.state is not RunState.RUNNING)
+
+
+def was_interrupted(run: Run) -> bool:
+    """Whether the last attempt of a run that is about to be claimed was cut off."""
+    return run.state is RunState.RUNNING or run.wait_reason == "interrupted"
+
+
+def is_backing_off(run: Run, now: int) -> bool:
+    return run.state is RunState.WAITING and run.wake_at is not None and run.wake_at > now
+
+
+def next_wake(run: Run, now: int) -> int | None:
+    """When an unsettled run's job is due. It has none while only an event or a free slot can move it."""
+    own = run.wake_at if run.state is RunState.WAITING else now
+    if run.queued and not is_backing_off(run, now):
+        own = None
+    return min((when for when in (own, run.deadline) if when is not None), default=None)
+
+
+def shortest_park(steps: int) -> int:
+    """The shortest wait for which a run with branches parks. It spends a shorter one in memory.
+
+    Every park costs a replay of all the steps, so a fan-out whose branches wake one after another would take
+    quadratic time. This is about a hundred times as long as that replay.
+    """
+    return min(steps * SHORTEST_PARK_PER_STEP, SHORTEST_PARK_CAP)
+
+
+def joint_park(parks: Collection[Park]) -> Park:
+    """The park of a run whose branches are in these waits: the earliest, ended early by any of their events."""
+    earliest = min(parks, key=lambda park: (park.until is None, park.until or 0))
+    events = frozenset().union(*(park.events for park in parks))
+    return attrs.evolve(earliest, events=events, only_events=all(park.only_events for park in parks))
+
+
+# Transitions
+
+
+def claim(run: Run, verdict: Claim, now: int) -> Run:
+    """Any unsettled state to `RUNNING`: an attempt begins."""
+    return attrs.evolve(
+        run,
+        state=RunState.RUNNING,
+        attempt=run.attempt + 1,
+        started_at=run.started_at or now,
+        interruptions=verdict.interruptions,
+        interruption_excused=False,
+        wait_reason=None,
+        wake_at=None,
+        awaited=None,
+        queued=False,
+    )
+
+
+def park(run: Run, verdict: Park, max_concurrent: int | None) -> Run:
+    """`RUNNING` to `WAITING`.
+
+    A cap of one promises order, which a failure must not change. So under it a run that backs off stays in the queue.
+    """
+    return attrs.evolve(
+        run,
+        state=RunState.WAITING,
+        wait_reason=verdict.reason,
+        wake_at=verdict.until,
+        awaited=json.dumps(sorted(verdict.events)) if verdict.events else None,
+        queued=max_concurrent == 1 and verdict.reason in ("retry", "interrupted"),
+        interruptions=verdict.interruptions,
+        memory_errors=verdict.memory_errors,
+    )
+
+
+def unpark(run: Run, now: int) -> Run:
+    """An event that a `WAITING` run awaits has come, so it is due now."""
+    return attrs.evolve(run, wake_at=now, awaited=None)
+
+
+def queue(run: Run, verdict: Claim, now: int) -> Run:
+    """A run that is due waits for a slot. One that was cut off goes from `RUNNING` to `WAITING`.
+
+    It stops awaiting events, because an event reschedules the run's job, and that would cancel the job that
+    offers it a free slot.
+    """
+    if run.state is RunState.RUNNING:
+        run = attrs.evolve(
+            run, state=RunState.WAITING, wait_reason="interrupted", wake_at=now, interruptions=verdict.interruptions
+        )
+    return attrs.evolve(run, queued=True, awaited=None)
+
+
+def dequeue(run: Run) -> Run:
+    return attrs.evolve(run, queued=False)
+
+
+def settle(run: Run, state: RunState, outcome: str, resumption: str | None, now: int) -> Run:
+    """Any unsettled state to `COMPLETED`, `FAILED` or `CANCELLED`."""
+    return attrs.evolve(
+        run,
+        state=state,
+        outcome=outcome,
+        resumption=resumption,
+        settled_at=now,
+        wait_reason=None,
+        wake_at=None,
+        awaited=None,
+        queued=False,
+    )
+
+
+def reopen(run: Run, deadline: int | None, now: int) -> Run:
+    """`FAILED` to `PENDING`. Without a new deadline it keeps the old one, unless that has passed."""
+    return attrs.evolve(
+        run,
+        state=RunState.PENDING,
+        wait_reason="interrupted",  # So that `step.interrupted` shows a step that was running when the run failed.
+        deadline=run.deadline if deadline is None and not overdue(run, now) else deadline,
+        interruptions=0,
+        memory_errors=0,
+        settled_at=None,
+        outcome=None,
+        resumption=None,
+    )
+
+
+def set_status(run: Run, message: str) -> Run:
+    return attrs.evolve(run, status=message)
+
+
+def excuse_interruption(run: Run) -> Run:
+    return attrs.evolve(run, interruption_excused=True)
+
+
+def reset_memory_errors(run: Run) -> Run:
+    return attrs.evolve(run, memory_errors=0)

@@ -1,0 +1,49 @@
+"""The decisions about steps: when a failed one runs again, and in which order the steps of branches replay."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from actorhost.capabilities.tasks.errors import NonRetryableError, TaskSerializationError
+from actorhost.capabilities.tasks.snapshots import InterruptedStep
+from actorhost.capabilities.tasks.tables.events import PendingEvent
+from actorhost.capabilities.tasks.tables.steps import StepRecord, StepState
+from actorhost.core.errors import leaves
+from actorhost.core.retry import Policy
+
+ReplayKey: TypeAlias = tuple[int, ...]
+
+UNJOURNALED: ReplayKey = (2,)
+"""The key of a step that has no outcome yet. It sorts after all others."""
+
+
+def replay_key(step: StepRecord, event: PendingEvent | None, now: int) -> ReplayKey:
+    """Where a step comes in a replay, given the event that it would consume.
+
+    First come the steps that have ended, in the order in which they did. Then come the waits whose event or time
+    has come since, in the order in which it came. The rest come last.
+    """
+    if step.finished_at is not None or step.state is StepState.ABANDONED:
+        return 0, step.sequence
+    if event is not None:
+        return 1, event.sent_at, 0, event.number, step.position
+    if step.state is StepState.WAITING and step.until is not None and step.until <= now:
+        return 1, step.until, 1
+    return UNJOURNALED
+
+
+def interrupted_step(steps: Iterable[StepRecord]) -> InterruptedStep | None:
+    """The step that started last of those that were running when an attempt was cut off."""
+    running = [step for step in steps if step.state is StepState.RUNNING]
+    latest = max(running, key=lambda step: step.sequence, default=None)
+    return InterruptedStep(latest.name, latest.attempts) if latest else None
+
+
+def retry_wait(error: Exception, failures: int, policy: Policy) -> int | None:
+    """How long after its nth failure a step runs again; None if it has failed for good."""
+    return None if any(map(_is_final, leaves(error))) or failures >= policy.limit else policy.wait_after(failures)
+
+
+def _is_final(error: BaseException) -> bool:
+    return isinstance(error, NonRetryableError | TaskSerializationError) or type(error).__name__ == "NonRetryableError"

@@ -1,0 +1,97 @@
+"""Calling a step's callback: under its own fence, signal and timeout."""
+
+from __future__ import annotations
+
+import inspect
+import reprlib
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import attrs
+
+from actorhost.capabilities.tasks.attempt.attempt import Attempt
+from actorhost.capabilities.tasks.attempt.current import StepAttempt, running_step
+from actorhost.capabilities.tasks.attempt.signal import CancelHandle
+from actorhost.capabilities.tasks.errors import NonRetryableError
+from actorhost.capabilities.tasks.tables.steps import RESULT, StepRecord
+from actorhost.core.annotations import result_type
+from actorhost.core.errors import FencedError, InvalidInputError, contain
+from actorhost.core.fence import current_fence
+from actorhost.core.retry import Policy
+from actorhost.host.copying import IMMUTABLE
+
+
+@attrs.define
+class Callback:
+    """A step's function and arguments, with the options that say how to call it and how to store its result."""
+
+    fn: Callable[..., object]
+    args: tuple[object, ...]
+    returns: Any
+    policy: Policy
+    seconds: float
+    at_most_once: bool = False
+    transaction: Callable[[], AbstractContextManager[None]] | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if not callable(self.fn):
+            _discard(self.fn)
+            raise InvalidInputError(
+                f'a step takes a function and its arguments, ("name", fn, 1), not the result {reprlib.repr(self.fn)}'
+            )
+
+    async def call(self, attempt: Attempt, record: StepRecord) -> str | Exception:
+        """Call the function once, and give its encoded result or its error. If it was stopped, give the reason."""
+        handle = CancelHandle()
+        outcome: str | Exception
+        fence = current_fence.set(handle.fence)
+        step = running_step.set(StepAttempt(record.name, record.attempts, handle.signal, attempt.idempotency_key))
+        attempt.add_callback(handle)
+        try:
+            if self.transaction is not None:
+                with self.transaction():
+                    outcome = self._encode(self._call_plainly())
+            else:
+                result = self.fn(*self.args)
+                if type(result) not in IMMUTABLE and inspect.isawaitable(result):
+                    result = await attempt.with_timeout(self.seconds, record.name, handle, result)
+                outcome = self._encode(result)
+        except BaseException as raised:
+            try:
+                outcome = contain(raised)
+            except BaseException:
+                handle.stop(FencedError(f"step {record.name!r} was cancelled"))
+                raise
+        finally:
+            attempt.remove_callback(handle)
+            running_step.reset(step)
+            current_fence.reset(fence)
+        return handle.signal.reason or outcome
+
+    def decode(self, text: str) -> Any:
+        if self.returns is not None:
+            return RESULT.decode(text, self.returns)
+        return RESULT.decode_for(text, self._annotation)
+
+    def _encode(self, result: object) -> str:
+        if self.returns is not None:
+            return RESULT.encode(result, self.returns)
+        return RESULT.encode_for(result, self._annotation)
+
+    def _annotation(self) -> Any:
+        return result_type(self.fn, self.args)
+
+    def _call_plainly(self) -> object:
+        result = self.fn(*self.args)
+        if inspect.isawaitable(result):
+            _discard(result)
+            raise NonRetryableError(
+                "step.transaction takes a plain `def`, since a transaction cannot await. Use step.do."
+            )
+        return result
+
+
+def _discard(value: object) -> None:
+    if inspect.iscoroutine(value):
+        value.close()

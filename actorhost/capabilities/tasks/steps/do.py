@@ -1,0 +1,107 @@
+"""`step.do` and `step.transaction`: the steps that call a function, and retry it as their policy says."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import trio
+
+from actorhost.capabilities.tasks.attempt.attempt import Attempt
+from actorhost.capabilities.tasks.attempt.journal import Journal, result_of
+from actorhost.capabilities.tasks.errors import StepInterruptedError, StepTimeoutError
+from actorhost.capabilities.tasks.rules.steps import retry_wait
+from actorhost.capabilities.tasks.rules.verdicts import Fail, Park
+from actorhost.capabilities.tasks.snapshots import StepKind
+from actorhost.capabilities.tasks.steps.callback import Callback
+from actorhost.capabilities.tasks.tables.steps import StepRecord, StepState
+from actorhost.core.errors import ErrorInfo, ObjectResetError, holds, is_storage_fault
+from actorhost.core.retry import outage_wait
+from actorhost.core.tracing import span
+
+
+async def perform(attempt: Attempt, journal: Journal, name: str, kind: StepKind, callback: Callback) -> Any:
+    """Try a step until it has finished, and give its result as a replay would."""
+    record = await journal.reach(name, kind)
+    error = None
+    if record.finished_at is None:
+        record.set_at_most_once(callback.at_most_once)
+        if callback.at_most_once and record.attempts and record.state in (StepState.RUNNING, StepState.ABANDONED):
+            journal.fail(record, _interruption("was cut off"))
+    try:
+        if record.until is not None and record.state in (StepState.WAITING, StepState.ABANDONED):
+            await attempt.wait_until(record.until, "retry")
+        while record.finished_at is None:
+            # A try begins here, and nothing of it has been written yet.
+            error = await _try_once(attempt, journal, record, callback)
+            if record.finished_at is None:
+                await attempt.wait(Park("retry", record.until))
+    except BaseException as raised:
+        journal.abandon(record, raised)
+        raise
+    return callback.decode(result_of(record, error))
+
+
+async def _try_once(attempt: Attempt, journal: Journal, record: StepRecord, callback: Callback) -> Exception | None:
+    """Make the step's claim durable, call its callback, and write how that went. Give the error that was written.
+
+    The step is in flight for exactly as long as this function runs.
+    """
+    services = attempt.services
+    journal.claim(record)
+    if listening := services.listening:
+        if record.error is not None:
+            _emit(attempt, "task:step:retry", record)
+        _emit(attempt, "task:step:started", record)
+    try:
+        await services.storage.sync()
+    except trio.Cancelled:
+        record.uncount_attempt()  # The callback has not begun, so it has had no effect.
+        raise
+    if services.probing and not attempt.over:
+        services.probe(f"step:{record.name}:before")
+    if attempt.over:
+        await attempt.unwind()
+    if (tracer := services.tracer) is None:
+        result = await callback.call(attempt, record)
+    else:
+        with span(tracer, f"step {record.name}", {"run_id": attempt.run.run_id, "attempt": record.attempts}):
+            result = await callback.call(attempt, record)
+            tracer.note_error(result if isinstance(result, Exception) else None)
+    if services.probing and not attempt.over:
+        services.probe(f"step:{record.name}:after")
+    if isinstance(result, Exception) and holds(result, MemoryError) and not attempt.over:
+        attempt.conclude(Fail(result))
+    if attempt.over:
+        await attempt.unwind()
+    if isinstance(result, Exception):
+        return _record_error(journal, record, callback, result, services.now_us())
+    journal.complete(record, result)
+    if listening:
+        _emit(attempt, "task:step:completed", record)
+    return None
+
+
+def _record_error(
+    journal: Journal, record: StepRecord, callback: Callback, error: Exception, now: int
+) -> Exception | None:
+    """Fail the step or schedule its next try. Give `error`, unless an interruption was written in its place."""
+    if callback.at_most_once and (holds(error, StepTimeoutError) or holds(error, ObjectResetError)):
+        how = "timed out" if holds(error, StepTimeoutError) else "lost its callee"
+        journal.fail(record, _interruption(how), counts=True)
+        return None
+    counts = not is_storage_fault(error)  # An outage of a callee's storage spends no retry.
+    wait = retry_wait(error, record.failures + 1, callback.policy) if counts else outage_wait(now - record.started_at)
+    if wait is None:
+        journal.fail(record, ErrorInfo.of(error), counts=counts)
+    else:
+        record.note_error(ErrorInfo.of(error).to_json(), counts=counts)
+        journal.wait(record, now + wait)
+    return error
+
+
+def _emit(attempt: Attempt, type: str, record: StepRecord) -> None:
+    attempt.owner.emit(type, attempt.run, step=record.name, attempt=record.attempts)
+
+
+def _interruption(how: str) -> ErrorInfo:
+    return ErrorInfo(StepInterruptedError.__name__, f"it {how}, and may or may not have had its effect")

@@ -1,0 +1,1 @@
+"""What is stored. Each module has the DDL, the record, the codecs and all the SQL of its tables."""

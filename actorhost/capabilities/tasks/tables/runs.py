@@ -1,0 +1,194 @@
+"""The tables of runs and of their inputs."""
+
+from __future__ import annotations
+
+import enum
+import json
+import operator
+from collections.abc import Sequence
+
+import attrs
+
+from actorhost.capabilities.tasks.errors import RunNotFoundError, TaskSerializationError
+from actorhost.capabilities.tasks.snapshots import WaitReason
+from actorhost.core.values import Codec
+from actorhost.storage.tables import Tables
+
+DDL = {
+    1: [
+        """CREATE TABLE _ah_runs (
+            number INTEGER PRIMARY KEY, run_id TEXT NOT NULL, key TEXT, token TEXT NOT NULL, definition TEXT NOT NULL,
+            retain INTEGER NOT NULL, created_at INTEGER NOT NULL, state TEXT NOT NULL, attempt INTEGER NOT NULL,
+            started_at INTEGER, wait_reason TEXT, wake_at INTEGER, awaited TEXT, queued INTEGER NOT NULL, status TEXT,
+            deadline INTEGER, interruption_policy TEXT, interruptions INTEGER NOT NULL, spared INTEGER NOT NULL,
+            memory_errors INTEGER NOT NULL, settled_at INTEGER, resumption TEXT, outcome TEXT
+        )""",
+        "CREATE UNIQUE INDEX _ah_runs_by_id ON _ah_runs (run_id)",
+        "CREATE UNIQUE INDEX _ah_runs_by_key ON _ah_runs (key) WHERE key IS NOT NULL",
+        "CREATE INDEX _ah_runs_by_age ON _ah_runs (created_at, run_id)",
+        "CREATE INDEX _ah_runs_by_end ON _ah_runs (settled_at)",
+        "CREATE INDEX _ah_runs_in_line ON _ah_runs (number) WHERE queued",
+        # A table of its own, so that a large input is not written again each time its run changes.
+        "CREATE TABLE _ah_run_inputs (run INTEGER PRIMARY KEY, metadata TEXT NOT NULL, input TEXT NOT NULL)",
+    ]
+}
+
+INPUT = Codec("the task's input", "the annotation of the handler's first parameter", error=TaskSerializationError)
+RESULT = Codec("the task's result", "the handler's return annotation", error=TaskSerializationError)
+METADATA = Codec("the run's metadata", "nothing: metadata holds plain values only", error=TaskSerializationError)
+
+NEVER = 2**62
+
+
+class RunState(enum.StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    WAITING = "waiting"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+SETTLED = (RunState.COMPLETED, RunState.FAILED, RunState.CANCELLED)
+_STATES = {state.value: state for state in RunState}
+
+
+def _state(text: str) -> RunState:
+    return _STATES.get(text) or RunState(text)  # Calling an enum is slow, so that is left to raise the error.
+
+
+@attrs.define
+class Run:
+    """A run's row. Only `rules.runs` makes changed copies; the class is not frozen because that is slow to build."""
+
+    number: int
+    """The rowid. A later run may be given it once this one is removed."""
+    run_id: str
+    key: str | None
+    token: str
+    """Random, so that it tells this run from any other that has or had its id or number."""
+    definition: str
+    retain: bool
+    created_at: int
+    state: RunState = attrs.field(default=RunState.PENDING, converter=_state)
+    attempt: int = 0
+    started_at: int | None = None
+    wait_reason: WaitReason | None = None
+    wake_at: int | None = None
+    awaited: str | None = None
+    """The types of event that would end its park, as JSON."""
+    queued: bool = False
+    """It waits for one of the `max_concurrent` slots, and no younger run may begin."""
+    status: str | None = None
+    deadline: int | None = None
+    interruption_policy: str | None = None
+    interruptions: int = 0
+    """How many times in a row it has been cut off."""
+    interruption_excused: bool = False
+    """Its attempt was cut off by a clean stop or by a storage fault, which is not counted in `interruptions`."""
+    memory_errors: int = 0
+    """How many attempts in a row have raised `MemoryError`."""
+    settled_at: int | None = None
+    resumption: str | None = None
+    """For a failed run, what `retry` is to do, as JSON."""
+    outcome: str | None = None
+    """The result, the error or the reason for cancelling, as JSON."""
+
+    def awaits(self, event_type: str) -> bool:
+        return self.awaited is not None and event_type in json.loads(self.awaited)
+
+
+_COLUMN_OF = {field.name: field.name for field in attrs.fields(Run)} | {"interruption_excused": "spared"}
+_FIXED = {"number", "run_id", "key", "token", "definition", "retain", "created_at", "interruption_policy"}
+"""The fields that never change. `save` leaves them out, since SQLite rewrites the indexes of every column it sets."""
+_INSERTED = {field: column for field, column in _COLUMN_OF.items() if field != "number"}
+_SAVED = {field: column for field, column in _COLUMN_OF.items() if field not in _FIXED}
+_inserted_values = operator.attrgetter(*_INSERTED)
+_saved_values = operator.attrgetter(*_SAVED)
+
+_SELECT = f"SELECT {', '.join(_COLUMN_OF.values())} FROM _ah_runs"
+_SELECT_WITHOUT_OUTCOME = _SELECT.replace("outcome", "NULL")
+_INSERT = f"INSERT INTO _ah_runs ({', '.join(_INSERTED.values())}) VALUES ({', '.join('?' * len(_INSERTED))})"
+_SAVE = f"UPDATE _ah_runs SET {', '.join(f'{column} = ?' for column in _SAVED.values())} WHERE number = ?"
+
+
+class Runs:
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+
+    def add(self, run: Run, metadata: str, input: str) -> Run:
+        """Store a new run, and return it with its number."""
+        values = _inserted_values(run)
+        number = self._tables.write(_INSERT, values).lastrowid or 0
+        self._tables.write("INSERT INTO _ah_run_inputs VALUES (?, ?, ?)", (number, metadata, input))
+        return Run(number, *values)
+
+    def save(self, run: Run) -> Run:
+        """Overwrite a run's row, and return `run`. It must derive from a row that was read since the last `await`."""
+        self._tables.write(_SAVE, (*_saved_values(run), run.number))
+        return run
+
+    def excuse_running(self) -> None:
+        """Set `interruption_excused` on every run that is running."""
+        query = "UPDATE _ah_runs SET spared = 1 WHERE settled_at IS NULL AND state = ?"
+        self._tables.write(query, (RunState.RUNNING,))
+
+    def remove(self, number: int) -> None:
+        self._tables.write("DELETE FROM _ah_runs WHERE number = ?", (number,))
+        self._tables.write("DELETE FROM _ah_run_inputs WHERE run = ?", (number,))
+
+    def reread(self, run: Run) -> Run:
+        """The row as it is now, for a caller whose copy may be stale."""
+        if (current := self.by_number(run.number)) is None:
+            raise RunNotFoundError(f"run {run.run_id!r} has been removed")
+        return current
+
+    def by_number(self, number: int) -> Run | None:
+        return self._first("number", number)
+
+    def by_id(self, run_id: str) -> Run | None:
+        return self._first("run_id", run_id)
+
+    def by_key(self, key: str) -> Run | None:
+        return self._first("key", key)
+
+    def input(self, run: Run) -> str:
+        return str(self._tables.read("SELECT input FROM _ah_run_inputs WHERE run = ?", (run.number,))[0][0])
+
+    def metadata(self, run: Run) -> str:
+        return str(self._tables.read("SELECT metadata FROM _ah_run_inputs WHERE run = ?", (run.number,))[0][0])
+
+    def newest(
+        self, definition: str | None, states: Sequence[str], after: tuple[int, str] | None, limit: int
+    ) -> list[Run]:
+        return self._all(
+            f"{_SELECT} WHERE (created_at, run_id) < (?, ?) AND definition = coalesce(?, definition) "
+            f"AND state IN ({_marks(states)}) ORDER BY created_at DESC, run_id DESC LIMIT ?",
+            *(after or (NEVER, "")),
+            definition,
+            *states,
+            limit,
+        )
+
+    def settled(self, states: Sequence[str] = SETTLED, before: int = NEVER, limit: int = -1) -> list[Run]:
+        """Settled runs in the order in which they settled, without their outcomes, which may be large."""
+        where = f"settled_at < ? AND state IN ({_marks(states)})"
+        return self._all(f"{_SELECT_WITHOUT_OUTCOME} WHERE {where} ORDER BY settled_at LIMIT ?", before, *states, limit)
+
+    def unsettled(self, limit: int = -1) -> list[Run]:
+        return self._all(f"{_SELECT} WHERE settled_at IS NULL ORDER BY number LIMIT ?", limit)
+
+    def first_queued(self) -> Run | None:
+        rows = self._tables.read("SELECT number FROM _ah_runs WHERE queued ORDER BY number LIMIT 1")
+        return self.by_number(rows[0][0]) if rows else None
+
+    def _all(self, query: str, *parameters: object) -> list[Run]:
+        return [Run(*row) for row in self._tables.read(query, parameters)]
+
+    def _first(self, column: str, value: object) -> Run | None:
+        rows = self._tables.read(f"{_SELECT} WHERE {column} = ?", (value,))
+        return Run(*rows[0]) if rows else None
+
+
+def _marks(values: Sequence[object]) -> str:
+    return ", ".join("?" * len(values))

@@ -1,0 +1,125 @@
+"""The table of steps."""
+
+from __future__ import annotations
+
+import enum
+import operator
+
+import attrs
+
+from actorhost.capabilities.tasks.errors import TaskSerializationError
+from actorhost.capabilities.tasks.snapshots import StepKind
+from actorhost.core.values import Codec
+from actorhost.storage.tables import Tables
+
+DDL = {
+    1: [
+        # The id is (run << 32) + position. An index would cost each commit a page, and WITHOUT ROWID reads whole
+        # results to compare keys.
+        """CREATE TABLE _ah_steps (
+            id INTEGER PRIMARY KEY, name TEXT NOT NULL, kind TEXT NOT NULL, position INTEGER NOT NULL,
+            started_at INTEGER NOT NULL, state TEXT NOT NULL, moment INTEGER NOT NULL,
+            attempts INTEGER NOT NULL, failures INTEGER NOT NULL, until INTEGER, finished_at INTEGER, expired INTEGER,
+            at_most_once INTEGER NOT NULL, error TEXT, result TEXT
+        )""",
+    ]
+}
+
+RESULT = Codec("the step's result", "the callback's return annotation or in returns=", error=TaskSerializationError)
+
+
+class StepState(enum.StrEnum):
+    NEW = "new"
+    """Reached but not begun. It is stored only for a step that `retry` has reopened."""
+    RUNNING = "running"
+    WAITING = "waiting"
+    ABANDONED = "abandoned"
+    """Cancelled by one of the handler's own cancel scopes."""
+    COMPLETED = "completed"
+    FAILED = "failed"
+
+
+_STATES = {state.value: state for state in StepState}
+
+
+def _state(text: str) -> StepState:
+    return _STATES.get(text) or StepState(text)  # Calling an enum is slow, so that is left to raise the error.
+
+
+@attrs.define(on_setattr=attrs.setters.NO_OP)
+class StepRecord:
+    """A step's row. Its methods are the step's transitions, which change it in place; `Journal` calls and stores them.
+
+    Each run has one counter, which goes up whenever a step is first reached or changes. `position` and `sequence` are
+    values of that counter, so they can be compared with each other and across the run's steps.
+    """
+
+    name: str
+    kind: StepKind
+    position: int
+    """The counter when the step was first reached."""
+    started_at: int
+    state: StepState = attrs.field(default=StepState.NEW, converter=_state)
+    sequence: int = 0
+    """The counter when the step last changed."""
+    attempts: int = 0
+    failures: int = 0
+    until: int | None = None
+    """When its sleep ends, its retry is due or its wait for an event times out."""
+    finished_at: int | None = None
+    expired: int | None = None
+    """If it was abandoned because one of the handler's own timeouts expired: which, counting from the innermost."""
+    at_most_once: bool = False
+    error: str | None = None
+    result: str | None = None
+
+    def claim(self, sequence: int) -> None:
+        self.state, self.sequence = StepState.RUNNING, sequence
+        self.attempts += 1
+
+    def wait(self, sequence: int, until: int | None) -> None:
+        self.state, self.sequence, self.until = StepState.WAITING, sequence, until
+
+    def abandon(self, sequence: int, expired: int | None) -> None:
+        self.state, self.sequence, self.expired = StepState.ABANDONED, sequence, expired
+
+    def complete(self, sequence: int, now: int, result: str) -> None:
+        self.state, self.sequence, self.finished_at, self.result = StepState.COMPLETED, sequence, now, result
+
+    def fail(self, sequence: int, now: int) -> None:
+        self.state, self.sequence, self.finished_at = StepState.FAILED, sequence, now
+
+    # These change no state, and are stored with the next transition.
+
+    def set_at_most_once(self, at_most_once: bool) -> None:
+        self.at_most_once = at_most_once
+
+    def note_error(self, error: str, *, counts: bool) -> None:
+        self.error = error
+        self.failures += counts
+
+    def uncount_attempt(self) -> None:
+        self.attempts -= 1
+
+
+_COLUMN_OF = {field.name: field.name for field in attrs.fields(StepRecord)} | {"sequence": "moment"}
+_COLUMNS = ", ".join(_COLUMN_OF.values())
+_values = operator.attrgetter(*_COLUMN_OF)
+_OF_RUN = "FROM _ah_steps WHERE id >= ? << 32 AND id < (? + 1) << 32"
+_SAVE = f"INSERT OR REPLACE INTO _ah_steps (id, {_COLUMNS}) VALUES (?{', ?' * len(_COLUMN_OF)})"
+
+
+class Steps:
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+
+    def read(self, run: int, *, results: bool = True) -> list[StepRecord]:
+        """A run's steps, in the order in which they were first reached."""
+        columns = _COLUMNS if results else _COLUMNS.replace("result", "NULL")
+        return [StepRecord(*row) for row in self._tables.read(f"SELECT {columns} {_OF_RUN} ORDER BY id", (run, run))]
+
+    def save(self, run: int, step: StepRecord) -> None:
+        self._tables.write(_SAVE, ((run << 32) + step.position, *_values(step)))
+
+    def remove_all(self, run: int) -> None:
+        self._tables.write(f"DELETE {_OF_RUN}", (run, run))
