@@ -138,8 +138,9 @@ class Journal:
 
     def claim(self, record: StepRecord) -> None:
         """Store that a step's callback is about to be called."""
+        first = record.state is StepState.NEW and record.error is None
         record.claim(next(self._sequence))
-        self._steps.save(self._run, record)
+        (self._steps.save_first_claim if first else self._steps.save)(self._run, record)
 
     def wait(self, record: StepRecord, until: int | None) -> None:
         """Store that a step waits: for its time, its event or its next try."""
@@ -155,7 +156,7 @@ class Journal:
 
     def complete(self, record: StepRecord, result: str) -> None:
         record.complete(next(self._sequence), self._now(), result)
-        self._steps.save(self._run, record)
+        self._steps.save_completion(self._run, record)
         self._attempt.owner.step_finished(self._attempt.run)
 
     def fail(self, record: StepRecord, error: ErrorInfo, *, counts: bool = False) -> None:

@@ -57,7 +57,7 @@ def _state(text: str) -> RunState:
     return _STATES.get(text) or RunState(text)  # Calling an enum is slow, so that is left to raise the error.
 
 
-@attrs.define
+@attrs.define(on_setattr=attrs.setters.NO_OP)
 class Run:
     """A run's row. Only `rules.runs` makes changed copies; the class is not frozen because that is slow to build."""
 

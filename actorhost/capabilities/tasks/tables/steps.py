@@ -107,6 +107,11 @@ _COLUMNS = ", ".join(_COLUMN_OF.values())
 _values = operator.attrgetter(*_COLUMN_OF)
 _OF_RUN = "FROM _ah_steps WHERE id >= ? << 32 AND id < (? + 1) << 32"
 _SAVE = f"INSERT OR REPLACE INTO _ah_steps (id, {_COLUMNS}) VALUES (?{', ?' * len(_COLUMN_OF)})"
+_SAVE_FIRST_CLAIM = f"""INSERT OR REPLACE INTO _ah_steps
+    (id, name, kind, position, started_at, moment, attempts, at_most_once, failures, state)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, '{StepState.RUNNING}')"""
+_SAVE_COMPLETION = f"""UPDATE _ah_steps
+    SET moment = ?, finished_at = ?, result = ?, state = '{StepState.COMPLETED}' WHERE id = ?"""
 
 
 class Steps:
@@ -119,7 +124,34 @@ class Steps:
         return [StepRecord(*row) for row in self._tables.read(f"SELECT {columns} {_OF_RUN} ORDER BY id", (run, run))]
 
     def save(self, run: int, step: StepRecord) -> None:
-        self._tables.write(_SAVE, ((run << 32) + step.position, *_values(step)))
+        self._tables.write(_SAVE, (_row_id(run, step), *_values(step)))
+
+    # Nearly every write is one of these two. They do what `save` would, but bind only integers and texts, which
+    # sqlite3 does much faster than None or an enum. That is about a twentieth of the cost of a step.
+
+    def save_first_claim(self, run: int, step: StepRecord) -> None:
+        """Save a step that has gone from `NEW` to `RUNNING`, and has never had an error."""
+        self._tables.write(
+            _SAVE_FIRST_CLAIM,
+            (
+                _row_id(run, step),
+                step.name,
+                step.kind,
+                step.position,
+                step.started_at,
+                step.sequence,
+                step.attempts,
+                int(step.at_most_once),
+            ),
+        )
+
+    def save_completion(self, run: int, step: StepRecord) -> None:
+        """Save a step whose only change since it was last saved is `complete`."""
+        self._tables.write(_SAVE_COMPLETION, (step.sequence, step.finished_at, step.result, _row_id(run, step)))
 
     def remove_all(self, run: int) -> None:
         self._tables.write(f"DELETE {_OF_RUN}", (run, run))
+
+
+def _row_id(run: int, step: StepRecord) -> int:
+    return (run << 32) + step.position
