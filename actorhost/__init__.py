@@ -63,19 +63,20 @@ from actorhost.core.errors import (
     UsageError,
 )
 from actorhost.core.events import Event
+from actorhost.core.ids import ObjectId
 from actorhost.core.retry import Retry
 from actorhost.core.times import Duration, Instant
-from actorhost.host.context import Context
-from actorhost.host.current import current_object
-from actorhost.host.host import Host, open_host
-from actorhost.host.ids import ObjectId
-from actorhost.host.object import AlarmInfo, DurableObject
+from actorhost.host.api.context import Context
+from actorhost.host.api.current import current_object
+from actorhost.host.api.object import AlarmInfo, DurableObject
+from actorhost.host.calling.stub import Namespace
+from actorhost.host.handle import Host
 from actorhost.host.sockets import WebSocket
 from actorhost.host.stats import HostStats, Resident
-from actorhost.host.stub import Namespace
 from actorhost.lifecycle.capability import Again, Capability, GiveUp, Hold, Outcome, RetryAt, Services
 from actorhost.lifecycle.jobs import Job, JobState
 from actorhost.lifecycle.lifecycle import Lifecycle
+from actorhost.opening import open_host
 from actorhost.storage.sql import Cursor
 from actorhost.storage.storage import Storage
 

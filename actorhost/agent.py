@@ -15,8 +15,8 @@ from actorhost.capabilities.tasks.steps.step import Step
 from actorhost.capabilities.tasks.tasks import IS_HANDLER, Tasks
 from actorhost.core.checks import check_name
 from actorhost.core.errors import InvalidInputError
-from actorhost.host.context import Context
-from actorhost.host.object import IS_HOOK, DurableObject, EnvT
+from actorhost.host.api.context import Context
+from actorhost.host.api.object import IS_HOOK, DurableObject, EnvT
 from actorhost.lifecycle.lifecycle import Lifecycle
 from actorhost.lifecycle.registry import check_function
 

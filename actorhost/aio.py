@@ -16,13 +16,14 @@ import trio
 from actorhost.core import crossing
 from actorhost.core.crossing import LINGER_SECONDS, TrioTask, in_trio_task, to_the_end
 from actorhost.core.errors import ObjectResetError, UsageError
-from actorhost.core.nap import Nap
-from actorhost.core.reply import guest_nap
-from actorhost.host.current import current_activation
-from actorhost.host.ending import Ending
-from actorhost.host.host import Host, HostOptions
-from actorhost.host.host import open_host as open_trio_host
-from actorhost.host.object import Classes
+from actorhost.core.reply import guest_wakeup
+from actorhost.core.wakeup import Wakeup
+from actorhost.host.api.current import current_host
+from actorhost.host.api.ending import Ending
+from actorhost.host.api.object import Classes
+from actorhost.host.handle import Host
+from actorhost.host.settings import HostOptions
+from actorhost.opening import open_host as open_trio_host
 
 __all__ = ["open_host", "run_in_asyncio"]
 
@@ -91,10 +92,10 @@ async def run_in_asyncio(fn: Callable[[*Args], Awaitable[T]], *args: *Args) -> T
         return await crossing.run_in_asyncio(fn, *args)
     except asyncio.CancelledError:
         # A loop exits by cancelling all its tasks, ours too. That is a shutdown, which must not fail a step or a job.
-        if in_trio_task() and (activation := current_activation.get()) is not None:
+        if in_trio_task() and (host := current_host()) is not None:
             await trio.sleep(EXIT_NOTICE_SECONDS)
-            if activation.runtime.closing:
-                activation.end(Ending.EVICTED, ObjectResetError(f"{activation.id!r} was stopped: the loop is exiting"))
+            if host.draining:
+                host.end(Ending.EVICTED, ObjectResetError(f"{host.id!r} was stopped: the loop is exiting"))
                 await trio.lowlevel.checkpoint()
         raise
 
@@ -111,7 +112,7 @@ class _Guest:
         self._loop = loop = asyncio.get_running_loop()
         self._users = 0
         self._unused = False
-        self._nap = Nap()
+        self._wakeup = Wakeup()
         self._ended: asyncio.Future[None] = loop.create_future()
         self._keeper: asyncio.Task[None] | None = None
 
@@ -129,10 +130,10 @@ class _Guest:
 
     @trio.lowlevel.enable_ki_protection
     async def _main(self) -> None:
-        guest_nap.set(self._nap)
+        guest_wakeup.set(self._wakeup)
         while not self._unused:
             try:
-                await self._nap.take()
+                await self._wakeup.wait()
             except KeyboardInterrupt:
                 # trio takes Ctrl-C where asyncio has not. It is the loop's, and the hosts have yet to close.
                 self._loop.call_soon(signal.default_int_handler, signal.SIGINT, None)
@@ -155,7 +156,7 @@ class _Guest:
         if self._users:
             return
         self._unused = True
-        self._nap.end()
+        self._wakeup.notify()
         over: asyncio.Future[None] = self._loop.create_future()
 
         def stop_waiting(_: object = None) -> None:

@@ -21,13 +21,14 @@ import trio
 from actorhost.core.crossing import LINGER_SECONDS, in_trio_task
 from actorhost.core.errors import HostClosedError, HostLockedError, InvalidInputError, UsageError
 from actorhost.core.events import logger
-from actorhost.host.host import Host, HostOptions, Target
-from actorhost.host.host import open_host as open_trio_host
-from actorhost.host.ids import ObjectId
-from actorhost.host.object import Classes, O
+from actorhost.core.ids import ObjectId
+from actorhost.host.api.object import Classes
+from actorhost.host.calling.stub import Namespace, O
+from actorhost.host.handle import Host, Target, client_of
+from actorhost.host.settings import HostOptions
 from actorhost.host.stats import HostStats
-from actorhost.host.store import ONE_PROCESS
-from actorhost.host.stub import Namespace
+from actorhost.opening import open_host as open_trio_host
+from actorhost.store.local.store import ONE_PROCESS
 
 __all__ = ["BlockingHost", "open_host"]
 
@@ -72,9 +73,9 @@ class BlockingHost:
         except BaseException:
             # After a Ctrl-C nobody has the host to close it. Setting the result of a cancelled future fails `hold`.
             if not opened.cancel() and opened.exception() is None:
-                opened.result().runtime.token.run_sync_soon(self._closing.cancel)
+                client_of(opened.result()).token.run_sync_soon(self._closing.cancel)
             raise
-        self._token = self._host.runtime.token
+        self._token = client_of(self._host).token
         self._inbox = _Inbox(self._token)
         atexit.register(self.close)
 
@@ -85,7 +86,7 @@ class BlockingHost:
         self.close()
 
     def close(self) -> None:
-        """Shut down cleanly. Calls in flight get five seconds."""
+        """Shut down cleanly. What is in flight gets the time `drain` to end."""
         if os.getpid() == self._process:
             self._check_thread()
             with contextlib.suppress(trio.RunFinishedError):

@@ -2,7 +2,7 @@
 
 import click
 
-from actorhost.cli import control, copying, looking
+from actorhost.cli import control, copying, read_commands
 from actorhost.cli.inspect import inspect
 from actorhost.cli.serve import serve
 
@@ -13,5 +13,5 @@ def main() -> None:
     """Durable Objects for ordinary Python."""
 
 
-for command in (serve, inspect, *looking.COMMANDS, *control.COMMANDS, *copying.COMMANDS):
+for command in (serve, inspect, *read_commands.COMMANDS, *control.COMMANDS, *copying.COMMANDS):
     main.add_command(command)

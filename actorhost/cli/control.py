@@ -10,7 +10,7 @@ import click
 from actorhost.cli.decorators import an_object, command
 from actorhost.cli.output import fields, table, tell
 from actorhost.core.errors import InvalidInputError
-from actorhost.host.ids import ObjectId
+from actorhost.core.ids import ObjectId
 from actorhost.ops import remote
 from actorhost.ops.directory import Directory
 from actorhost.ops.remote import ask

@@ -13,7 +13,7 @@ from rich.console import Console
 
 from actorhost.cli.decorators import an_object, command
 from actorhost.cli.output import say, tell
-from actorhost.host.ids import ObjectId
+from actorhost.core.ids import ObjectId
 from actorhost.ops import transfer
 from actorhost.ops.backup import back_up
 from actorhost.ops.directory import Directory

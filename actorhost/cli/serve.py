@@ -22,7 +22,8 @@ import click
 from actorhost import aio
 from actorhost.core.errors import ActorHostError
 from actorhost.core.forking import closed_in_children
-from actorhost.host.object import DurableObject
+from actorhost.host.api.object import DurableObject
+from actorhost.host.handle import node_of
 
 YOUNG_OBJECTS = 20_000
 
@@ -40,6 +41,7 @@ YOUNG_OBJECTS = 20_000
     help="HTTP and WebSocket together. By default 10,000, or as many as `ulimit -n` leaves room for.",
 )
 @click.option("--hibernate-after", default="10 seconds", show_default=True, help="How long an idle object stays awake.")
+@click.option("--drain", default="10 seconds", show_default=True, help="How long a shutdown waits for work in flight.")
 @click.option("--retired", multiple=True, metavar="NAMESPACE", help="One that has lost its class on purpose.")
 def serve(
     module: str,
@@ -50,6 +52,7 @@ def serve(
     allow_host: tuple[str, ...],
     max_connections: int | None,
     hibernate_after: str,
+    drain: str,
     retired: tuple[str, ...],
 ) -> None:
     """Serve the objects of MODULE at /<namespace>/<name>/...
@@ -80,12 +83,23 @@ def serve(
         # These come first, so that a bad option leaves no data directory behind.
         limit = connection_limit(max_connections)
         app: Any = App(lambda: host, authorize=getattr(loaded, "authorize", None), allow_origins=allow_origin)
-        async with aio.open_host(data, classes, env=env, hibernate_after=hibernate_after, retired=retired) as host:
+        async with aio.open_host(
+            data, classes, env=env, hibernate_after=hibernate_after, drain=drain, retired=retired
+        ) as host:
             shown = f"[{bound}]" if ":" in bound else bound
             if ipaddress.ip_address(bound).is_loopback:
                 # Otherwise a page could point its own name at this address, and pass for the same origin.
                 app = TrustedHostMiddleware(app, ["localhost", shown, *known_hosts], www_redirect=False)
-            server = Server(app, listener, limit, log_level="warning")
+            # The server's wait for requests and the host's for calls and steps begin together, and so end together.
+            node = node_of(host)
+            server = Server(
+                app,
+                listener,
+                limit,
+                node.stop_starting_work,
+                log_level="warning",
+                timeout_graceful_shutdown=node.settings.drain,
+            )
             # uvicorn raises a signal again once it has stopped, and the host has yet to close then.
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: setattr(server, "should_exit", True))

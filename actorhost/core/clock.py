@@ -72,8 +72,8 @@ class Timers:
         self._queue: SortedDict[tuple[int, int], Callable[[], None]] = SortedDict()
         self._places: dict[Callable[[], None], tuple[int, int]] = {}
         self._tiebreak = itertools.count()
-        self._nap = trio.CancelScope()
-        self._nap_ends = math.inf
+        self._sleep = trio.CancelScope()
+        self._sleeping_until = math.inf
 
     def set(self, callback: Callable[[], None], when: int | None) -> None:
         """Call `callback` at `when` instead of at any time set before; or, given None, not at all."""
@@ -84,8 +84,8 @@ class Timers:
         if when is not None:
             self._places[callback] = place = (when, next(self._tiebreak))
             self._queue[place] = callback
-            if when < self._nap_ends:
-                self._nap.cancel()
+            if when < self._sleeping_until:
+                self._sleep.cancel()
 
     @trio.lowlevel.enable_ki_protection
     async def run(self) -> None:
@@ -94,10 +94,10 @@ class Timers:
                 if (callback := self._queue.pop(place, None)) is not None:
                     del self._places[callback]
                     callback()
-            with trio.CancelScope() as self._nap:
+            with trio.CancelScope() as self._sleep:
                 if self._queue:
-                    self._nap_ends = earliest = self._queue.peekitem(0)[0][0]
+                    self._sleeping_until = earliest = self._queue.peekitem(0)[0][0]
                     await self._clock.sleep_until(earliest)
                 else:
-                    self._nap_ends = math.inf
+                    self._sleeping_until = math.inf
                     await trio.sleep_forever()

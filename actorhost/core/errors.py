@@ -112,7 +112,7 @@ class ErrorInfo:
     traceback: str = attrs.field(default="", eq=False, repr=False)
 
     @classmethod
-    def of(cls, error: BaseException) -> ErrorInfo:
+    def _of(cls, error: BaseException) -> ErrorInfo:
         """A group stands for its one exception, or lists its several. This raises nothing, whatever `error` does."""
         real = only_leaf(error)
         message = _message(real)
@@ -125,10 +125,10 @@ class ErrorInfo:
         return cls(type(real).__name__, message[:MAX_RECORDED_CHARACTERS], text[-MAX_RECORDED_CHARACTERS:])
 
     @classmethod
-    def from_json(cls, text: str) -> ErrorInfo:
+    def _from_json(cls, text: str) -> ErrorInfo:
         return cls(**json.loads(text))
 
-    def to_json(self) -> str:
+    def _to_json(self) -> str:
         return json.dumps(attrs.asdict(self))
 
 
@@ -144,20 +144,20 @@ def is_storage_fault(error: BaseException) -> bool:
     return all(isinstance(leaf, StorageFaultError) for leaf in leaves(error))
 
 
-def holds(error: BaseException, kind: type[BaseException]) -> bool:
+def contains(error: BaseException, kind: type[BaseException]) -> bool:
     """Whether `error` is a `kind`, or is a group with one inside."""
     return isinstance(error, kind) or (isinstance(error, BaseExceptionGroup) and error.subgroup(kind) is not None)
 
 
-def contain(error: BaseException) -> Exception:
+def as_object_error(error: BaseException) -> Exception:
     """Turn whatever an object's code raised into an ordinary failure of that code.
 
     Cancellation and Ctrl-C are no failures, and are raised again.
     """
     if isinstance(error, Exception):
         return error
-    cancelled = holds(error, trio.Cancelled) and trio.current_effective_deadline() == -math.inf
-    if cancelled or holds(error, KeyboardInterrupt):
+    cancelled = contains(error, trio.Cancelled) and trio.current_effective_deadline() == -math.inf
+    if cancelled or contains(error, KeyboardInterrupt):
         raise error
     wrapper = ObjectFailedError(f"the object's code raised {only_leaf(error)!r}")
     wrapper.__cause__ = error

@@ -14,6 +14,8 @@ import attrs
 
 from actorhost.core.calling import call_plainly
 from actorhost.core.errors import InvalidInputError
+from actorhost.core.ids import ObjectId
+from actorhost.core.times import to_datetime
 
 logger = logging.getLogger("actorhost")
 
@@ -45,16 +47,35 @@ def check_sink(sink: Callable[[Event], object] | None) -> Callable[[Event], obje
 class Reporter:
     """Hands each event to `logging` and to the host's `on_event`, which cannot fail the emitter."""
 
-    def __init__(self, sink: Callable[[Event], object] | None, interrupt: Callable[[], None]) -> None:
+    def __init__(
+        self, sink: Callable[[Event], object] | None, now: Callable[[], int], interrupt: Callable[[], None]
+    ) -> None:
         self._sink = sink
-        self._interrupt = interrupt
+        self._now = now
         self._context = contextvars.copy_context()
+        self.interrupt = interrupt
+        """Passes on to the program a Ctrl-C that has landed where it cannot be raised."""
         self.delivering = False
+        self.muted = False
+        """Set for a host that has crashed in the simulator, and must not be heard from again."""
 
     @property
     def listening(self) -> bool:
         """Whether an event that reports no failure would go anywhere."""
         return self._sink is not None or logger.isEnabledFor(logging.DEBUG)
+
+    def event(
+        self, type: str, id: ObjectId | None, payload: Mapping[str, object], error: BaseException | None, source: str
+    ) -> Event:
+        namespace, digits, name = ("", None, None) if id is None else (id.namespace, id.hex, id.name)
+        return Event(type, source, namespace, digits, name, payload, to_datetime(self._now()), error)
+
+    def report(
+        self, type: str, id: ObjectId | None, payload: Mapping[str, object] = {}, error: BaseException | None = None
+    ) -> None:
+        """Deliver one of the host's own events now."""
+        if (error is not None or self.listening) and not self.muted:
+            self.deliver(self.event(type, id, dict(payload), error, "host"))
 
     def log(self, event: Event) -> None:
         level = logging.DEBUG if event.error is None else logging.ERROR
@@ -75,7 +96,7 @@ class Reporter:
             # The sink is the host's code, wherever the event came from.
             self._context.copy().run(call_plainly, self._sink, event)
         except KeyboardInterrupt:
-            self._interrupt()
+            self.interrupt()
         except BaseException:
             logger.exception("on_event raised on %s", event.type)
         finally:

@@ -8,23 +8,22 @@ from typing import Any
 
 import trio
 
-from actorhost.core.nap import Nap
-from actorhost.core.trio_internals import running_task
+from actorhost.core.wakeup import Wakeup
 
-guest_nap: trio.lowlevel.RunVar[Nap | None] = trio.lowlevel.RunVar("actorhost.guest_nap", default=None)
-"""Ending it keeps a guest run going for one more round, in which an asyncio caller may well call again.
+guest_wakeup: trio.lowlevel.RunVar[Wakeup | None] = trio.lowlevel.RunVar("actorhost.guest_wakeup", default=None)
+"""Notifying it keeps a guest run going for one more round, in which an asyncio caller may well call again.
 
 A guest with nothing to do waits in a thread, and getting it back from there costs several times what a call does.
 """
 
 
 class Reply:
-    __slots__ = ("_future", "_task", "abandoned", "done", "error", "value")
+    """A future that a task of either library can await. Set `value` or `error`, and then call `release`."""
+
+    __slots__ = ("_future", "_task", "done", "error", "value")
 
     def __init__(self) -> None:
         self.done = False
-        self.abandoned = False
-        """Whether its task has stopped waiting."""
         self.value: object = None
         self.error: BaseException | None = None
         self._task: trio.lowlevel.Task | None = None
@@ -32,7 +31,7 @@ class Reply:
 
     @trio.lowlevel.enable_ki_protection
     def release(self, reason: Exception | None) -> None:
-        """Let the task have it, or have `reason` in its place. This is the reply's `Output` at the gate."""
+        """Wake the task, and have it raise `reason` if there is one. This fits the gate's `Output`."""
         if self.done:
             return
         if reason is not None:
@@ -43,27 +42,30 @@ class Reply:
             trio.lowlevel.reschedule(task)
         elif self._future is not None and not self._future.done():
             self._future.set_result(None)
-            if (nap := guest_nap.get()) is not None:
-                nap.end()
+            if (wakeup := guest_wakeup.get()) is not None:
+                wakeup.notify()
 
     @trio.lowlevel.enable_ki_protection
     async def wait(self) -> Any:
         """Give the value or raise the error. This is always a checkpoint."""
-        task = running_task()
         try:
             if self.done:
-                await (asyncio.sleep(0) if task is None else trio.lowlevel.checkpoint())
-            elif task is None:
+                await (trio.lowlevel.checkpoint() if trio.lowlevel.in_trio_task() else asyncio.sleep(0))
+            elif trio.lowlevel.in_trio_task():
+                self._task = trio.lowlevel.current_task()
+                await trio.lowlevel.wait_task_rescheduled(self._abort)
+            else:
                 self._future = asyncio.get_running_loop().create_future()
                 await self._future
-            else:
-                self._task = task
-                await trio.lowlevel.wait_task_rescheduled(self._abort)
-        finally:
-            self.abandoned = True
+        except BaseException:
+            self.abandon()
+            raise
         if self.error is not None:
             raise self.error
         return self.value
+
+    def abandon(self) -> None:
+        """Called when the task is cancelled, and so will never see the reply."""
 
     def _abort(self, _: object) -> trio.lowlevel.Abort:
         self._task = None

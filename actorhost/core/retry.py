@@ -20,6 +20,11 @@ def outage_wait(lasted: int) -> int:
     return min(max(lasted, SECOND), 60 * SECOND)
 
 
+def with_jitter(wait: int, chance: float) -> int:
+    """`wait`, made up to a quarter longer by a `chance` from 0 to 1, so that what failed together retries apart."""
+    return int(wait * (1 + chance / 4))
+
+
 def _limit(value: int | None) -> int | None:
     return None if value is None else check_count(value, "Retry's limit")
 

@@ -13,10 +13,24 @@ _NO_SPAN = contextlib.nullcontext()
 class Tracer:
     def __init__(self) -> None:
         from opentelemetry import context, trace
+        from opentelemetry.baggage.propagation import W3CBaggagePropagator
+        from opentelemetry.propagators.composite import CompositePropagator
+        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
         self._context, self._trace = context, trace
+        # Not the program's own propagator, which may be set to send nothing to other services.
+        self._propagator = CompositePropagator([TraceContextTextMapPropagator(), W3CBaggagePropagator()])
         self.tracer = trace.get_tracer("actorhost")
         self.here = context.get_current
+
+    def headers(self) -> dict[str, str]:
+        """The current trace context, as text that a message can carry."""
+        carrier: dict[str, str] = {}
+        self._propagator.inject(carrier)
+        return carrier
+
+    def parent_from(self, headers: Mapping[str, str] | None) -> object:
+        return self._propagator.extract(headers or {})
 
     def leave_trace(self) -> None:
         """Have no current span from here on, in this context."""

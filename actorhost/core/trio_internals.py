@@ -1,4 +1,4 @@
-"""Looking into trio's tasks and scheduler. Every private name of trio's that we use is here."""
+"""Looking into trio's tasks and scheduler. Every private attribute of trio's that we use is here."""
 
 import contextlib
 import math
@@ -6,16 +6,6 @@ from collections.abc import Iterator
 
 import trio
 from trio._core import _run
-
-
-def running_task() -> trio.lowlevel.Task | None:
-    """None in a thread, and in an asyncio task beside a guest run."""
-    return getattr(_run.GLOBAL_RUN_CONTEXT, "task", None)
-
-
-def is_cancelled(task: trio.lowlevel.Task) -> bool:
-    """What `trio.current_effective_deadline` would tell, without its walk through every enclosing scope."""
-    return task._cancel_status.effectively_cancelled
 
 
 def descendants(task: trio.lowlevel.Task) -> Iterator[trio.lowlevel.Task]:
@@ -50,11 +40,6 @@ def enclosing_timeouts() -> list[trio.CancelScope]:
         if status._scope.shield or status.parent is None:
             return scopes
         status = status.parent
-
-
-def any_task_is_ready() -> bool:
-    """What `current_statistics` would say, without the rest of its work."""
-    return bool(_run.GLOBAL_RUN_CONTEXT.runner.runq)
 
 
 def anyone_waits_for_idle() -> bool:

@@ -12,16 +12,13 @@ import attrs
 
 from actorhost.core.checks import check_name, check_text
 from actorhost.core.errors import InvalidInputError, OverloadedError, TransactionError, UsageError
-from actorhost.core.fence import check_fence
+from actorhost.core.ids import ObjectId
 from actorhost.core.times import to_datetime
 from actorhost.core.values import Codec
-from actorhost.host.current import current_activation
-from actorhost.host.ids import ObjectId
+from actorhost.host.calling.caller import Caller, current_caller
 
 if TYPE_CHECKING:
     from starlette.requests import HTTPConnection
-
-    from actorhost.host.activation import Activation
 
 MAX_SOCKETS = 32_768
 MAX_TAGS = 10
@@ -124,13 +121,12 @@ class WebSocket:
     def deserialize_attachment(self, *, type: Any = Any) -> Any:
         return None if self._attachment == "null" else _ATTACHMENT.decode(self._attachment, type)
 
-    def _owner(self) -> Activation:
-        activation = current_activation.get()
-        if activation is None or activation.id != self._id:
+    def _owner(self) -> Caller:
+        caller = current_caller.get()
+        if caller is None or caller.id != self._id:
             raise UsageError(f"this socket belongs to {self._id!r}, and only that object's code may use it")
-        activation.file.check()
-        check_fence()
-        return activation
+        caller.check()
+        return caller
 
     def _gate(self, output: Callable[[Any], None], value: object) -> None:
         if self._tags is None:
@@ -212,6 +208,43 @@ class Room:
             # Also one that was closing already, or the news of that would bring a deleted object back.
             socket._outbox.orphaned = True
             socket._outbox.close(closing)
+
+
+class Rooms:
+    """The room of each object that has sockets, or that is in memory and has set an auto-response."""
+
+    def __init__(self, is_active: Callable[[ObjectId], bool]) -> None:
+        self._rooms: dict[ObjectId, Room] = {}
+        self._is_active = is_active
+
+    def __len__(self) -> int:
+        return len(self._rooms)
+
+    def find(self, id: ObjectId) -> Room | None:
+        return self._rooms.get(id)
+
+    def get_or_create(self, id: ObjectId) -> Room:
+        return self._rooms.setdefault(id, Room())
+
+    def count_sockets(self) -> int:
+        return sum(len(room.sockets(None)) for room in self._rooms.values())
+
+    def remove_socket(self, id: ObjectId, socket: WebSocket) -> None:
+        if (room := self._rooms.get(id)) is not None:
+            room.remove(socket)
+            self.drop_if_unused(id)
+
+    def drop_if_unused(self, id: ObjectId) -> None:
+        if self._rooms and not self._rooms.get(id) and not self._is_active(id):
+            self._rooms.pop(id, None)
+
+    def close(self, id: ObjectId, closing: Closing) -> None:
+        if (room := self._rooms.pop(id, None)) is not None:
+            room.close(closing)
+
+    def close_all(self, closing: Closing) -> None:
+        while self._rooms:
+            self._rooms.popitem()[1].close(closing)
 
 
 def tags_of(socket: WebSocket) -> list[str]:

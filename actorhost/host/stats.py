@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING
 
 import attrs
 
-from actorhost.host.ids import ObjectId
-
-if TYPE_CHECKING:
-    from actorhost.host.activation import Activation
-    from actorhost.host.runtime import Runtime
+from actorhost.core.ids import ObjectId
+from actorhost.host.activation.activation import Activation, State
+from actorhost.host.node import Node
 
 
 @attrs.frozen
@@ -33,19 +30,19 @@ class HostStats:
     residents: list[Resident]
 
 
-def statistics(runtime: Runtime) -> HostStats:
+def statistics(node: Node) -> HostStats:
     return HostStats(
-        calls=runtime.calls_made,
-        commits=runtime.store.committer.commits,
-        wakes=runtime.activations_begun,
-        sockets=sum(len(room.sockets(None)) for room in runtime.rooms.values()),
-        residents=[_resident(activation) for activation in runtime.activations.values() if not activation.ended],
+        calls=node.calls_made,
+        commits=node.store.commits,
+        wakes=node.activations_begun,
+        sockets=node.rooms.count_sockets(),
+        residents=[_resident(activation) for activation in node.activations.values() if activation.ending is None],
     )
 
 
 def _resident(activation: Activation) -> Resident:
-    calls = dict(Counter(call.method.name for call in activation.calls))
-    if not activation.started:
+    calls = dict(Counter(call.method.name for call in activation.in_flight.calls))
+    if activation.state is not State.RUNNING:
         why = "starting"
     elif calls:
         why = "in " + ", ".join(f"{name}()" + f" x{count}" * (count > 1) for name, count in calls.items())

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, ClassVar, TypeAlias
 import attrs
 
 from actorhost.core.calling import call
-from actorhost.core.errors import InvalidInputError, UsageError, contain
+from actorhost.core.errors import InvalidInputError, UsageError, as_object_error
 from actorhost.core.times import Instant, to_datetime
-from actorhost.host.port import Port
+from actorhost.host.api.extension import ExtensionHost
 from actorhost.lifecycle.jobs import Job, Jobs
-from actorhost.storage.format import Migrations
+from actorhost.storage.migrations import Migrations
 from actorhost.storage.storage import Storage
 from actorhost.storage.tables import Tables
 
@@ -58,52 +58,39 @@ Outcome: TypeAlias = Again | RetryAt | Hold | GiveUp | None
 
 
 class Services:
-    """All that a capability gets of its object and its host."""
+    """All that a capability gets of its object and its host.
 
-    def __init__(self, name: str, port: Port, storage: Storage, jobs: Jobs, tables: Tables) -> None:
-        self._name = name
-        self._port = port
-        self.id = port.id
+    The library's own capabilities also use `_host`, for what is not public.
+    """
+
+    def __init__(self, name: str, host: ExtensionHost, storage: Storage, jobs: Jobs, tables: Tables) -> None:
+        self.id = host.id
         self.storage = storage
         self.jobs = jobs
         self.tables = tables
-        self.random = port.random
-        self.now_us = port.now
-        self.timers = port.timers
-        self.spawn = port.spawn
-        self.unless_undone = port.transactions.unless_undone
-        self.progressed = port.progressed
-        self.reserve = port.reserve
-        self.offer = port.offer
-        self.tracer = port.tracer
-        self.probe = port.probe
-        self.probing = port.probing
-        self.follows_storage_fault = port.follows_storage_fault
+        self.random = host.random
+        self.spawn = host.spawn
+        self._name = name
+        self._host = host
 
     def now(self) -> datetime:
-        return to_datetime(self.now_us())
-
-    @property
-    def listening(self) -> bool:
-        """Whether it is worth putting an event together."""
-        return self._port.reporter.listening
-
-    def once_per_host(self) -> bool:
-        """True the first time that this capability of this object asks, under the running host."""
-        return self._port.once_per_host(self._name)
+        return to_datetime(self._host.now())
 
     def emit(self, type: str, payload: Mapping[str, object], error: BaseException | None = None) -> None:
         """Send an event, once the writes so far are durable. If they are undone, so is the event."""
-        self._port.emit(type, payload, error, self._name)
+        self._host.emit(type, payload, error, self._name)
 
-    async def call_on_error(self, handler: Callable[..., object] | None, error: Exception, subject: object) -> None:
-        """Tell a user's `on_error` of a failure. What it raises in turn is only reported."""
-        if handler is not None:
-            await self.storage.sync()
-            try:
-                await call(handler, error, subject)
-            except BaseException as raised:
-                self.emit("on_error:failed", {}, contain(raised))
+
+async def call_on_error(
+    services: Services, handler: Callable[..., object] | None, error: Exception, subject: object
+) -> None:
+    """Tell a user's `on_error` of a failure. What it raises in turn is only reported."""
+    if handler is not None:
+        await services.storage.sync()
+        try:
+            await call(handler, error, subject)
+        except BaseException as raised:
+            services.emit("on_error:failed", {}, as_object_error(raised))
 
 
 class Capability:
@@ -136,9 +123,9 @@ class Capability:
 
     async def on_job_error(self, job: Job, error: Exception) -> Outcome:
         """Decides what becomes of a job whose `on_job` raised. By default, the job's retry policy does."""
-        if job.attempt >= job.policy.limit:
+        if job.attempt >= job._policy.limit:
             return GiveUp(error)
-        return RetryAt(timedelta(microseconds=job.policy.wait_after(job.attempt)), error)
+        return RetryAt(timedelta(microseconds=job._policy.wait_after(job.attempt)), error)
 
     async def on_request(self, request: Request) -> Response | None:
         """May answer a request, before later capabilities and the object's own `on_request` see it."""

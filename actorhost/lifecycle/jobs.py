@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -15,7 +15,7 @@ from actorhost.core.errors import CorruptFileError, ErrorInfo
 from actorhost.core.retry import Policy, Retry
 from actorhost.core.times import DAY, SECOND, Instant, instant_us, to_datetime
 from actorhost.core.values import Codec
-from actorhost.host.port import Port
+from actorhost.host.api.extension import Running
 from actorhost.storage.tables import Tables
 
 DEFAULT_RETRY = Policy(limit=8, delay=2 * SECOND, backoff="exponential", max_delay=DAY)
@@ -55,43 +55,43 @@ class Job:
     id: str
     name: str
     state: JobState = attrs.field(converter=JobState)
-    time_us: int
-    due_us: int
+    _time: int
+    _due: int
     standing: bool = attrs.field(converter=bool)
     failures: int
     _retry: str | None
     _error: str | None
     _details: str | None
-    payload_text: str
+    _payload: str
 
     @property
     def time(self) -> datetime:
         """When the job was meant to run. Retries do not move it."""
-        return to_datetime(self.time_us)
+        return to_datetime(self._time)
 
     @property
     def due(self) -> datetime:
-        return to_datetime(self.due_us)
+        return to_datetime(self._due)
 
     @property
     def attempt(self) -> int:
         return self.failures + 1
 
     @property
-    def policy(self) -> Policy:
+    def _policy(self) -> Policy:
         return DEFAULT_RETRY if self._retry is None else Policy.from_json(self._retry)
 
     @property
     def error(self) -> ErrorInfo | None:
         """The last failure, or why the job is held."""
-        return None if self._error is None else ErrorInfo.from_json(self._error)
+        return None if self._error is None else ErrorInfo._from_json(self._error)
 
     @property
     def details(self) -> Mapping[str, Any]:
         return {} if self._details is None else _DETAILS.decode(self._details)
 
     def payload(self, type: Any = Any) -> Any:
-        return PAYLOAD.decode(self.payload_text, type)
+        return PAYLOAD.decode(self._payload, type)
 
 
 _columns = operator.attrgetter(*(field.name for field in attrs.fields(Job)))
@@ -108,9 +108,11 @@ def count_jobs(tables: Tables) -> dict[str, int]:
 
 
 class JobTable:
-    def __init__(self, port: Port) -> None:
-        self.port = port
-        self._tables = Tables(port.file, port.transactions, "lifecycle", MIGRATIONS)
+    def __init__(self, host: Running, changed: Callable[[], None]) -> None:
+        """`changed` is called after each write."""
+        self.host = host
+        self._changed = changed
+        self._tables = Tables(host.file, host.transactions, "lifecycle", MIGRATIONS)
 
     def get(self, owner: str, id: str) -> Job | None:
         rows = self._tables.read(f"{_SELECT} {_ONE}", (owner, id))
@@ -128,7 +130,7 @@ class JobTable:
             FROM _ah_jobs AS job WHERE state = 'ready' AND due <= ? ORDER BY due, rowid LIMIT ?"""
         rows = self._tables.read(query, (now, limit))
         if not all(found for _, _, found in rows):  # It would stay due, and be begun again for ever.
-            raise CorruptFileError(self.port.file.path, "a job that is due cannot be found by its id")
+            raise CorruptFileError(self.host.file.path, "a job that is due cannot be found by its id")
         return [(owner, id) for owner, id, _ in rows]
 
     def earliest(self, *states: JobState) -> int | None:
@@ -150,7 +152,7 @@ class JobTable:
 
     def note_error(self, job: Job, state: JobState, error: BaseException, *, due: int, failures: int) -> None:
         query = f"UPDATE _ah_jobs SET state = ?, due = ?, failures = ?, error = ? {_ONE}"
-        self._write(query, state, due, failures, ErrorInfo.of(error).to_json(), job.owner, job.id)
+        self._write(query, state, due, failures, ErrorInfo._of(error)._to_json(), job.owner, job.id)
 
     def make_ready(self, state: JobState) -> None:
         if self.earliest(state) is not None:
@@ -158,7 +160,7 @@ class JobTable:
 
     def _write(self, sql: str, *parameters: object) -> None:
         self._tables.write(sql, parameters)
-        self.port.changed()
+        self._changed()
 
 
 class Jobs:
@@ -185,11 +187,11 @@ class Jobs:
         The payload must come back the same when it is read as `type`. `details` is for the capability's own notes. A
         `standing` job recurs, or guards a wait for someone else, so `Sim.settle` does not wait for it.
         """
-        port = self._table.port
-        time = instant_us(when, port.now(), "a job's time")
+        host = self._table.host
+        time = instant_us(when, host.now(), "a job's time")
         job = Job(
             self._owner,
-            port.random.randbytes(12).hex() if id is None else check_name(id, "an id"),
+            host.random.randbytes(12).hex() if id is None else check_name(id, "an id"),
             check_name(name, "a job's name"),
             JobState.READY,
             time,
@@ -218,7 +220,7 @@ class Jobs:
         return found
 
     def reschedule(self, id: str, when: Instant) -> bool:
-        time = instant_us(when, self._table.port.now(), "a job's time")
+        time = instant_us(when, self._table.host.now(), "a job's time")
         if found := self._has(id):
             self._table.restart(self._owner, id, time)
         return found

@@ -10,12 +10,12 @@ import attrs
 
 from actorhost.core.calling import call, call_plainly
 from actorhost.core.checks import check_name
-from actorhost.core.errors import ActorHostError, InvalidInputError, UsageError, contain, is_storage_fault
+from actorhost.core.errors import ActorHostError, InvalidInputError, UsageError, as_object_error, is_storage_fault
 from actorhost.core.retry import outage_wait
 from actorhost.core.times import instant_us
-from actorhost.host.ending import Ending
-from actorhost.host.object import DurableObject
-from actorhost.host.port import Port
+from actorhost.host.api.ending import Ending
+from actorhost.host.api.extension import ExtensionHost
+from actorhost.host.api.object import DurableObject
 from actorhost.lifecycle.capability import Again, Capability, GiveUp, Hold, Outcome, RetryAt, Services, check_class
 from actorhost.lifecycle.jobs import Job, Jobs, JobState, JobTable
 from actorhost.storage.storage import Storage
@@ -23,6 +23,8 @@ from actorhost.storage.tables import Tables
 
 NAME = "lifecycle"
 JOBS_PER_TURN = 128
+MAX_RUNNING_JOBS = 1_000
+"""For one object. More that are due wait for one of these to end."""
 
 
 @attrs.frozen
@@ -42,13 +44,12 @@ class Lifecycle:
     @classmethod
     def install(cls, owner: DurableObject[Any]) -> Self:
         """Call it in the object's `__init__`."""
-        port = Port.take_alarm(owner, NAME, lambda: driver.stored_wake())
-        driver = _Driver(port)
-        port.attach(driver)
-        return cls(driver, owner.ctx.storage)
+        if not isinstance(owner, DurableObject) or not hasattr(owner, "ctx"):
+            raise UsageError("install it on a DurableObject, after super().__init__(ctx, env)")
+        return cls(_Driver(owner.ctx._host), owner.ctx.storage)
 
     def use(self, capability: Capability) -> Self:
-        driver, port = self._driver, self._driver.port
+        driver, host = self._driver, self._driver.host
         if not isinstance(capability, Capability):
             raise InvalidInputError(f"use() takes an instance of a Capability, not {capability!r}")
         name = check_name(getattr(capability, "name", None), f"{type(capability).__name__}.name")
@@ -60,11 +61,11 @@ class Lifecycle:
             raise UsageError(f"this object already has a capability named {name!r}")
         if capability._services is not None:
             raise UsageError(f"this {type(capability).__name__} belongs to another instance. Create it in __init__.")
-        tables = Tables(port.file, port.transactions, name, capability.migrations)
-        capability._services = Services(name, port, self._storage, Jobs(driver.table, name), tables)
+        tables = Tables(host.file, host.transactions, name, capability.migrations)
+        capability._services = Services(name, host, self._storage, Jobs(driver.table, name), tables)
         driver.capabilities[name] = capability
         if cls.on_request is not Capability.on_request:
-            port.take_requests(capability.on_request)
+            host.endpoints.request_handlers.append(capability.on_request)
         call_plainly(capability.on_install)
         return self
 
@@ -76,9 +77,10 @@ class _Driver:
     of the state `running`, which is how the change wins over the outcome.
     """
 
-    def __init__(self, port: Port) -> None:
-        self.port = port
-        self.table = JobTable(port)
+    def __init__(self, host: ExtensionHost) -> None:
+        self.host = host
+        self._slot = slot = host.take_alarm(NAME, self.stored_wake)
+        self.table = JobTable(host, slot.changed)
         self.capabilities: dict[str, Capability] = {}
         self.started = False
         self._running: set[tuple[str, str]] = set()
@@ -86,15 +88,16 @@ class _Driver:
         """Jobs that wait among the object's events. They are kept few, or a call would wait behind all that are due."""
         self.table.make_ready(JobState.RUNNING)
         self.table.make_ready(JobState.NEXT)
-        if port.held_by_earlier_host:
+        if slot.held_by_earlier_host:
             self.table.make_ready(JobState.HELD)
-            port.store_wake(self.stored_wake())
-            port.changed()
+            slot.store(self.stored_wake())
+            slot.changed()
+        slot.attach(self)
 
     def stored_wake(self) -> int | None:
         return self.table.earliest(JobState.READY, JobState.RUNNING, JobState.NEXT)
 
-    # As the host's client
+    # As a wake source
 
     async def start(self) -> None:
         self.started = True
@@ -102,20 +105,21 @@ class _Driver:
             await call(capability.on_start)
 
     def next_wake(self) -> int | None:
-        return None if self._posted >= JOBS_PER_TURN else self.table.earliest(JobState.READY)
+        full = self._posted >= JOBS_PER_TURN or len(self._running) >= MAX_RUNNING_JOBS
+        return None if full else self.table.earliest(JobState.READY)
 
-    def wake(self) -> None:
-        for key in self.table.due(self.port.now(), JOBS_PER_TURN):
+    def start_due_work(self) -> None:
+        for key in self.table.due(self.host.now(), min(JOBS_PER_TURN, MAX_RUNNING_JOBS - len(self._running))):
             if key in self._running:
                 self.table.set_state(*key, JobState.NEXT)
             else:
                 self._running.add(key)
                 self._posted += 1
                 self.table.set_state(*key, JobState.RUNNING)
-                self.port.post(functools.partial(self._run, key))
+                self.host.post(functools.partial(self._run, key))
 
     def save(self) -> None:
-        self.port.store_wake(self.stored_wake(), held=self.table.earliest(JobState.HELD) is not None)
+        self._slot.store(self.stored_wake(), held=self.table.earliest(JobState.HELD) is not None)
 
     def wiped(self) -> None:
         for capability in self.capabilities.values():
@@ -130,9 +134,9 @@ class _Driver:
         try:
             call_plainly(hook)
         except BaseException as raised:
-            error = contain(raised)
-            if not (isinstance(error, ActorHostError) and self.port.file.revoked):
-                self.port.report("capability:failed", {"capability": capability.name}, error)
+            error = as_object_error(raised)
+            if not (isinstance(error, ActorHostError) and self.host.file.revoked):
+                self.host.report("capability:failed", {"capability": capability.name}, error)
 
     # One job
 
@@ -141,18 +145,20 @@ class _Driver:
             await self._run_to_its_outcome(key)
         except Exception as error:
             # Otherwise the job would count as running for as long as the object stayed in memory.
-            if not self.port.file.revoked:
-                self.port.file.fail_for(error, f"the job {key[1]!r} could not be read or recorded")
+            if not self.host.file.revoked:
+                self.host.file.fail_for(error, f"the job {key[1]!r} could not be read or recorded")
 
     async def _run_to_its_outcome(self, key: tuple[str, str]) -> None:
         self._posted -= 1
         if self._posted == JOBS_PER_TURN - 1:
-            self.port.changed()
+            self._slot.changed()
         job = self.table.get(*key)
         outcome: Outcome | _Outage = None
         if job is not None and job.state is JobState.RUNNING:
             outcome = await self._outcome(job)
         self._running.remove(key)
+        if len(self._running) == MAX_RUNNING_JOBS - 1:
+            self._slot.changed()
         state = self.table.state_of(*key)
         if state is JobState.NEXT:
             self.table.set_state(*key, JobState.READY)
@@ -163,25 +169,25 @@ class _Driver:
         capability = self.capabilities.get(job.owner)
         if capability is None:
             return Hold(UsageError(f"no capability named {job.owner!r} is installed"))
-        if self.port.reporter.listening:
+        if self.host.listening:
             self._emit("job:started", job)
         try:
             return self._checked(await capability.on_job(job))
         except BaseException as raised:
-            error = contain(raised)
-        self.port.file.check()
+            error = as_object_error(raised)
+        self.host.file.check()
         self._emit("job:failed", job, error)
         if is_storage_fault(error):
             return _Outage(error)
         try:
             return self._checked(await capability.on_job_error(job, error))
         except BaseException as raised:
-            self._emit("job:failed", job, contain(raised))
+            self._emit("job:failed", job, as_object_error(raised))
             return GiveUp(error)
 
     def _checked(self, outcome: Outcome) -> Outcome:
         if isinstance(outcome, Again | RetryAt):
-            instant_us(outcome.at, self.port.now(), "a job's next time")
+            instant_us(outcome.at, self.host.now(), "a job's next time")
         elif not isinstance(outcome, Hold | GiveUp | None):
             raise InvalidInputError(f"on_job must return None, Again, RetryAt, Hold or GiveUp, not {outcome!r}")
         if isinstance(outcome, RetryAt | Hold | GiveUp) and not isinstance(outcome.error, Exception):
@@ -189,24 +195,24 @@ class _Driver:
         return outcome
 
     def _apply(self, job: Job, outcome: Outcome | _Outage) -> None:
-        table, now = self.table, self.port.now()
+        table, now = self.table, self.host.now()
         match outcome:
             case None:
                 table.delete(job.owner, job.id)
-                self.port.progressed()
+                self.host.progressed()
             case Again(at):
                 table.restart(job.owner, job.id, instant_us(at, now))
             case RetryAt(at, error):
                 table.note_error(job, JobState.READY, error, due=instant_us(at, now), failures=job.attempt)
             case _Outage(error):
-                due = now + outage_wait(now - job.time_us)
+                due = now + outage_wait(now - job._time)
                 table.note_error(job, JobState.READY, error, due=due, failures=job.failures)
             case GiveUp(error):
-                table.note_error(job, JobState.FAILED, error, due=job.due_us, failures=job.attempt)
+                table.note_error(job, JobState.FAILED, error, due=job._due, failures=job.attempt)
             case Hold(error):
-                table.note_error(job, JobState.HELD, error, due=job.due_us, failures=job.failures)
+                table.note_error(job, JobState.HELD, error, due=job._due, failures=job.failures)
                 self._emit("job:held", job, error)
 
     def _emit(self, type: str, job: Job, error: Exception | None = None) -> None:
         payload = {"capability": job.owner, "name": job.name, "id": job.id, "attempt": job.attempt}
-        self.port.emit(type, payload, error, NAME)
+        self.host.emit(type, payload, error, NAME)

@@ -11,15 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from actorhost.core.errors import ActorHostError, CorruptFileError, InvalidInputError, StorageFaultError
-from actorhost.host.classes import CLASSES_FILE
-from actorhost.host.ids import ObjectId
-from actorhost.host.store import OBJECTS_FOLDER, file_ids, object_path
+from actorhost.core.ids import ObjectId
 from actorhost.ops.directory import Directory
 from actorhost.ops.integrity import damaged_pages
-from actorhost.storage.disk import THREADS, Disk, draft_of, exists
-from actorhost.storage.format import blaming
-from actorhost.storage.reading import read_only
+from actorhost.storage.errors import translating_errors
 from actorhost.storage.space import Space
+from actorhost.store.files.disk import THREADS, Disk, draft_of, exists
+from actorhost.store.files.layout import CLASSES_FILE, OBJECTS_FOLDER, file_ids, object_path
+from actorhost.store.files.reading import read_only
 
 DRAFT_PREFIX = "unfinished-"
 BATCH = 256
@@ -81,7 +80,7 @@ def drafting(destination: Path, disk: Disk) -> Iterator[Path]:
     """A private folder in `destination`, for the length of a block. Folders made for it go too, if they stay empty."""
     missing = [folder for folder in (destination, *destination.parents) if not folder.exists()]
     try:
-        with blaming(destination):
+        with translating_errors(destination):
             disk.make_directory(destination)
             draft = tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=destination, ignore_cleanup_errors=True)
         with draft:

@@ -5,19 +5,18 @@ from __future__ import annotations
 import sqlite3
 from collections.abc import Iterator
 
-import trio
-
 from actorhost.core.errors import ActorHostError, HostLockedError, NewerFormatError
-from actorhost.host.entry import Entry
-from actorhost.host.ids import ObjectId, name_from_column
-from actorhost.host.index import read_entries
-from actorhost.host.store import INDEX_FILE, Store, file_ids, locked
-from actorhost.host.stored_wakes import holds_work, own_wake
-from actorhost.host.world import World
+from actorhost.core.ids import ObjectId, name_from_column
 from actorhost.ops import integrity
 from actorhost.ops.directory import Directory, stamp
 from actorhost.ops.tables import check_versions
-from actorhost.storage.object_file import Facts
+from actorhost.storage.metadata import Metadata, holds_work, own_wake
+from actorhost.store.api import WakeEntry
+from actorhost.store.files.disk import Disk
+from actorhost.store.files.layout import INDEX_FILE, file_ids
+from actorhost.store.local.index import rebuild
+from actorhost.store.local.index_table import read_entries
+from actorhost.store.local.store import locked
 
 # These read the tables for themselves, so that a mistake in the runtime's own queries cannot hide from them.
 _EARLIEST_JOB = "SELECT min(due) FROM _ah_jobs WHERE state NOT IN ('held', 'failed')"
@@ -65,27 +64,22 @@ def _look_again(directory: Directory, id: ObjectId, thorough: bool) -> list[str]
 
 def rebuild_index(directory: Directory) -> None:
     """No host may be running."""
-
-    async def rebuild() -> None:
-        index = Store(directory.path, world).index
-        await index.ready()
-        await index.close()
-
-    world = World()
+    disk = Disk()
     try:
-        with locked(directory.path, world.disk):
-            world.disk.remove(directory.index_path)
-            trio.run(rebuild)
+        with locked(directory.path, disk):
+            rebuild(disk, directory.path)
     except HostLockedError:
         raise HostLockedError(f"a host has {directory.path} open. Stop it before you rebuild the index.") from None
 
 
-def _look_at(directory: Directory, id: ObjectId, entry: Entry | None, thorough: bool, *, indexed: bool) -> list[str]:
-    def read(connection: sqlite3.Connection, facts: Facts) -> list[str]:
-        check_versions(directory, id, facts)
-        who = repr(ObjectId(id.namespace, id.hex, name_from_column(facts.get("name"))))
+def _look_at(
+    directory: Directory, id: ObjectId, entry: WakeEntry | None, thorough: bool, *, indexed: bool
+) -> list[str]:
+    def read(connection: sqlite3.Connection, metadata: Metadata) -> list[str]:
+        check_versions(directory, id, metadata)
+        who = repr(ObjectId(id.namespace, id.hex, name_from_column(metadata.get("name"))))
         damage = [f"{each} ({directory.file(id)})" for each in _damage(connection, who)] if thorough else []
-        return damage + [type(problem)(f"{who}: {problem}") for problem in _lost_wakes(connection, facts, entry)]
+        return damage + [type(problem)(f"{who}: {problem}") for problem in _lost_wakes(connection, metadata, entry)]
 
     file = directory.file(id).relative_to(directory.path)
     unlisted: list[str] = [IndexProblem(f"the index does not list {file}")] if indexed and not entry else []
@@ -99,17 +93,17 @@ def _damage(connection: sqlite3.Connection, what: str) -> list[str]:
     return [f"{what} fails integrity_check: {finding}" for finding in integrity.damage(connection)]
 
 
-def _lost_wakes(connection: sqlite3.Connection, facts: Facts, entry: Entry | None) -> Iterator[str]:
+def _lost_wakes(connection: sqlite3.Connection, metadata: Metadata, entry: WakeEntry | None) -> Iterator[str]:
     """Follows the chain from a run to its job, to the object's wake, to the index."""
-    if "schema:tasks" in facts:
+    if "schema:tasks" in metadata:
         runs = connection.execute(_UNSETTLED_RUNS).fetchall()
-        jobs = {id for (id,) in connection.execute(_RUN_JOBS)} if runs and "schema:lifecycle" in facts else set()
+        jobs = {id for (id,) in connection.execute(_RUN_JOBS)} if runs and "schema:lifecycle" in metadata else set()
         queue_moves = any(job in jobs for *_, job in runs)
         for run_id, queued, awaits_event, job in runs:
             if not (job in jobs or awaits_event or (queued and queue_moves)):
                 yield f"the run {run_id!r} is not settled, and nothing will wake it"
-    alarm, lifecycle = (own_wake(facts, client) for client in ("alarm", "lifecycle"))
-    if "schema:lifecycle" in facts and "held:lifecycle" not in facts:
+    alarm, lifecycle = (own_wake(metadata, client) for client in ("alarm", "lifecycle"))
+    if "schema:lifecycle" in metadata and "held:lifecycle" not in metadata:
         due = connection.execute(_EARLIEST_JOB).fetchone()[0]
         if due is not None and (lifecycle is None or lifecycle > due):
             yield "a job is due before the object's wake"
@@ -117,5 +111,5 @@ def _lost_wakes(connection: sqlite3.Connection, facts: Facts, entry: Entry | Non
         return
     if not (entry.resume or (entry.covers(alarm) and entry.covers(lifecycle))):
         yield IndexProblem("the index would wake it later than its file asks, or never")
-    if holds_work(facts) and not (entry.held or entry.awake or entry.wake is not None):
+    if holds_work(metadata) and not (entry.held or entry.awake or entry.wake is not None):
         yield IndexProblem("it holds work, and no host will look at it")

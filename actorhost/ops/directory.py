@@ -13,20 +13,21 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
+from actorhost.control import find_sockets
 from actorhost.core.checks import suggest
 from actorhost.core.errors import ActorHostError, CorruptFileError, InvalidInputError
+from actorhost.core.ids import ObjectId, named_id, parse_id
 from actorhost.core.versions import check_sqlite
-from actorhost.host import index
-from actorhost.host.control import socket_path
-from actorhost.host.entry import Entry
-from actorhost.host.ids import ObjectId
-from actorhost.host.index import INDEX_FORMAT, Listing
-from actorhost.host.store import INDEX_FILE, OBJECTS_FOLDER, object_path, survey
-from actorhost.storage.disk import exists
-from actorhost.storage.format import blaming, check_size
-from actorhost.storage.lock import LOCK_FILE
-from actorhost.storage.object_file import Facts, peek
-from actorhost.storage.reading import read_only
+from actorhost.storage.errors import translating_errors
+from actorhost.storage.metadata import Metadata
+from actorhost.store.api import Listing, WakeEntry
+from actorhost.store.files.disk import exists
+from actorhost.store.files.layout import INDEX_FILE, LOCK_FILE, OBJECTS_FOLDER, object_path
+from actorhost.store.files.opening import check_size, peek
+from actorhost.store.files.reading import read_only
+from actorhost.store.local import index_table as index
+from actorhost.store.local.index import survey
+from actorhost.store.local.index_table import INDEX_FORMAT
 
 T = TypeVar("T")
 
@@ -58,8 +59,8 @@ class Directory:
             return True
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
             probe.setblocking(False)
-            address = socket_path(self.path, (self.path / LOCK_FILE).stat().st_uid)
-            return probe.connect_ex(str(address)) == errno.ECONNREFUSED
+            for address in find_sockets(self.path, (self.path / LOCK_FILE).stat().st_uid)[:1]:
+                return probe.connect_ex(str(address)) == errno.ECONNREFUSED
         return False
 
     def namespaces(self) -> dict[str, int]:
@@ -75,7 +76,7 @@ class Directory:
         found = [each for each in self._survey() if namespace in (None, each[0].namespace) and each[0].hex > after]
         return found if limit < 0 else found[:limit]
 
-    def entry(self, id: ObjectId) -> Entry | None:
+    def entry(self, id: ObjectId) -> WakeEntry | None:
         return self.read_index(lambda connection: index.read_entry(connection, id))
 
     def soonest(self, limit: int) -> list[Listing]:
@@ -97,10 +98,10 @@ class Directory:
 
     def find(self, namespace: str, name_or_id: str) -> ObjectId:
         """An object that has a file, by its name or by the digits of its id."""
-        id = ObjectId.from_name(self.namespace(namespace), name_or_id)
+        id = named_id(self.namespace(namespace), name_or_id)
         if not exists(self.file(id)):
             with contextlib.suppress(InvalidInputError):
-                id = ObjectId.from_string(id.namespace, name_or_id)
+                id = parse_id(id.namespace, name_or_id)
         if not exists(self.file(id)):
             raise InvalidInputError(f"there is no {id.namespace} named {name_or_id!r}. `actorhost ls` lists them.")
         return id
@@ -126,28 +127,28 @@ class Directory:
         """Whether that is why `read` raised `error`. The object may have been made again since."""
         return isinstance(error.__cause__, FileNotFoundError) or not self.file(id).exists()
 
-    def read(self, id: ObjectId, reader: Callable[[sqlite3.Connection, Facts], T]) -> T:
+    def read(self, id: ObjectId, reader: Callable[[sqlite3.Connection, Metadata], T]) -> T:
         """What `reader` makes of one state of an object's file."""
         file = self.file(id)
 
         def once(lock: bool) -> T:
-            with peek(file, lock=lock) as (connection, facts):
+            with peek(file, lock=lock) as (connection, metadata):
                 try:
-                    return reader(connection, facts)
+                    return reader(connection, metadata)
                 except json.JSONDecodeError as error:
                     raise CorruptFileError(file, f"a stored value is not JSON: {error}") from error
 
-        return _steadily(file, once)
+        return _read_consistently(file, once)
 
     def read_index(self, reader: Callable[[sqlite3.Connection], T]) -> T:
         def once(lock: bool) -> T:
-            with blaming(self.index_path):
+            with translating_errors(self.index_path):
                 check_size(self.index_path)
                 with read_only(self.index_path, lock=lock) as connection:
                     INDEX_FORMAT.version(connection, self.index_path)
                     return reader(connection)
 
-        return _steadily(self.index_path, once)
+        return _read_consistently(self.index_path, once)
 
     @contextlib.contextmanager
     def _unless_index_is_lost(self) -> Iterator[None]:
@@ -175,7 +176,7 @@ def stamp(path: Path) -> tuple[tuple[int, int], ...]:
     return tuple(stamps)
 
 
-def _steadily(path: Path, read: Callable[[bool], T]) -> T:
+def _read_consistently(path: Path, read: Callable[[bool], T]) -> T:
     """A file without a WAL is read without locks, so that it is left without one. If it changed, read it with them."""
     before = stamp(path)
     try:

@@ -7,7 +7,7 @@ import re
 import sqlite3
 from pathlib import Path
 
-from actorhost.storage.format import as_file_error
+from actorhost.storage.errors import as_file_error
 
 _CALLED = re.compile(r"""(\w+)["'`\]]?\s*\(|(regexp|match)\b""", re.IGNORECASE)
 _COLLATED = re.compile(r"""collate\s*["'`\[]?(\w+)""", re.IGNORECASE)

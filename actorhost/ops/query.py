@@ -6,11 +6,11 @@ import math
 import sqlite3
 
 from actorhost.core.errors import SqlError
-from actorhost.host.ids import ObjectId
+from actorhost.core.ids import ObjectId
 from actorhost.ops.directory import Directory
 from actorhost.ops.views import View
-from actorhost.storage.format import as_file_error
-from actorhost.storage.object_file import Facts
+from actorhost.storage.errors import as_file_error
+from actorhost.storage.metadata import Metadata
 
 
 def _sql_value(cell: object) -> object:
@@ -23,7 +23,7 @@ def _sql_value(cell: object) -> object:
 def run_query(directory: Directory, id: ObjectId, sql: str) -> View:
     """The `columns` and `rows` of a statement that only reads."""
 
-    def read(connection: sqlite3.Connection, _: Facts) -> View:
+    def read(connection: sqlite3.Connection, _: Metadata) -> View:
         # The connection cannot write to its own file. This keeps it from making others.
         connection.set_authorizer(lambda action, *_: sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_ATTACH else 0)
         connection.text_factory = lambda text: text.decode(errors="backslashreplace")

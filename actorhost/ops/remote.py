@@ -11,14 +11,14 @@ from typing import Any
 
 import trio
 
+from actorhost.control import carry_out, find_sockets
 from actorhost.core.errors import ActorHostError, HostClosedError, HostLockedError, StorageFaultError, UsageError
-from actorhost.host.control import carry_out, check_private, socket_path
-from actorhost.host.host import open_host
-from actorhost.host.ids import ObjectId
-from actorhost.host.store import locked, object_path
-from actorhost.storage.disk import Disk, exists
-from actorhost.storage.format import blaming
-from actorhost.storage.lock import LOCK_FILE
+from actorhost.core.ids import ObjectId
+from actorhost.opening import open_host
+from actorhost.storage.errors import translating_errors
+from actorhost.store.files.disk import Disk, exists
+from actorhost.store.files.layout import LOCK_FILE, object_path
+from actorhost.store.local.store import locked
 
 PATIENCE_SECONDS = 60
 
@@ -34,9 +34,7 @@ def ask(
 ) -> Any:
     """Have the running host do something. `HostClosedError` means that there is none."""
     try:
-        user = (directory / LOCK_FILE).stat().st_uid
-        address = socket_path(directory, user)
-        check_private(address.parent, user)
+        address = find_sockets(directory, (directory / LOCK_FILE).stat().st_uid)[0]
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(patience)
             connection.connect(str(address))
@@ -44,7 +42,7 @@ def ask(
             connection.shutdown(socket.SHUT_WR)
             with connection.makefile("rb") as answers:
                 text = answers.read()
-    except (FileNotFoundError, ConnectionRefusedError):
+    except (IndexError, FileNotFoundError, ConnectionRefusedError):
         raise HostClosedError(
             f"no host is running on {directory}. Start the program, and ask again. {_SAME_TMP}"
         ) from None
@@ -66,7 +64,7 @@ def ask_any_host(directory: Path, command: str, id: ObjectId, **args: Any) -> An
 
     async def alone() -> Any:
         async with open_host(directory, []) as host:
-            return await carry_out(host, _request(command, id, args))
+            return await carry_out(host, directory, _request(command, id, args))
 
     with contextlib.suppress(HostClosedError):
         return ask(directory, command, id, **args)
@@ -85,7 +83,7 @@ def delete(directory: Path, id: ObjectId) -> None:
         ask_any_host(directory, "delete", id)
     except StorageFaultError:
         disk, path = Disk(), object_path(directory, id)
-        with locked(directory, disk), blaming(path):
+        with locked(directory, disk), translating_errors(path):
             disk.remove(path)
         with contextlib.suppress(StorageFaultError, HostLockedError):  # An entry without a file does no harm.
             trio.run(_forget, directory, id)

@@ -11,11 +11,11 @@ import attrs
 from actorhost.capabilities.streams import log
 from actorhost.capabilities.tasks.tables import schema
 from actorhost.core.errors import NewerFormatError
-from actorhost.host.ids import ObjectId
+from actorhost.core.ids import ObjectId
 from actorhost.lifecycle import jobs
 from actorhost.ops.directory import Directory
-from actorhost.storage.format import Migrations
-from actorhost.storage.object_file import Facts
+from actorhost.storage.metadata import Metadata
+from actorhost.storage.migrations import Migrations
 from actorhost.storage.tables import Tables
 
 _PARTS: dict[str, Migrations] = {"tasks": schema.MIGRATIONS, "lifecycle": jobs.MIGRATIONS, "streams": log.MIGRATIONS}
@@ -32,12 +32,14 @@ class _Reading:
         return self.connection.execute(sql, parameters).fetchall() if self.exist else []
 
 
-def check_versions(directory: Directory, id: ObjectId, facts: Facts, parts: Iterable[str] = _PARTS) -> None:
+def check_versions(directory: Directory, id: ObjectId, metadata: Metadata, parts: Iterable[str] = _PARTS) -> None:
     for part in parts:
-        if (version := facts.get(f"schema:{part}", 0)) > len(_PARTS[part]):
+        if (version := metadata.get(f"schema:{part}", 0)) > len(_PARTS[part]):
             raise NewerFormatError(directory.file(id), part, version, len(_PARTS[part]))
 
 
-def tables_of(directory: Directory, id: ObjectId, connection: sqlite3.Connection, facts: Facts, part: str) -> Tables:
-    check_versions(directory, id, facts, [part])
-    return cast(Tables, _Reading(connection, facts.get(f"schema:{part}", 0) > 0))
+def tables_of(
+    directory: Directory, id: ObjectId, connection: sqlite3.Connection, metadata: Metadata, part: str
+) -> Tables:
+    check_versions(directory, id, metadata, [part])
+    return cast(Tables, _Reading(connection, metadata.get(f"schema:{part}", 0) > 0))

@@ -15,13 +15,13 @@ from pathlib import Path
 import trio
 
 from actorhost.core.errors import HostLockedError, InvalidInputError
-from actorhost.host.host import open_host
-from actorhost.host.ids import ObjectId
-from actorhost.host.store import object_path
+from actorhost.core.ids import ObjectId
+from actorhost.opening import open_host
 from actorhost.ops.backup import DRAFT_PREFIX, copy_object, drafting, make_durable
 from actorhost.ops.directory import Directory, stamp
 from actorhost.ops.remote import ask_any_host, check_owner
-from actorhost.storage.disk import Disk, exists
+from actorhost.store.files.disk import Disk, exists
+from actorhost.store.files.layout import object_path
 
 _NOTE = ".moving"
 

@@ -16,17 +16,16 @@ from actorhost.capabilities.tasks.engine.views import step_snapshot
 from actorhost.capabilities.tasks.tables.runs import Run, Runs, RunState
 from actorhost.capabilities.tasks.tables.steps import StepRecord, Steps, StepState
 from actorhost.core.errors import ActorHostError, ErrorInfo, InvalidInputError
+from actorhost.core.ids import ObjectId, name_from_column
 from actorhost.core.times import to_datetime
 from actorhost.core.values import Codec, plain_json
-from actorhost.host import entry as index_entry
-from actorhost.host.ids import ObjectId, name_from_column
-from actorhost.host.stored_wakes import holds_work, next_stored_wake
 from actorhost.lifecycle import jobs
 from actorhost.ops.directory import Directory
 from actorhost.ops.tables import tables_of
 from actorhost.storage.authorizer import is_reserved
-from actorhost.storage.object_file import Facts
+from actorhost.storage.metadata import Metadata, holds_work, next_stored_wake
 from actorhost.storage.tables import Tables
+from actorhost.store.api import WakeEntry
 
 View: TypeAlias = dict[str, Any]
 
@@ -48,8 +47,8 @@ def _error(info: ErrorInfo | None) -> View | None:
     return None if info is None else attrs.asdict(info)
 
 
-def who(id: ObjectId, facts: Facts | None = None) -> View:
-    name = id.name if facts is None else name_from_column(facts.get("name"))
+def who(id: ObjectId, metadata: Metadata | None = None) -> View:
+    name = id.name if metadata is None else name_from_column(metadata.get("name"))
     return {"namespace": id.namespace, "name": name, "id": id.hex}
 
 
@@ -77,7 +76,7 @@ def page_of_objects(directory: Directory, namespace: str, after: str, limit: int
     return {"objects": list_objects(directory, listings[:limit]), "next": more}
 
 
-def list_objects(directory: Directory, listings: Iterable[tuple[ObjectId, index_entry.Entry]]) -> list[View]:
+def list_objects(directory: Directory, listings: Iterable[tuple[ObjectId, WakeEntry]]) -> list[View]:
     """The next wake is the file's own, since the index may be early. A file that cannot be read has a `problem`."""
     views = []
     for id, entry in listings:
@@ -86,7 +85,7 @@ def list_objects(directory: Directory, listings: Iterable[tuple[ObjectId, index_
             try:
                 if entry.awake or entry.wake is not None or not size:
                     wake, view["held"] = directory.read(
-                        id, lambda _, facts: (next_stored_wake(facts), holds_work(facts))
+                        id, lambda _, metadata: (next_stored_wake(metadata), holds_work(metadata))
                     )
                     view["next_wake"] = time_text(wake and max(wake, entry.resume))
             except ActorHostError as error:
@@ -100,7 +99,7 @@ def list_objects(directory: Directory, listings: Iterable[tuple[ObjectId, index_
 def show_object(directory: Directory, id: ObjectId, limit: int = SHOWN_ROWS) -> View:
     """Each list has its first `limit` items, and `counts` has how many there are."""
 
-    def read(connection: sqlite3.Connection, facts: Facts) -> View:
+    def read(connection: sqlite3.Connection, metadata: Metadata) -> View:
         def count(table: str) -> int:
             quoted = table.replace('"', '""')
             return int(connection.execute(f'SELECT count(*) FROM "{quoted}"').fetchone()[0]) if table in names else 0
@@ -110,18 +109,18 @@ def show_object(directory: Directory, id: ObjectId, limit: int = SHOWN_ROWS) -> 
         ]
         keys = connection.execute("SELECT key, value FROM _ah_kv ORDER BY key LIMIT ?", (limit,))
         lifecycle, tasks, streams = (
-            tables_of(directory, id, connection, facts, p) for p in ("lifecycle", "tasks", "streams")
+            tables_of(directory, id, connection, metadata, p) for p in ("lifecycle", "tasks", "streams")
         )
         job_counts = jobs.count_jobs(lifecycle)
         schedule_count = job_counts.pop("scheduler", 0)
         schedules, others = (jobs.read_jobs(lifecycle, "scheduler", others=o, limit=limit) for o in (False, True))
         return {
-            **who(id, facts),
+            **who(id, metadata),
             "file": str(directory.file(id)),
             "size": directory.size(id),
-            "next_wake": time_text(next_stored_wake(facts)),
-            "alarm": time_text(facts.get("alarm:time")),
-            "held": holds_work(facts),
+            "next_wake": time_text(next_stored_wake(metadata)),
+            "alarm": time_text(metadata.get("alarm:time")),
+            "held": holds_work(metadata),
             "counts": {
                 "keys": count("_ah_kv"),
                 "jobs": sum(job_counts.values()),
@@ -153,7 +152,7 @@ def show_object(directory: Directory, id: ObjectId, limit: int = SHOWN_ROWS) -> 
 
 
 def _job(job: jobs.Job) -> View:
-    return {"id": job.id, "state": job.state.value, "due": time_text(job.due_us), "error": _error(job.error)}
+    return {"id": job.id, "state": job.state.value, "due": time_text(job._due), "error": _error(job.error)}
 
 
 def _schedule(job: jobs.Job) -> View:
@@ -163,7 +162,7 @@ def _schedule(job: jobs.Job) -> View:
         "callback": job.name,
         **_job(job),
         "repeats": repeats and str(repeats).removesuffix(", 0:00:00"),
-        "payload": _value(job.payload_text),
+        "payload": _value(job._payload),
     }
 
 
@@ -172,10 +171,12 @@ def runs_of(
 ) -> list[View]:
     """The newest runs of one object, but none that was created before `since`."""
 
-    def read(connection: sqlite3.Connection, facts: Facts) -> list[View]:
-        tables = tables_of(directory, id, connection, facts, "tasks")
+    def read(connection: sqlite3.Connection, metadata: Metadata) -> list[View]:
+        tables = tables_of(directory, id, connection, metadata, "tasks")
         runs = Runs(tables).newest(definition, states, None, limit)
-        return [{**who(id, facts), **_run(tables, run)} for run in runs if (time_text(run.created_at) or "") >= since]
+        return [
+            {**who(id, metadata), **_run(tables, run)} for run in runs if (time_text(run.created_at) or "") >= since
+        ]
 
     return directory.read(id, read)
 
@@ -203,8 +204,8 @@ def list_runs(
 def tally_runs(directory: Directory, id: ObjectId, states: Sequence[str], limit: int) -> dict[str, tuple[int, str]]:
     """For each state that has runs: how many, up to `limit`, and when the newest was created."""
 
-    def read(connection: sqlite3.Connection, facts: Facts) -> dict[str, tuple[int, str]]:
-        runs = Runs(tables_of(directory, id, connection, facts, "tasks"))
+    def read(connection: sqlite3.Connection, metadata: Metadata) -> dict[str, tuple[int, str]]:
+        runs = Runs(tables_of(directory, id, connection, metadata, "tasks"))
         return {
             state: (len(found), time_text(found[0].created_at) or "")
             for state in states
@@ -226,8 +227,8 @@ def _find_run(runs: Runs, id: ObjectId, id_or_key: str) -> Run:
 
 
 def run_id_of(directory: Directory, id: ObjectId, id_or_key: str) -> str:
-    def read(connection: sqlite3.Connection, facts: Facts) -> str:
-        return _find_run(Runs(tables_of(directory, id, connection, facts, "tasks")), id, id_or_key).run_id
+    def read(connection: sqlite3.Connection, metadata: Metadata) -> str:
+        return _find_run(Runs(tables_of(directory, id, connection, metadata, "tasks")), id, id_or_key).run_id
 
     return directory.read(id, read)
 
@@ -235,12 +236,12 @@ def run_id_of(directory: Directory, id: ObjectId, id_or_key: str) -> str:
 def show_run(directory: Directory, id: ObjectId, run_id: str) -> View:
     """One run, by its id or its idempotency key."""
 
-    def read(connection: sqlite3.Connection, facts: Facts) -> View:
-        tables = tables_of(directory, id, connection, facts, "tasks")
+    def read(connection: sqlite3.Connection, metadata: Metadata) -> View:
+        tables = tables_of(directory, id, connection, metadata, "tasks")
         runs = Runs(tables)
         run = _find_run(runs, id, run_id)
         return {
-            **who(id, facts),
+            **who(id, metadata),
             **_run(tables, run),
             "attempt": run.attempt,
             "status_message": run.status,
@@ -248,7 +249,7 @@ def show_run(directory: Directory, id: ObjectId, run_id: str) -> View:
             "input": _value(runs.input(run)),
             "metadata": _value(runs.metadata(run)),
             "result": _value(run.outcome) if run.state is RunState.COMPLETED else None,
-            "error": _error(ErrorInfo.from_json(run.outcome or "")) if run.state is RunState.FAILED else None,
+            "error": _error(ErrorInfo._from_json(run.outcome or "")) if run.state is RunState.FAILED else None,
             "steps": [_step(entry, run) for entry in Steps(tables).read(run.number, results=False)],
         }
 
@@ -276,7 +277,7 @@ def _why(run: Run, entries: Callable[[], Sequence[StepRecord]]) -> str:
         return sorted(found, key=lambda entry: entry.sequence)
 
     def said(error: str | None) -> str:
-        info = ErrorInfo.from_json(error or "")
+        info = ErrorInfo._from_json(error or "")
         return f"{info.name}: {info.message[:200]}"
 
     if run.state is RunState.COMPLETED:

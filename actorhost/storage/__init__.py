@@ -1,1 +1,1 @@
-"""One object's file: its turns, keys, SQL and schema."""
+"""One open database: its turns, its output gate, and the users' API. How a turn becomes durable is up to a store."""

@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import trio
 
+from actorhost.storage.session import PRAGMAS
+
 RESERVED_PREFIX = "_ah_"
 
 _RUNTIME_PRAGMAS = frozenset(
@@ -44,9 +46,11 @@ class Authorizer:
     sqlite3 swallows whatever a callback raises, and fails the statement instead. A Ctrl-C must not become that.
     """
 
-    __slots__ = ("_swallowed", "refusal", "trusting")
+    __slots__ = ("_pragmas", "_swallowed", "refusal", "trusting")
 
-    def __init__(self) -> None:
+    def __init__(self, pragmas: dict[str, str]) -> None:
+        """The settings that users' SQL changes are noted in `pragmas`."""
+        self._pragmas = pragmas
         self.trusting = True
         self.refusal: str | None = None
         self._swallowed: BaseException | None = None
@@ -54,7 +58,11 @@ class Authorizer:
     @trio.lowlevel.enable_ki_protection
     def __call__(self, action: int, first: str | None, second: str | None, database: str | None, _: str | None) -> int:
         try:
-            if self.trusting or (refusal := _refusal(action, first, second)) is None:
+            if self.trusting:
+                return sqlite3.SQLITE_OK
+            if (refusal := _refusal(action, first, second)) is None:
+                if action == sqlite3.SQLITE_PRAGMA and first and second is not None and first.lower() in PRAGMAS:
+                    self._pragmas[first.lower()] = second
                 return sqlite3.SQLITE_OK
             self.refusal = refusal
         except BaseException as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Generator, Iterable
 from types import TracebackType
 from typing import Any
@@ -42,7 +43,9 @@ class _Connection:
         connection = self._file.connection()
         self._file.buffer_readers()
         function: Any = None if func is None else functools.partial(self._file.authorizer.call_out, func)
-        connection.create_function(name, narg, function, **options)
+        register = operator.methodcaller("create_function", name, narg, function, **options)
+        register(connection)
+        self._file.session.functions[name.lower(), narg] = register
 
     def commit(self) -> None:
         """Does nothing: the turn commits at the next await."""

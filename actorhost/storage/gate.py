@@ -9,33 +9,35 @@ Output: TypeAlias = Callable[[Exception | None], object]
 
 
 class Gate:
-    """Holds output, in order, behind the open turn and behind the commit that is being synced."""
+    """Holds output, in order, behind the open turn and behind the commit that is not yet durable."""
 
-    __slots__ = ("_behind_sync", "_behind_turn")
+    __slots__ = ("_behind_commit", "_behind_turn", "is_open")
 
     def __init__(self) -> None:
+        self.is_open = True
         self._behind_turn: list[Output] | None = None
-        self._behind_sync: deque[Output] | None = None
+        self._behind_commit: deque[Output] | None = None
 
     def hold(self, output: Output) -> None:
         if self._behind_turn is not None:
             self._behind_turn.append(output)
-        elif self._behind_sync is not None:
-            self._behind_sync.append(output)
+        elif self._behind_commit is not None:
+            self._behind_commit.append(output)
         else:
             output(None)
 
     def turn_began(self) -> None:
-        self._behind_turn = []
+        self._behind_turn, self.is_open = [], False
 
-    def turn_committed(self) -> None:
-        self._behind_sync, self._behind_turn = deque(self._behind_turn or ()), None
+    def turn_ended(self) -> None:
+        self._behind_commit = deque([*(self._behind_commit or ()), *(self._behind_turn or ())])
+        self._behind_turn = None
 
-    def synced(self) -> None:
+    def turn_is_durable(self) -> None:
         # Output that is sent from here queues up behind the rest, so the order is kept.
-        while self._behind_sync:
-            self._behind_sync.popleft()(None)
-        self._behind_sync = None
+        while self._behind_commit:
+            self._behind_commit.popleft()(None)
+        self._behind_commit, self.is_open = None, self._behind_turn is None
 
     def mark(self) -> int:
         """A place in the open turn, for `drop_since`."""
@@ -49,7 +51,7 @@ class Gate:
                 output(reason)
 
     def drop_all(self, reason: Exception) -> None:
-        dropped = [*(self._behind_sync or ()), *(self._behind_turn or ())]
-        self._behind_sync = self._behind_turn = None
+        dropped = [*(self._behind_commit or ()), *(self._behind_turn or ())]
+        self._behind_commit, self._behind_turn, self.is_open = None, None, True
         for output in dropped:
             output(reason)

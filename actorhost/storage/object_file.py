@@ -1,33 +1,28 @@
-"""An object's own database, and the facts about the object that it holds."""
+"""An object's own database."""
 
 from __future__ import annotations
 
-import contextlib
 import sqlite3
 import weakref
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
-from typing import Any, NoReturn, Protocol, TypeAlias
+from typing import NoReturn, Protocol
 
 import trio
 
-from actorhost.core.errors import ActorHostError, CorruptFileError
 from actorhost.storage.authorizer import Authorizer
-from actorhost.storage.disk import KEPT_WAL_BYTES, Disk
-from actorhost.storage.file import File, Owner, reset_error
-from actorhost.storage.flush import Flush, Upkeep
-from actorhost.storage.format import Format, blaming, check_size
-from actorhost.storage.lock import identity
+from actorhost.storage.backing import Backing
+from actorhost.storage.errors import reset_error
+from actorhost.storage.file import File, FileOwner, SlowWork
+from actorhost.storage.metadata import ALL_METADATA, IDENTITY, SET_METADATA, Metadata
+from actorhost.storage.migrations import Format
 from actorhost.storage.options import FOREIGN_KEYS, set_option
-from actorhost.storage.reading import read_only
-from actorhost.storage.space import BUSY_SHRINKING_BYTES, WORTH_SHRINKING_BYTES, Space, pragma
+from actorhost.storage.session import Session
+from actorhost.storage.space import WORTH_SHRINKING_BYTES, Space, pragma
 from actorhost.storage.wiping import disown_tables, drop_disowned
-
-Facts: TypeAlias = dict[str, Any]
-"""The rows of `_ah_facts`: who the object is, when it wakes, and the version of each schema in it."""
 
 MAX_TURN_BYTES = 512 << 20
 """How much a file may grow between two commits. Until its commit, all that a turn writes is in memory."""
+GROWTH_SLACK_BYTES = 2 << 20
+"""How much a store may let a file grow before it calls `limit_growth` again."""
 
 # Not WITHOUT ROWID, which would read whole values to compare keys.
 _CREATE_KV = "CREATE TABLE _ah_kv (key TEXT NOT NULL UNIQUE, value TEXT NOT NULL)"
@@ -42,45 +37,15 @@ OBJECT_FORMAT = Format(
         ]
     ],
 )
-IDENTITY = ("namespace", "id", "name")
 
-_SET_FACT = "INSERT OR REPLACE INTO _ah_facts VALUES (?, ?)"
-_ALL_FACTS = "SELECT key, value FROM _ah_facts"
-
-
-def new_image(facts: Mapping[str, object]) -> bytes:
-    rows = [(key, value) for key, value in facts.items() if value is not None]
-    return OBJECT_FORMAT.image(lambda connection: connection.executemany(_SET_FACT, rows))
+# Our own schema has three entries: the two tables, and the index of the keys.
+_HAS_DATA = "SELECT (SELECT count(*) FROM sqlite_master) > 3 OR EXISTS (SELECT 1 FROM _ah_kv)"
 
 
-def read_facts(connection: sqlite3.Connection, path: Path) -> Facts:
-    facts = dict(connection.execute(_ALL_FACTS))
-    for key, value in facts.items():
-        # SQLite gives back whatever one changed byte has made of a value.
-        if not isinstance(key, str) or not (_is_text(value) if key in IDENTITY else isinstance(value, int)):
-            raise CorruptFileError(path, f"{key!r:.80} cannot be {value!r:.80}")
-    if facts.get("id") != path.stem:
-        raise CorruptFileError(path, f"it holds another object, {facts.get('id')!s:.80}")
-    return facts
-
-
-def _is_text(value: object) -> bool:
-    """A name that has a lone surrogate is kept as bytes."""
-    try:
-        return isinstance(value.decode(errors="surrogatepass") if isinstance(value, bytes) else value, str)
-    except UnicodeDecodeError:
-        return False
-
-
-@contextlib.contextmanager
-def peek(path: Path, *, lock: bool = False) -> Iterator[tuple[sqlite3.Connection, Facts]]:
-    """Read an object's file without waking the object."""
-    with blaming(path):
-        check_size(path)
-        with read_only(path, lock=lock) as connection:
-            connection.execute("BEGIN")  # So that all that is read is of one moment.
-            OBJECT_FORMAT.version(connection, path)
-            yield connection, read_facts(connection, path)
+def create_blank(connection: sqlite3.Connection, identity: Metadata) -> None:
+    """Make a database that is in memory that of an object which has stored nothing."""
+    OBJECT_FORMAT.create(connection)
+    connection.executemany(SET_METADATA, identity.items())
 
 
 class Reader(Protocol):
@@ -92,67 +57,61 @@ class Reader(Protocol):
 
 
 class ObjectFile(File):
+    """A `File` with an object's metadata and caches, and with the rules for users' SQL."""
+
     fenced = True
 
-    def __init__(
-        self,
-        disk: Disk,
-        path: Path,
-        connection: sqlite3.Connection,
-        facts: Facts,
-        owner: Owner,
-        on_dirty: Callable[[File], None],
-        *,
-        frozen: bool,
-    ) -> None:
-        super().__init__(disk, path, connection, owner, on_dirty)
-        self.facts = facts
+    def __init__(self, backing: Backing, owner: FileOwner, metadata: Metadata) -> None:
+        super().__init__(backing, owner)
+        self.metadata = metadata
         self.cached_values: dict[str, str | None] = {}
         self.foreign_keys = True
         self.cached_triggers: dict[str, bool] | None = None
         """The tables that have delete triggers, and whether each resolves conflicts by REPLACE."""
+        self.session = Session()
+        self.authorizer = Authorizer(self.session.pragmas)
         self._readers: list[weakref.ref[Reader]] = []
-        self.authorizer = Authorizer()
-        self._frozen = frozen
-        self._page_size = self._page_limit = self._disowned_bytes = self._free_when_shrunk = 0
-        self._copies_on_closing = 0.0
-        if not frozen:
-            self._prepare()
+        self.page_size = 0
+        self._disowned_bytes = 0
 
-    def connection(self) -> sqlite3.Connection:
-        """A file that was opened only for our own reads is opened again, in full, when more is asked of it."""
-        if self._frozen:
-            self._reopen()
-        return self._reclaimed()
+    # For the backing
 
-    @trio.lowlevel.enable_ki_protection
-    def _reopen(self) -> None:
-        self.check()
-        try:
-            with blaming(self.path):
-                self.check_in_place()
-                self._connection.close()
-                self._connection, _ = OBJECT_FORMAT.open(self._disk, self.path, read_facts, False)
-                self._frozen = False
-                self._identities[f"{self.path}-wal"] = identity(f"{self.path}-wal")
-                self._prepare()
-        except ActorHostError as error:
-            self.fail(error)
+    def attach(self, connection: sqlite3.Connection, *, full: bool) -> None:
+        self.session.restore(connection)
+        if full:
+            # Before 3.50.2, SQLite cannot recover a commit in which a savepoint spilled to the WAL and was rolled back.
+            connection.executescript(f"PRAGMA cache_spill=OFF; PRAGMA foreign_keys={self.foreign_keys:d}")
+            self.page_size = pragma(connection, "page_size")
+            self.limit_growth(connection)
+            connection.set_authorizer(self.authorizer)
 
-    def _prepare(self) -> None:
-        # Before 3.50.2, SQLite cannot recover a commit in which a savepoint spilled to the WAL and was rolled back.
-        self._connection.execute("PRAGMA cache_spill=OFF")
-        self._page_size = pragma(self._connection, "page_size")
-        self._limit_growth()
-        self._connection.set_authorizer(self.authorizer)
+    def detach(self, connection: sqlite3.Connection) -> None:
+        self.buffer_readers()
+        if not self.revoked:
+            self.session.save(connection)
 
-    def _limit_growth(self) -> None:
+    def limit_growth(self, connection: sqlite3.Connection) -> None:
         """Let the file grow by `MAX_TURN_BYTES` from here, unless its object has set a limit of its own."""
-        connection = self._connection
-        if not self._page_limit or self._page_limit == pragma(connection, "max_page_count"):
-            # This is not done again until the WAL has outgrown what is kept of it.
-            room = (MAX_TURN_BYTES + KEPT_WAL_BYTES) // self._page_size
-            self._page_limit = pragma(connection, f"max_page_count={pragma(connection, 'page_count') + room}")
+        if "max_page_count" not in self.session.pragmas:
+            room = (MAX_TURN_BYTES + GROWTH_SLACK_BYTES) // self.page_size
+            pragma(connection, f"max_page_count={pragma(connection, 'page_count') + room}")
+
+    def is_blank(self, connection: sqlite3.Connection) -> bool:
+        """Whether it holds nothing but who the object is, counting the open turn."""
+        return self.metadata.keys() <= set(IDENTITY) and not connection.execute(_HAS_DATA).fetchall()[0][0]
+
+    @property
+    def is_wiping(self) -> bool:
+        """Whether the open turn has wiped a large file, whose pages its commit will free."""
+        return self._disowned_bytes > 0
+
+    def end_turn(self) -> SlowWork | None:
+        self.buffer_readers()
+        super().end_turn()
+        disowned, self._disowned_bytes = self._disowned_bytes, 0
+        return drop_disowned if disowned else None
+
+    # Statements
 
     def raise_for(self, error: Exception) -> NoReturn:
         self.authorizer.raise_swallowed(error)
@@ -173,13 +132,14 @@ class ObjectFile(File):
             if self.dirty:
                 set_option(self.connection(), FOREIGN_KEYS, enforced)
             else:
-                self.connection()
+                self.connection()  # A read-only one would be exchanged later.
                 self.read(f"PRAGMA foreign_keys={enforced:d}")
             self.foreign_keys = enforced
 
     @property
     def used_bytes(self) -> int:
-        connection = self._reclaimed()
+        self.check()
+        connection = self.backing.connection(full=False)
         try:
             return Space.of(connection).used - self._disowned_bytes
         except Exception as error:
@@ -192,12 +152,14 @@ class ObjectFile(File):
         self.buffer_readers()
         try:
             disown_tables(connection, keep="_ah_facts")
-            self._disowned_bytes = Space.of(connection).used - 2 * self._page_size
+            self._disowned_bytes = Space.of(connection).used - 2 * self.page_size
             if self._disowned_bytes <= WORTH_SHRINKING_BYTES:
                 self.finish_wipe()
             connection.execute(_CREATE_KV)
             connection.execute("DELETE FROM _ah_facts")
-            connection.executemany(_SET_FACT, [(key, self.facts[key]) for key in IDENTITY if key in self.facts])
+            connection.executemany(
+                SET_METADATA, [(key, self.metadata[key]) for key in IDENTITY if key in self.metadata]
+            )
         except Exception as error:
             self.fail_for(error, "it could not be emptied")
         self.forget_cached()
@@ -205,26 +167,26 @@ class ObjectFile(File):
     def finish_wipe(self) -> None:
         """Drop now what the commit would."""
         if self._disowned_bytes:
-            drop_disowned(self._connection)
+            drop_disowned(self.connection())
             self._disowned_bytes = 0
 
     @trio.lowlevel.enable_ki_protection
-    def set_fact(self, key: str, value: int | str | bytes | None) -> None:
-        """Write a fact if it has changed. None removes it."""
-        if self.facts.get(key) == value:
+    def set_metadata(self, key: str, value: int | str | bytes | None) -> None:
+        """Write a row of metadata if it has changed. None removes it."""
+        if self.metadata.get(key) == value:
             return
         if value is None:
             self.write("DELETE FROM _ah_facts WHERE key = ?", (key,))
-            del self.facts[key]
+            del self.metadata[key]
         else:
-            self.write(_SET_FACT, (key, value))
-            self.facts[key] = value
+            self.write(SET_METADATA, (key, value))
+            self.metadata[key] = value
 
     def forget_cached(self) -> None:
         """Call after writes have been undone."""
         self.cached_values.clear()
         self.cached_triggers = None
-        self.facts = dict(self.read(_ALL_FACTS))
+        self.metadata = dict(self.read(ALL_METADATA))
 
     def add_reader(self, reader: Reader) -> None:
         # A WeakSet's callback could swallow a Ctrl-C.
@@ -242,31 +204,7 @@ class ObjectFile(File):
             for reader in self._take_readers():
                 reader.buffer()
 
-    def start_flush(self, upkeep: Upkeep = Upkeep.NONE) -> Flush:
-        self.buffer_readers()
-        if self._disowned_bytes:
-            upkeep, self._disowned_bytes = Upkeep.DROP if self.owner.busy else Upkeep.DROP | Upkeep.SHRINK, 0
-        elif not self.owner.busy and self._has_become_worth_shrinking():
-            upkeep = Upkeep.SHRINK
-        return super().start_flush(upkeep)
-
-    def _has_become_worth_shrinking(self) -> bool:
-        """A file that could not be shrunk is not tried again until twice as much of it is free."""
-        free = pragma(self._connection, "freelist_count") * self._page_size
-        if free <= max(BUSY_SHRINKING_BYTES, 2 * self._free_when_shrunk):
-            self._free_when_shrunk *= free > BUSY_SHRINKING_BYTES
-            return False
-        worth = Space.of(self._connection).worth_shrinking_while_busy
-        self._free_when_shrunk = free if worth else 0
-        return worth
-
-    def finish_flush(self, flush: Flush) -> None:
-        if (flush.checkpoint or flush.large) and flush.error is None and not self.revoked:
-            try:
-                self._limit_growth()
-            except sqlite3.Error as error:
-                flush.error = error
-        super().finish_flush(flush)
+    # Ending
 
     def roll_back(self, reason: Exception) -> None:
         was_dirty, self._disowned_bytes = self.dirty, 0
@@ -278,25 +216,3 @@ class ObjectFile(File):
         super().revoke(reason)
         for reader in self._take_readers():
             reader.close()
-
-    async def close(self, *, shrink_within: float = 0) -> None:
-        """First give back the space of a file that is mostly free, if it uses fewer bytes than `shrink_within`."""
-        self._copies_on_closing = shrink_within
-        await super().close()
-
-    def _close(self) -> None:
-        # All that the object wrote is durable, and a file that cannot be shrunk is no worse than it was.
-        with contextlib.suppress(OSError, sqlite3.Error), contextlib.ExitStack() as stack:
-            stack.callback(super()._close)
-            if self.failure is None and self._worth_shrinking():
-                self.check_in_place()
-                connection = self._connection
-                if self._frozen:
-                    connection = stack.enter_context(contextlib.closing(self._disk.connect(self.path)))
-                self._disk.shrink(self.path, connection)
-
-    def _worth_shrinking(self) -> bool:
-        if not pragma(self._connection, "freelist_count"):
-            return False
-        space = Space.of(self._connection)
-        return space.worth_shrinking and space.used < self._copies_on_closing

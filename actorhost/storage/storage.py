@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING, Protocol
 
@@ -27,9 +28,6 @@ class AlarmControl(Protocol):
 
     def delete(self) -> None: ...
 
-    def announce_wipe(self) -> None:
-        """Tell all that depends on the file's tables that they are gone."""
-
 
 class Storage:
     """An object's SQLite file.
@@ -37,7 +35,10 @@ class Storage:
     All writes between two awaits commit together, and nothing leaves the object until they are on disk.
     """
 
-    def __init__(self, file: ObjectFile, transactions: Transactions, alarm: AlarmControl) -> None:
+    def __init__(
+        self, file: ObjectFile, transactions: Transactions, alarm: AlarmControl, on_wipe: Callable[[], None]
+    ) -> None:
+        self._on_wipe = on_wipe
         self._file = file
         self._transactions = transactions
         self._alarm = alarm
@@ -81,4 +82,4 @@ class Storage:
         if self._transactions.active:
             raise TransactionError("delete_all() cannot be called inside `with storage.transaction():`")
         self._file.wipe()
-        self._alarm.announce_wipe()
+        self._on_wipe()

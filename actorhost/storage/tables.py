@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from actorhost.core.errors import NewerFormatError
-from actorhost.storage.format import Migrations
+from actorhost.storage.migrations import Migrations
 from actorhost.storage.object_file import ObjectFile
 from actorhost.storage.statements import split
 from actorhost.storage.transactions import Transactions
@@ -19,9 +19,9 @@ class Tables:
     def __init__(self, file: ObjectFile, transactions: Transactions, part: str, migrations: Migrations) -> None:
         self._file = file
         self._transactions = transactions
-        self._fact = f"schema:{part}"
+        self._key = f"schema:{part}"
         self._migrations = migrations
-        version = file.facts.get(self._fact, 0)
+        version = file.metadata.get(self._key, 0)
         if version > len(migrations):
             raise NewerFormatError(file.path, part, version, len(migrations))
         if 0 < version < len(migrations):
@@ -29,11 +29,11 @@ class Tables:
 
     @property
     def exist(self) -> bool:
-        return self._fact in self._file.facts
+        return self._key in self._file.metadata
 
     def read(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         """The rows of a query, as tuples. There are none while the tables do not exist."""
-        if self._fact in self._file.facts:
+        if self._key in self._file.metadata:
             if not sql.startswith("SELECT") and any(statement.writes for statement in split(sql)):
                 self._file.begin()  # A write with RETURNING would otherwise commit by itself, unseen by the gate.
             return self._file.read(sql, parameters)
@@ -41,7 +41,7 @@ class Tables:
         return []
 
     def write(self, sql: str, parameters: Sequence[object] = ()) -> sqlite3.Cursor:
-        if self._fact not in self._file.facts:
+        if self._key not in self._file.metadata:
             self._migrate(0)
         return self._file.write(sql, parameters)
 
@@ -51,4 +51,4 @@ class Tables:
             for statements in self._migrations[version:]:
                 for statement in statements:
                     self._file.write(statement)
-            self._file.set_fact(self._fact, len(self._migrations))
+            self._file.set_metadata(self._key, len(self._migrations))

@@ -14,11 +14,14 @@ import trio
 
 from actorhost.core.checks import suggest
 from actorhost.core.errors import InvalidInputError
+from actorhost.core.ids import ObjectId
 from actorhost.core.times import SECOND, Duration, duration_us
-from actorhost.host.host import Host, open_host_in
-from actorhost.host.ids import ObjectId
-from actorhost.host.object import Classes
-from actorhost.host.world import World
+from actorhost.core.world import World
+from actorhost.host.api.object import Classes
+from actorhost.host.handle import Host, HostRunner
+from actorhost.host.settings import check_settings
+from actorhost.opening import local_store
+from actorhost.store.files.disk import Disk
 from actorhost.testing.errors import SimulationError
 from actorhost.testing.faults import Strike, Trigger, await_point
 
@@ -113,7 +116,9 @@ def _child(
 
     async def main() -> None:
         trio.lowlevel.spawn_system_task(executioner.give_up_after, seconds)
-        async with open_host_in(World(probe=executioner.probe), directory, classes, **options) as host:
+        settings, world = check_settings(classes, **options), World(probe=executioner.probe)
+        store = local_store(directory, settings, Disk(), world)
+        async with HostRunner(settings, world).run(store, store.path) as host:
             if program is not None:
                 await program(host)
             await trio.sleep_forever()

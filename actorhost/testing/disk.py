@@ -6,24 +6,20 @@ import contextlib
 import errno
 import os
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from random import Random
-from typing import TypeVar
 
 import attrs
-import outcome
 import trio
 
-from actorhost.storage.disk import InlineDisk, Wal
-
-T = TypeVar("T")
+from actorhost.store.files.disk import InlineDisk, Wal
 
 _WAL_HEADER_BYTES = 32
 
 
 @attrs.define
-class Platter:
+class DiskState:
     """What outlives a host: the state of the disk itself."""
 
     synced: dict[Path, tuple[bytes, int]] = attrs.field(factory=dict)
@@ -33,6 +29,8 @@ class Platter:
     doomed: dict[Path, int] = attrs.field(factory=dict)
     """Likewise, for one database and one time."""
     unsynced: set[Path] = attrs.field(factory=set)
+    replaced: dict[Path, bytes | None] = attrs.field(factory=dict)
+    """For each file that was written whole since its folder was synced, what it held before, if it was there."""
     commits: int = 0
     connections: dict[Path, sqlite3.Connection] = attrs.field(factory=dict)
     """The latest to each database."""
@@ -45,58 +43,70 @@ class Platter:
 class SimulatedDisk(InlineDisk):
     """Real SQLite files, and no real syncs. A sync notes the WAL's length, and a power loss cuts the WAL back to it.
 
-    SQLite syncs a checkpoint itself, so the main file is always taken to be durable.
+    SQLite syncs a checkpoint itself, so a main file is taken to be durable as soon as its folder has been synced.
     """
 
     pragmas = "PRAGMA synchronous=OFF; PRAGMA journal_size_limit=0;"
+    pads_wal = False
 
-    def __init__(self, platter: Platter, random: Random) -> None:
+    def __init__(self, disk_state: DiskState, random: Random) -> None:
         super().__init__()
-        self._platter = platter
+        self._state = disk_state
         self._random = random
         self._dead = False
 
-    async def run_all(self, works: Sequence[Callable[[], T]]) -> list[outcome.Outcome[T]]:
-        # Other tasks run meanwhile, as they would beside a thread, but in an order that the seed decides.
-        if self._random.randint(1, 2) == 2:
+    async def _let_others_run(self) -> None:
+        # As they would beside a thread, but in an order that the seed decides.
+        for _ in range(self._random.randint(1, 2)):
             await trio.lowlevel.checkpoint()
-        return await super().run_all(works)
 
     def may_block(self) -> bool:
         return False
 
-    def connect(self, path: Path, *, frozen: bool = False) -> sqlite3.Connection:
+    def connect(self, path: Path, *, read_only: bool = False) -> sqlite3.Connection:
         self._check_alive()
-        self._platter.connections[path] = connection = super().connect(path, frozen=frozen)
+        self._state.connections[path] = connection = super().connect(path, read_only=read_only)
         return connection
 
     def commit(self, path: Path, connection: sqlite3.Connection) -> None:
         self._check_alive()
-        if errno.ENOSPC in (self._platter.failing, self._platter.doomed.get(path)):
+        if errno.ENOSPC in (self._state.failing, self._state.doomed.get(path)):
             self._check_writable(path)
         super().commit(path, connection)
-        self._platter.unsynced.add(path)
-        self._platter.commits += 1
-
-    def open_wal(self, path: Path, *, make_room: bool = False) -> Wal:
-        return super().open_wal(path)  # Its length has to tell what is in it.
+        self._state.unsynced.add(path)
+        self._state.commits += 1
 
     def sync_wal(self, wal: Wal) -> None:
         self._check_writable(wal.path)
-        self._platter.unsynced.discard(wal.path)
+        self._state.unsynced.discard(wal.path)
         with open(f"{wal.path}-wal", "rb", buffering=0) as file:
-            self._platter.synced[wal.path] = file.read(_WAL_HEADER_BYTES), file.seek(0, os.SEEK_END)
+            self._state.synced[wal.path] = file.read(_WAL_HEADER_BYTES), file.seek(0, os.SEEK_END)
 
     def flush(self, descriptor: int) -> None:
         pass
 
-    def create(self, path: Path, image: bytes) -> None:
+    def connect_in_memory(self, path: Path, fill: Callable[[sqlite3.Connection], object]) -> sqlite3.Connection:
+        self._check_alive()
+        self._state.connections[path] = connection = super().connect_in_memory(path, fill)
+        return connection
+
+    def save(self, path: Path, connection: sqlite3.Connection) -> None:
         self._check_writable(path)
-        super().create(path, image)
+        before = path.read_bytes() if path.exists() else None
+        super().save(path, connection)
+        self._state.replaced.setdefault(path, before)
+        self._state.unsynced.add(path)
+        self._state.commits += 1
+
+    def sync_directory(self, path: Path) -> None:
+        if not self._dead:
+            for file in [file for file in self._state.replaced if file.parent == path]:
+                del self._state.replaced[file]
+                self._state.unsynced.discard(file)
 
     def shrink(self, path: Path, connection: sqlite3.Connection) -> None:
         self._check_alive()
-        if not self._platter.failing:
+        if not self._state.failing:
             super().shrink(path, connection)
 
     def remove(self, path: Path) -> None:
@@ -107,20 +117,23 @@ class SimulatedDisk(InlineDisk):
     def crashing(self, keeps_unsynced: Callable[[Path], bool]) -> Iterator[None]:
         """Die, and after the block leave the files as they were before it, less what was lost."""
         self._dead = True
-        left: dict[Path, bytes] = {}
-        for path in {*self._platter.connections, *self._platter.unsynced}:
+        left: dict[Path, bytes | None] = {}
+        for path in {*self._state.connections, *self._state.unsynced}:
             wal = Path(f"{path}-wal")
-            if path.exists() and wal.exists():
-                left[path], left[wal] = path.read_bytes(), wal.read_bytes()
+            if path in self._state.replaced and not keeps_unsynced(path):
+                self._state.unsynced.discard(path)
+                left[path], left[wal] = self._state.replaced.pop(path), None
+            elif path.exists() and wal.exists():
+                left[path], left[wal] = path.read_bytes(), (log := wal.read_bytes())
                 if not keeps_unsynced(path):
-                    self._platter.unsynced.discard(path)
-                    header, size = self._platter.synced.get(path, (b"", 0))
+                    self._state.unsynced.discard(path)
+                    header, size = self._state.synced.get(path, (b"", 0))
                     # Another header means that the WAL was begun again, which follows a checkpoint.
-                    left[wal] = left[wal][:size] if left[wal].startswith(header) else b""
+                    left[wal] = log[:size] if log.startswith(header) else b""
         yield
-        self._platter.close_all()
+        self._state.close_all()
         for path, content in left.items():
-            path.write_bytes(content)
+            path.unlink(missing_ok=True) if content is None else path.write_bytes(content)
 
     def _check_alive(self) -> None:
         if self._dead:
@@ -128,5 +141,5 @@ class SimulatedDisk(InlineDisk):
 
     def _check_writable(self, path: Path) -> None:
         self._check_alive()
-        if code := self._platter.doomed.pop(path, self._platter.failing):
+        if code := self._state.doomed.pop(path, self._state.failing):
             raise OSError(code, os.strerror(code))

@@ -8,7 +8,7 @@ import sysconfig
 import textwrap
 import traceback
 
-from actorhost.core.errors import ObjectResetError, holds
+from actorhost.core.errors import ObjectResetError, contains
 from actorhost.testing.errors import SimulationError
 from actorhost.testing.faults import is_users
 from actorhost.testing.trial import Trial
@@ -46,7 +46,7 @@ def failure_of(trial: Trial) -> ChaosFailure:
     count = f"{len(strikes)} fault{'s' * (len(strikes) > 1)}: " + ", then ".join(map(str, strikes))
     parts = [f"the scenario fails with {count if strikes else 'no fault at all'}", _indent(trial.timeline.story())]
     parts.append(trial.timeline.without_directory(_describe(trial.error)))
-    if holds(trial.error, ObjectResetError):
+    if contains(trial.error, ObjectResetError):
         parts.append("Any call can be cut off. Make it as a client would: `await sim.retry(stub.method, ...)`.")
     failure = ChaosFailure("\n\n".join(part for part in parts if part), trial.plan.token)
     failure.__cause__ = trial.error

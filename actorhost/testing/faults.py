@@ -12,9 +12,9 @@ import trio
 
 import actorhost
 from actorhost.core.checks import check_choice, check_count, check_text
+from actorhost.core.ids import ObjectId
 from actorhost.core.text import printable
-from actorhost.host.current import current_activation
-from actorhost.host.ids import ObjectId
+from actorhost.host.calling.caller import current_caller
 
 Fault: TypeAlias = Literal["kill", "crash", "power_loss", "torn_power_loss", "evict", "disk_failure", "disk_full"]
 
@@ -69,11 +69,11 @@ def is_users(frame: FrameType) -> bool:
 
 def await_point(task: trio.lowlevel.Task) -> tuple[str, ObjectId] | None:
     """The await at which a task has just been suspended, if it is in the code of a live object."""
-    activation = task.context.get(current_activation)
-    if activation is None or activation.ended:
+    caller = task.context.get(current_caller)
+    if caller is None or caller.stopped:
         return None
     innermost: FrameType | None = None
     for frame, _ in task.iter_await_frames():
         if is_users(frame):
             innermost = frame
-    return None if innermost is None else (f"await:{innermost.f_code.co_name}:{innermost.f_lineno}", activation.id)
+    return None if innermost is None else (f"await:{innermost.f_code.co_name}:{innermost.f_lineno}", caller.id)

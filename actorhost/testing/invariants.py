@@ -8,10 +8,10 @@ from pathlib import Path
 
 from actorhost.core.errors import ActorHostError
 from actorhost.core.events import Event
-from actorhost.host.runtime import Runtime
-from actorhost.host.store import INDEX_FILE
+from actorhost.host.node import Node
 from actorhost.ops.check import problems
 from actorhost.ops.directory import Directory
+from actorhost.store.files.layout import INDEX_FILE
 
 
 class Invariants:
@@ -22,7 +22,7 @@ class Invariants:
         self._tokens: dict[tuple[str, str], str] = {}
         self._completed: set[tuple[str | None, str]] = set()
 
-    def notice_event(self, event: Event, runtime: Runtime) -> None:
+    def notice_event(self, event: Event, node: Node) -> None:
         """Events are sent once they are durable, so a step that is said to have completed has."""
         if event.type not in ("task:step:started", "task:step:completed") or event.id is None:
             return
@@ -31,9 +31,10 @@ class Invariants:
             self._completed.add((self._tokens.get((event.id, run_id)), name))
             return
         # Ids can be used again. Tokens cannot.
-        with contextlib.suppress(ActorHostError, AttributeError):
-            file = runtime.activations[event.id].file
-            for (token,) in file.read("SELECT token FROM _ah_runs WHERE run_id = ?", (run_id,)):
+        if (instance := node.activations[event.id].instance) is None:
+            return
+        with contextlib.suppress(ActorHostError):
+            for (token,) in instance.file.read("SELECT token FROM _ah_runs WHERE run_id = ?", (run_id,)):
                 self._tokens[event.id, run_id] = token
                 if (token, name) in self._completed:
                     self._violations.append(f"the step {name!r} of the run {run_id!r} had completed, and ran again")

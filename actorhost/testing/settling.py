@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NoReturn
 
 import trio
 
 from actorhost.core.errors import ActorHostError
+from actorhost.core.ids import ObjectId
 from actorhost.core.trio_internals import deadline_of, descendants
-from actorhost.host.ids import ObjectId
-from actorhost.host.runtime import Runtime
-from actorhost.host.stored_wakes import wake_of
 from actorhost.lifecycle.jobs import LATEST_FINITE_JOB
-from actorhost.storage.object_file import peek
-from actorhost.testing.clock import VirtualTime
+from actorhost.storage.metadata import wake_of
+from actorhost.store.files.opening import peek
 from actorhost.testing.errors import SimulationError
+from actorhost.testing.machine import Machine
 
 MAX_CHAIN = 2_500
 """How many times finite work may push its own end further out."""
@@ -25,9 +24,9 @@ MAX_JUMPS = 100_000
 
 
 class Settling:
-    def __init__(self, time: VirtualTime, runtime: Callable[[], Runtime]) -> None:
-        self._time = time
-        self._runtime = runtime
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._time = machine.time
         self._jumps = 0
 
     async def run(self) -> None:
@@ -65,32 +64,38 @@ class Settling:
         await self._time.quiet()
 
     def _code_on_a_timer(self) -> str | None:
-        runtime = self._runtime()
-        for activation in runtime.activations.values():
-            if not activation.ended and any(deadline_of(task) < math.inf for task in descendants(activation.task)):
+        if (node := self._machine.node) is None:
+            return None
+        for activation in node.activations.values():
+            if not activation.ending and any(deadline_of(task) < math.inf for task in descendants(activation.task)):
                 return repr(activation.id)
-        return "an object that waits for room" if runtime.residency.anyone_waiting else None
+        return "an object that waits for room" if node.residency.anyone_waiting else None
 
     def _finite_work(self) -> Iterator[tuple[int, ObjectId]]:
-        runtime = self._runtime()
-        ids = dict.fromkeys(activation.id for activation in runtime.activations.values())
-        for namespace in runtime.classes:
-            ids.update((id, None) for id, _ in runtime.store.index.soonest(namespace, -1))
+        node, store = self._machine.node, self._machine.store
+        if node is None or store is None:
+            return
+        ids = dict.fromkeys(activation.id for activation in node.activations.values())
+        for namespace in node.settings.classes:
+            ids.update((id, None) for id, _ in store.index.wakes(namespace))
         for id in ids:
             if (end := self._end_of_work(id)) is not None:
                 yield end, id
 
     def _end_of_work(self, id: ObjectId) -> int | None:
         """When the last of an object's finite work is due. A file that cannot be read has none."""
-        runtime = self._runtime()
-        with contextlib.suppress(ActorHostError), peek(runtime.store.path(id)) as (connection, facts):
-            ends = [wake_of(facts, "alarm", runtime.epoch)]
-            if wake_of(facts, "lifecycle", runtime.epoch) is not None:
+        node, store = self._machine.node, self._machine.store
+        if node is None or store is None:
+            return None
+        end = None
+        with contextlib.suppress(ActorHostError), peek(store.path(id)) as (connection, metadata):
+            ends = [wake_of(metadata, "alarm", node.incarnation)]
+            if wake_of(metadata, "lifecycle", node.incarnation) is not None:
                 ends.append(connection.execute(LATEST_FINITE_JOB).fetchone()[0])
-            if due := [end for end in ends if end is not None]:
-                entry = runtime.store.index.peek(id)
-                return max(*due, entry.resume if entry else 0)
-        return None
+            end = max((end for end in ends if end is not None), default=None)
+            if end is not None and (entry := store.index.get(id)) is not None:
+                end = max(end, entry.resume)
+        return end
 
 
 def _never_ends(reason: str) -> NoReturn:

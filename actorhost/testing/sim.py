@@ -20,9 +20,9 @@ from actorhost.core.clock import VirtualClock
 from actorhost.core.errors import ObjectResetError, UsageError
 from actorhost.core.times import Duration, Instant, duration_us, instant_us, to_datetime
 from actorhost.core.trio_internals import seeded_scheduling
-from actorhost.host.host import Host, Target
-from actorhost.host.object import Classes
-from actorhost.host.stub import id_of
+from actorhost.host.api.object import Classes
+from actorhost.host.calling.stub import id_of
+from actorhost.host.handle import Host, Target
 from actorhost.testing.faults import Fault, Strike, Trigger
 from actorhost.testing.machine import Machine
 from actorhost.testing.settling import Settling
@@ -71,7 +71,7 @@ class Sim(VirtualClock):
             try:
                 yield sim
             finally:
-                sim._machine.platter.close_all()  # A run that blew up has left its files open.
+                sim._machine.disk_state.close_all()  # A run that blew up has left its files open.
                 random.setstate(outside)
 
     # Hosts
@@ -109,9 +109,8 @@ class Sim(VirtualClock):
 
         Work that never ends raises `SimulationError`.
         """
-        host = self._machine.host
         with self._machine.spin_watch.watching():
-            await (self._time.quiet() if host is None else Settling(self._time, lambda: host.runtime).run())
+            await (self._time.quiet() if self._machine.node is None else Settling(self._machine).run())
 
     def set_clock(self, when: Instant) -> None:
         """Set the wall clock, forward or back, as an operator or a suspend would. trio's clock does not move."""
@@ -147,11 +146,11 @@ class Sim(VirtualClock):
     @contextlib.contextmanager
     def failing_disk(self, *, full: bool = False) -> Iterator[None]:
         """Within the block every sync fails; or, if the disk is `full`, every commit."""
-        platter, timeline = self._machine.platter, self._machine.timeline
-        platter.failing = errno.ENOSPC if full else errno.EIO
+        disk_state, timeline = self._machine.disk_state, self._machine.timeline
+        disk_state.failing = errno.ENOSPC if full else errno.EIO
         timeline.note_fault(None, "DISK FULL" if full else "DISK FAILS")
         try:
             yield
         finally:
-            platter.failing = 0
+            disk_state.failing = 0
             timeline.note(None, "DISK HEALS")

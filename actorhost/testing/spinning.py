@@ -9,8 +9,8 @@ from collections.abc import Iterator
 import trio
 
 from actorhost.core.events import Event
-from actorhost.host.current import current_activation
-from actorhost.host.ids import ObjectId
+from actorhost.core.ids import ObjectId
+from actorhost.host.calling.caller import current_caller
 from actorhost.testing.errors import SimulationError
 
 MAX_REPEATS_AT_ONE_INSTANT = 2_500
@@ -49,9 +49,17 @@ class SpinWatch:
                 )
 
     def notice_step(self, task: trio.lowlevel.Task) -> None:
-        activation = task.context.get(current_activation) if self._scopes else None
-        if activation is not None and self._count(task) > MAX_STEPS_AT_ONE_INSTANT:
-            self._give_up(f"{activation.id!r} keeps running without letting time pass")
+        caller = task.context.get(current_caller) if self._scopes else None
+        if caller is not None and self._count(task) > MAX_STEPS_AT_ONE_INSTANT:
+            self._give_up(f"{caller.id!r} keeps running without letting time pass")
+
+    def spinner_in_drain(self, task: trio.lowlevel.Task) -> ObjectId | None:
+        """The object that `task` belongs to, if it keeps the time of a shutdown from running out."""
+        caller = task.context.get(current_caller)
+        if caller is None or self._count(task) <= MAX_STEPS_AT_ONE_INSTANT:
+            return None
+        self._counts.clear()
+        return caller.id
 
     def _count(self, key: object) -> int:
         if (now := trio.current_time()) != self._instant:

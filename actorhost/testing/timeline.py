@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from actorhost.core.events import Event
+from actorhost.core.ids import ObjectId
 from actorhost.core.text import printable
-from actorhost.host.ids import ObjectId
 from actorhost.testing.clock import VirtualTime
 
 STORY_LINES_AROUND = 25

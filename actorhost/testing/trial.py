@@ -11,9 +11,10 @@ from typing import Any, TypeAlias
 import attrs
 import trio
 
-from actorhost.core.errors import InvalidInputError, UsageError, holds, only_leaf
+from actorhost.core.errors import InvalidInputError, UsageError, contains, only_leaf
 from actorhost.core.events import logger
-from actorhost.host.ids import ObjectId
+from actorhost.core.ids import ObjectId
+from actorhost.host.activation.activation import State
 from actorhost.testing.errors import SimulationError
 from actorhost.testing.faults import FAULTS, HOST_FAULTS, Fault, Strike, Trigger
 from actorhost.testing.machine import Machine
@@ -78,8 +79,8 @@ class _Scout:
         self._occurrences[point] = occurrence = self._occurrences[point] + 1
         if strike := self._strikes.pop((point, occurrence), None):
             self._prepare(strike, id)
-        elif self._faults and not self._strikes and self._machine.host is not None:
-            position, commits = len(self._machine.timeline), self._machine.platter.commits
+        elif self._faults and not self._strikes and self._machine.node is not None:
+            position, commits = len(self._machine.timeline), self._machine.disk_state.commits
             for damage, fault in self._distinct_faults(point, id).items():
                 self.openings.append(
                     Opening(Strike(fault, point, occurrence), position, (damage, self._activity, commits))
@@ -110,12 +111,14 @@ class _Scout:
 
     def _distinct_faults(self, point: str, id: ObjectId | None) -> dict[object, Fault]:
         """The faults that apply here, by the damage that they do. With all synced, a power loss is only a crash."""
-        assert self._machine.host is not None
-        runtime, unsynced = self._machine.host.runtime, self._machine.platter.unsynced
+        node, unsynced = self._machine.node, self._machine.disk_state.unsynced
+        assert node is not None
         found: dict[object, Fault] = {}
         if point.startswith("call:"):
             return found  # Nothing has happened yet that a fault could spoil.
-        if id is None and any(each.calls and not each.started for each in runtime.activations.values()):
+        if id is None and any(
+            each.in_flight.calls and each.state is not State.RUNNING for each in node.activations.values()
+        ):
             return found  # Likewise: it would only turn away a call that has not begun.
         for fault in self._faults:
             if (fault == "evict") != (point == "idle"):
@@ -124,7 +127,7 @@ class _Scout:
                 lost = {
                     "crash": set(),
                     "power_loss": unsynced,
-                    "torn_power_loss": unsynced & {runtime.store.index_path},
+                    "torn_power_loss": unsynced & {self._machine.index_path},
                 }
                 found.setdefault((frozenset(lost[fault]), fault == "crash" and self._commits_first(point, id)), fault)
             elif id is not None and (point == "commit:before" or not fault.startswith("disk")):
@@ -181,7 +184,7 @@ def try_plan(scenario: Scenario, plan: Plan, faults: Collection[Fault] = (), lim
 def _is_failure(error: BaseException) -> bool:
     """`pytest.fail` raises something that is no `Exception`. So do `pytest.skip` and Ctrl-C, which are let through."""
     if isinstance(error, BaseExceptionGroup):
-        return any(map(_is_failure, error.exceptions)) and not holds(error, KeyboardInterrupt)
+        return any(map(_is_failure, error.exceptions)) and not contains(error, KeyboardInterrupt)
     return isinstance(error, Exception) or type(error).__name__ == "Failed"
 
 

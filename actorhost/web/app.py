@@ -17,10 +17,10 @@ from starlette.types import Receive, Scope, Send
 from actorhost.core.checks import check_count
 from actorhost.core.errors import HostClosedError, InvalidInputError, ObjectResetError, OverloadedError
 from actorhost.core.events import logger
+from actorhost.core.ids import ObjectId, named_id
 from actorhost.core.values import MIB
-from actorhost.host.host import Host
-from actorhost.host.ids import ObjectId
-from actorhost.host.object import DurableObject, overrides
+from actorhost.host.api.object import DurableObject, overrides
+from actorhost.host.handle import Host, node_of
 from actorhost.web.exchange import Exchange
 from actorhost.web.shutdown import Shutdown
 from actorhost.web.socket import Connection
@@ -74,8 +74,6 @@ class App:
                 await receive()
                 await send({"type": f"lifespan.{phase}.complete"})
             return
-        if not self._shutdown.has_looked:
-            self._shutdown.find_server()
         party = (
             Exchange(receive, send, self._max_body, self._shutdown)
             if scope["type"] == "http"
@@ -103,6 +101,7 @@ class App:
         if self._unanswered > self._max_requests:
             raise OverloadedError
         host = self._host if isinstance(self._host, Host) else self._host()
+        self._shutdown.limit_wait_to(node_of(host).settings.drain)
         id, scope = _route(host, scope)
         if scope["type"] == "websocket" and not self._trusts_origin(HTTPConnection(scope)):
             raise HTTPException(403, "This origin may not open sockets here")
@@ -131,7 +130,7 @@ def _origin(text: str) -> str:
     return f"{parts.scheme}://{parts.netloc.removesuffix({'http': ':80', 'https': ':443'}.get(parts.scheme, ''))}"
 
 
-_id_from_name = functools.lru_cache(maxsize=1024)(ObjectId.from_name)
+_id_from_name = functools.lru_cache(maxsize=1024)(named_id)
 
 
 @functools.lru_cache(maxsize=256)
@@ -174,7 +173,7 @@ def _segments(scope: Scope) -> list[str]:
 
 
 def _find_class(host: Host, namespace: str) -> type[DurableObject[Any]] | None:
-    classes = host.settings.classes
+    classes = node_of(host).settings.classes
     if namespace in classes:
         return classes[namespace]
     alike = [cls for name, cls in classes.items() if name.lower() == namespace.lower()]

@@ -12,9 +12,9 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Message, Receive, Scope, Send
 
 from actorhost.core.errors import ObjectResetError
-from actorhost.host.fetch import close_body, fetch_unread
-from actorhost.host.host import Host
-from actorhost.host.ids import ObjectId
+from actorhost.core.ids import ObjectId
+from actorhost.host.calling.fetch import close_body, fetch_unread
+from actorhost.host.handle import Host, client_of
 from actorhost.web.shutdown import Shutdown
 
 LOOK_SECONDS = 0.001
@@ -54,7 +54,7 @@ class Exchange:
             if name == b"content-length" and value.isdigit() and (len(value) > 18 or int(value) > self._allowance):
                 raise HTTPException(413)
         try:
-            return await fetch_unread(host, id, scope, self._read_body, self._is_gone)
+            return await fetch_unread(client_of(host), id, scope, self._read_body, self._is_gone)
         except ClientDisconnect:
             raise HTTPException(400) from None
 

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import socket
 from collections import deque
+from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
 
@@ -13,7 +14,6 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from actorhost.core.values import MIB
-from actorhost.web import shutdown
 from actorhost.web.connections import Connections, last_response
 from actorhost.web.protocol import Protocol
 from actorhost.web.socket_protocol import SocketProtocol
@@ -35,7 +35,14 @@ class Server(uvicorn.Server):
     any could be refused. At the limit, a new connection replaces the one that has been idle longest, or gets a 503.
     """
 
-    def __init__(self, app: ASGIApp, listener: socket.socket, max_connections: int, **options: Any) -> None:
+    def __init__(
+        self,
+        app: ASGIApp,
+        listener: socket.socket,
+        max_connections: int,
+        on_shutdown: Callable[[], None] = lambda: None,
+        **options: Any,
+    ) -> None:
         config = uvicorn.Config(
             app,
             http=Protocol,
@@ -45,10 +52,10 @@ class Server(uvicorn.Server):
             server_header=False,
             ws_max_size=MIB,
             ws_per_message_deflate=False,
-            timeout_graceful_shutdown=shutdown.DRAIN_SECONDS,
             **options,
         )
         super().__init__(config)
+        self._on_shutdown = on_shutdown
         self._listener = listener
         self._max_connections = max_connections
         self._connections = Connections()
@@ -64,6 +71,7 @@ class Server(uvicorn.Server):
         self._sweeping = self._loop.call_later(SWEEP_SECONDS, self._sweep)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._on_shutdown()
         self._listening.cancel()
         self._loop.remove_reader(self._listener.fileno())
         self._listener.close()

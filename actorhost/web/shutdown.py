@@ -18,8 +18,6 @@ import uvicorn
 
 from actorhost.core.crossing import in_trio_task
 
-DRAIN_SECONDS = 10
-"""How long the requests in flight are given, once the server has been told to stop."""
 POLL_SECONDS = 0.1
 
 
@@ -27,7 +25,7 @@ class Shutdown:
     """What one app knows of its server's exit. Under any server but uvicorn it does nothing."""
 
     def __init__(self) -> None:
-        self.has_looked = False
+        self._drain: float | None = None
         self._server: uvicorn.Server | None = None
         self._scopes: set[anyio.CancelScope] = set()
         self._polling: asyncio.TimerHandle | None = None
@@ -36,22 +34,26 @@ class Shutdown:
     def has_begun(self) -> bool:
         return self._server is not None and self._server.should_exit
 
-    def find_server(self) -> None:
-        """Look for uvicorn, and limit its wait for requests in flight unless its user has done so."""
-        self.has_looked = True
+    def limit_wait_to(self, drain: float) -> None:
+        """Have the server wait this long for requests in flight, unless its user has set a time."""
+        if self._drain is None:
+            self._drain = drain
+            self._find_server()
+
+    def _find_server(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             server = getattr(signal.getsignal(number), "__self__", None)
             if isinstance(server, uvicorn.Server):
                 self._server = server
                 if server.config.timeout_graceful_shutdown is None:
-                    server.config.timeout_graceful_shutdown = DRAIN_SECONDS
+                    server.config.timeout_graceful_shutdown = self._drain  # type: ignore[assignment]
                 return
 
     @contextlib.contextmanager
     def cancelling(self, scope: anyio.CancelScope) -> Iterator[None]:
         """Within the block, cancel `scope` when the server is told to stop."""
         if self._polling is None and not in_trio_task():
-            self.find_server()
+            self._find_server()
             if self._server is not None:
                 self._poll()
         self._scopes.add(scope)

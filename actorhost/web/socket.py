@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
 from collections.abc import Callable
 
 import anyio
+import attrs
 from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
-from actorhost.core.errors import ActorHostError, OverloadedError
-from actorhost.host.calls import Call, make_call
-from actorhost.host.host import Host
-from actorhost.host.ids import ObjectId
-from actorhost.host.methods import Method, never_suspends
-from actorhost.host.object import overrides
+from actorhost.core.errors import OverloadedError
+from actorhost.core.ids import ObjectId
+from actorhost.host.api.object import overrides
+from actorhost.host.calling.calls import make_call
+from actorhost.host.calling.encoding import Live
+from actorhost.host.calling.exceptions import decode_error
+from actorhost.host.calling.message import Encoded, Kind
+from actorhost.host.calling.message import Message as ObjectMessage
+from actorhost.host.handle import Host, client_of, node_of
 from actorhost.host.sockets import (
     MESSAGE_OVERHEAD_BYTES,
     RESET,
@@ -62,7 +64,7 @@ class Connection:
         self._socket = socket = WebSocket(id, HTTPConnection(scope), self._outbox)
         try:
             await self._receive()
-            await make_call(host, id, self._hook("web_socket_open"), (socket,), {})
+            await make_call(client_of(host), self._message(Kind.SOCKET_OPEN, "web_socket_open"))
         except Exception:
             self._leave()
             raise
@@ -150,9 +152,9 @@ class Connection:
         if (size := _size(message)) > self._max_message:
             self._outbox.close(Closing(TOO_BIG, "message too big"))
         assert self._socket is not None
-        runtime = self._host.runtime
-        room = runtime.rooms.get(self._id.hex)
-        if not (self._outbox.closing or (room and room.auto_respond(self._socket, message, runtime.world.clock.now()))):
+        node = node_of(self._host)
+        room = node.rooms.find(self._id)
+        if not (self._outbox.closing or (room and room.auto_respond(self._socket, message, node.now()))):
             self._waiting.append(message)
             self._waiting_bytes += size + MESSAGE_OVERHEAD_BYTES
             self._deliver()
@@ -179,24 +181,30 @@ class Connection:
 
     def _tell(self, hook: str, *args: object) -> None:
         """Start one of the object's hooks, if it has it. What that raises is reported as the object's failure."""
-        if overrides(self._host.settings.classes[self._id.namespace], hook):
-            call = _SocketEvent(self._id, self._hook(hook), (self._socket, *args), {})
-            call.abandoned, call.finished = True, self._finished
+        if overrides(node_of(self._host).settings.classes[self._id.namespace], hook):
             self._in_flight += 1
-            with contextlib.suppress(ActorHostError):
-                call.send(self._host)
+            client_of(self._host).router.send(
+                self._message(Kind.SOCKET_EVENT, hook, *args), _HookAnswer(self._hook_finished)
+            )
 
-    def _finished(self, failure: Exception | None) -> None:
+    def _message(self, kind: Kind, hook: str, *args: object) -> ObjectMessage:
+        tracer = client_of(self._host).tracer
+        return ObjectMessage(
+            self._id, kind, hook, Live(((self._socket, *args), {})), trace=tracer.headers() if tracer else None
+        )
+
+    def _hook_finished(self, error: Encoded | None) -> None:
         self._in_flight -= 1
         if self._one_finished is not None:
             self._one_finished.set()
-        if isinstance(failure, OverloadedError):
-            self._outbox.close(Closing(TRY_AGAIN_LATER, "overloaded"))
-        elif failure is not None:
-            # The client must not go on as if its message had been handled.
-            self._outbox.close(SHUTDOWN if self._host.runtime.closing else RESET)
+        if error is not None:
+            client = client_of(self._host)
+            if isinstance(decode_error(error, client, None), OverloadedError):
+                self._outbox.close(Closing(TRY_AGAIN_LATER, "overloaded"))
+            else:  # The client must not go on as if its message had been handled.
+                self._outbox.close(SHUTDOWN if client.closing else RESET)
         if self._waiting:
-            self._host.runtime.context.copy().run(self._deliver)  # This may be running as the object's code.
+            node_of(self._host).context.copy().run(self._deliver)  # This may be running as the object's code.
 
     def _fail(self, error: Exception) -> None:
         if self._outbox.closing is None:
@@ -212,31 +220,24 @@ class Connection:
         else:
             self._tell("web_socket_close", closing.code, closing.reason, closing.clean)
 
-    def _hook(self, name: str) -> Method:
-        return _as_method(name, getattr(self._host.settings.classes[self._id.namespace], name))
-
     def _leave(self) -> Closing:
         """Take the socket out of its object's list."""
         closing = self._outbox.closing = self._outbox.closing or Closing(DROPPED, "")
         self._outbox.discard()
         if self._socket is not None:
-            self._host.runtime.leave_room(self._id, self._socket)
+            node_of(self._host).rooms.remove_socket(self._id, self._socket)
         return closing
 
 
-class _SocketEvent(Call):
-    __slots__ = ("finished",)
-    finished: Callable[[Exception | None], None]
+@attrs.frozen
+class _HookAnswer:
+    finished: Callable[[Encoded | None], None]
 
-    def release(self, reason: Exception | None) -> None:
-        if not self.done:
-            self.finished(reason)
-        super().release(reason)
+    def item(self, value: Encoded) -> None:
+        raise NotImplementedError("a hook has no items")
 
-
-@functools.lru_cache(maxsize=256)
-def _as_method(name: str, function: Callable[..., object]) -> Method:
-    return Method(name, function, streams=False, instant=never_suspends(function), copies=False)
+    def finish(self, value: Encoded, error: Encoded | None) -> None:
+        self.finished(error)
 
 
 def _as_event(message: str | bytes) -> Message:

@@ -8,7 +8,7 @@ import pytest
 import trio
 
 from actorhost import HostClosedError, HostLockedError, InvalidInputError, ObjectResetError, UsageError, aio
-from actorhost.core.nap import Nap
+from actorhost.core.wakeup import Wakeup
 from objects.counter import Counter
 from tests.bridges.subjects import Subject, until
 
@@ -145,12 +145,10 @@ def test_cancelling_the_block_again_and_again_still_lets_calls_finish(run, openi
     run(main())
 
 
-def test_a_timeout_around_the_block_cuts_off_a_call_that_never_ends(run, opening, env, monkeypatch):
-    monkeypatch.setattr("actorhost.host.runtime.DRAIN_SECONDS", 0.01)
-
+def test_a_timeout_around_the_block_cuts_off_a_call_that_never_ends(run, opening, env):
     async def main():
         with pytest.raises(TimeoutError):
-            async with asyncio.timeout(None) as limit, opening() as host:
+            async with asyncio.timeout(None) as limit, opening(drain=0.01) as host:
                 call = host.get(Subject, "a").add_when_told()
                 await until(lambda: env.log)
                 limit.reschedule(0)
@@ -223,7 +221,7 @@ def test_an_interrupt_in_an_objects_code_ends_the_block(run, opening, env):
 
 
 def test_no_ctrl_c_can_land_in_the_task_that_keeps_the_trio_run_going(tmp_path, monkeypatch):
-    protected, take = [], Nap.take
+    protected, take = [], Wakeup.wait
 
     def watched(nap):
         if trio.lowlevel.current_task().parent_nursery.parent_task is trio.lowlevel.current_root_task():
@@ -234,6 +232,6 @@ def test_no_ctrl_c_can_land_in_the_task_that_keeps_the_trio_run_going(tmp_path, 
         async with aio.open_host(tmp_path, [Counter]) as host:
             await host.get(Counter, "a").add()
 
-    monkeypatch.setattr(Nap, "take", watched)
+    monkeypatch.setattr(Wakeup, "wait", watched)
     asyncio.run(main())
     assert set(protected) == {True}

@@ -11,10 +11,13 @@ from tests.bridges.subjects import CLASSES, Sleeper, Subject, block_until
 
 
 @pytest.fixture
-def host(tmp_path, env):
-    with open_host(tmp_path, CLASSES, env=env) as host:
+def host(request, tmp_path, env):
+    with open_host(tmp_path, CLASSES, env=env, **getattr(request, "param", {})) as host:
         yield host
     block_until(lambda: "actorhost" not in [thread.name for thread in threading.enumerate()])
+
+
+in_a_hurry = pytest.mark.parametrize("host", [{"drain": 0.01}], ids=["drain"], indirect=True)
 
 
 @pytest.fixture
@@ -152,8 +155,8 @@ def test_closing_lets_a_call_in_flight_finish(host, stub, env, pool):
     assert (call.result(), closing.result()) == (1, None)
 
 
-def test_closing_cuts_off_a_call_that_never_ends(host, stub, env, pool, monkeypatch):
-    monkeypatch.setattr("actorhost.host.runtime.DRAIN_SECONDS", 0.01)
+@in_a_hurry
+def test_closing_cuts_off_a_call_that_never_ends(host, stub, env, pool):
     call = pool.submit(host.call, stub.add_when_told)
     block_until(lambda: env.log)
     host.close()
@@ -184,8 +187,8 @@ def test_closing_does_not_wait_for_an_objects_thread(host, stub, env, tmp_path, 
     env.go.set()
 
 
-def test_a_closed_host_says_so(host, stub, monkeypatch):
-    monkeypatch.setattr("actorhost.host.runtime.DRAIN_SECONDS", 0.01)
+@in_a_hurry
+def test_a_closed_host_says_so(host, stub):
     read, dropped = host.iterate(stub.count(5)), host.iterate(stub.count(5))
     assert next(read) == next(dropped) == 0
     host.close()

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from actorhost import DurableObject, StorageFaultError
-from actorhost.host.wakes import Wakes
+from actorhost.host.wakes.dispatcher import Dispatcher
 from objects.counter import Counter
 from tests.chaos.programs import check
 
@@ -29,13 +29,13 @@ async def test_a_busy_resident_that_keeps_calling_others_does_not_keep_everyone_
 
 
 def test_an_index_that_is_lost_while_an_object_has_its_entry_out_does_not_set_the_host_spinning(monkeypatch):
-    answers, answered = itertools.count(), Wakes.answered
+    answers, answered = itertools.count(), Dispatcher.check_finished
 
     def answer_a_few_times(self, id):
-        assert next(answers) < 100, "one object is summoned without end"
+        assert next(answers) < 100, "one object is woken without end"
         answered(self, id)
 
-    monkeypatch.setattr(Wakes, "answered", answer_a_few_times)
+    monkeypatch.setattr(Dispatcher, "check_finished", answer_a_few_times)
     actions = [
         ("call", ("p0", "set_alarm"), {"seconds": 60, "lasts": 0}),
         ("lose_index", (), {}),

@@ -6,7 +6,8 @@ import pytest
 import trio
 
 from actorhost.core.times import SECOND
-from actorhost.host.entry import Entry, after_clean_end, after_death, checked_out
+from actorhost.host.wakes.rules import after_clean_end, after_death, checked_out
+from actorhost.store.api import WakeEntry
 from tests.host.stage import Actor, raising
 
 NOW = 1000 * SECOND
@@ -102,13 +103,13 @@ async def test_deaths_with_no_work_due_delay_no_alarm(sim, stage, host, actor):
 @pytest.mark.parametrize(
     ("entry", "wake", "covered"),
     [
-        (Entry(), None, True),
-        (Entry(), 5, False),
-        (Entry(wake=5), 5, True),
-        (Entry(wake=5), 6, True),
-        (Entry(wake=5), 4, False),
-        (Entry(wake=0), 0, True),
-        (Entry(awake=True), 0, True),
+        (WakeEntry(), None, True),
+        (WakeEntry(), 5, False),
+        (WakeEntry(wake=5), 5, True),
+        (WakeEntry(wake=5), 6, True),
+        (WakeEntry(wake=5), 4, False),
+        (WakeEntry(wake=0), 0, True),
+        (WakeEntry(awake=True), 0, True),
     ],
 )
 def test_an_entry_covers_a_wake_unless_it_would_be_late(entry, wake, covered):
@@ -116,18 +117,20 @@ def test_an_entry_covers_a_wake_unless_it_would_be_late(entry, wake, covered):
 
 
 def test_checking_out_counts_a_death_in_advance():
-    assert checked_out(Entry(5, held=True, deaths=3, resume=5)) == Entry(awake=True, held=True, deaths=4, resume=5)
+    assert checked_out(WakeEntry(5, held=True, deaths=3, resume=5)) == WakeEntry(
+        awake=True, held=True, deaths=4, resume=5
+    )
 
 
 @pytest.mark.parametrize(
     ("entry", "wake", "expected"),
     [
-        (Entry(awake=True, deaths=5), None, Entry()),
-        (Entry(awake=True, deaths=5), 7, Entry(7)),
-        (Entry(awake=True, deaths=5, resume=NOW), 7, Entry(7)),
-        (Entry(NOW + 9, deaths=5, resume=NOW + 9), None, Entry()),
-        (Entry(NOW + 9, deaths=5, resume=NOW + 9), 7, Entry(NOW + 9, deaths=5, resume=NOW + 9)),
-        (Entry(awake=True, deaths=6, resume=NOW + 9), 7, Entry(NOW + 9, deaths=5, resume=NOW + 9)),
+        (WakeEntry(awake=True, deaths=5), None, WakeEntry()),
+        (WakeEntry(awake=True, deaths=5), 7, WakeEntry(7)),
+        (WakeEntry(awake=True, deaths=5, resume=NOW), 7, WakeEntry(7)),
+        (WakeEntry(NOW + 9, deaths=5, resume=NOW + 9), None, WakeEntry()),
+        (WakeEntry(NOW + 9, deaths=5, resume=NOW + 9), 7, WakeEntry(NOW + 9, deaths=5, resume=NOW + 9)),
+        (WakeEntry(awake=True, deaths=6, resume=NOW + 9), 7, WakeEntry(NOW + 9, deaths=5, resume=NOW + 9)),
     ],
 )
 def test_a_clean_end_forgives_deaths_but_not_a_backoff_that_is_running(entry, wake, expected):
@@ -137,10 +140,15 @@ def test_a_clean_end_forgives_deaths_but_not_a_backoff_that_is_running(entry, wa
 
 @pytest.mark.parametrize(
     ("deaths", "wake", "expected"),
-    [(9, None, Entry()), (9, NOW + 1, Entry(NOW + 1)), (1, NOW, Entry(NOW, deaths=1)), (2, 0, Entry(0, deaths=2))],
+    [
+        (9, None, WakeEntry()),
+        (9, NOW + 1, WakeEntry(NOW + 1)),
+        (1, NOW, WakeEntry(NOW, deaths=1)),
+        (2, 0, WakeEntry(0, deaths=2)),
+    ],
 )
 def test_the_first_two_deaths_and_those_with_no_work_due_cost_no_time(deaths, wake, expected):
-    assert after_death(Entry(awake=True, deaths=deaths), wake, False, NOW, 0.5) == expected
+    assert after_death(WakeEntry(awake=True, deaths=deaths), wake, False, NOW, 0.5) == expected
 
 
 @pytest.mark.parametrize(
@@ -148,6 +156,6 @@ def test_the_first_two_deaths_and_those_with_no_work_due_cost_no_time(deaths, wa
 )
 def test_later_deaths_double_the_wait_up_to_five_minutes(deaths, chance, wait):
     resume = NOW + wait * SECOND
-    assert after_death(Entry(awake=True, deaths=deaths), 0, True, NOW, chance) == Entry(
+    assert after_death(WakeEntry(awake=True, deaths=deaths), 0, True, NOW, chance) == WakeEntry(
         resume, held=True, deaths=deaths, resume=resume
     )

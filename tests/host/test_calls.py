@@ -155,7 +155,7 @@ async def test_a_caller_that_is_cancelled_already_makes_no_call(sim, actor):
 
 
 async def test_calls_past_the_bound_are_refused_and_the_rest_are_served(sim, actor, monkeypatch):
-    monkeypatch.setattr("actorhost.host.activation.MAX_WAITING_CALLS", 10)
+    monkeypatch.setattr("actorhost.host.activation.activation.MAX_WAITING_CALLS", 10)
     calls = [actor.add() for _ in range(12)]
     results = [await outcome(call) for call in calls]
     assert results[:10] == list(range(1, 11))

@@ -34,7 +34,7 @@ class Job(Agent):
 
 def run_job(directory, at_each_place, waits):
     """Calls `at_each_place` at every call from the code that carries calls and tasks, where Ctrl-C would raise."""
-    files = {str(HOST / "activation.py"), str(HOST / "calls.py")}
+    files = {str(path) for folder in ("activation", "calling") for path in (HOST / folder).glob("*.py")}
 
     def profile(frame, event, _):
         code, caller = frame.f_code, frame.f_back

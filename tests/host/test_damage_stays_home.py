@@ -8,7 +8,8 @@ import sqlite3
 import pytest
 import trio
 
-from actorhost import Agent, CorruptFileError, ObjectId, callback, task
+from actorhost import Agent, CorruptFileError, callback, task
+from actorhost.core.ids import named_id
 from actorhost.testing import simulate
 from tests.host.stage import Actor, Stage, outcome
 
@@ -116,7 +117,7 @@ async def test_a_wake_that_is_no_number_is_reported_as_damage(sim, stage):
 async def test_a_damaged_schema_or_key_neither_spins_nor_loses_another_wake(sim, stage, file, text, occurrence):
     _, agent = await prepare(stage)
     path = agent if file == "agent" else sim.directory / "index.sqlite"
-    text = ObjectId.from_name("Actor", text).hex.encode() if isinstance(text, str) else text
+    text = named_id("Actor", text).hex.encode() if isinstance(text, str) else text
     data = bytearray(path.read_bytes())
     data[[found.start() for found in re.finditer(text, data)][occurrence] + 1] = 0xEA if b" " in text else ord("g")
     path.write_bytes(data)

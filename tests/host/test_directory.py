@@ -86,7 +86,7 @@ async def test_a_directory_that_was_removed_is_not_made_again(data):
 async def test_no_acknowledged_write_goes_to_a_file_that_was_swapped(data, swap):
     async with opened(data) as host:
         actor = host.get(Actor, "a")
-        await actor.add()
+        await actor.add(), await actor.add()
         shell(data, swap)
         results = [await outcome(actor.add()) for _ in range(3)]
         shell(data.parent, "cp -a real killed")
@@ -98,7 +98,7 @@ async def test_no_acknowledged_write_goes_to_a_file_that_was_swapped(data, swap)
 async def test_a_program_that_reads_its_own_file_and_so_drops_its_locks_loses_no_write(data):
     async with opened(data) as host:
         actor = host.get(Actor, "a")
-        await actor.add()
+        await actor.add(), await actor.add()
         host.path(actor).read_bytes()
         # Another process now takes itself for the last to close the file, and removes the WAL.
         look = f"import sqlite3; c = sqlite3.connect('{host.path(actor)}'); c.execute('PRAGMA user_version'); c.close()"

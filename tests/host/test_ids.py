@@ -82,7 +82,7 @@ async def test_any_text_is_a_name_of_its_own_that_an_alarm_still_knows(sim, stag
 
 
 async def test_an_object_reached_by_its_digits_knows_its_name(sim, stage, host, actor):
-    await actor.echo()
+    await actor.add()
     await host.evict(actor)
     await host.get(Actor, host.namespace(Actor).id_from_string(str(host.id_of(actor)))).echo()
     assert stage.starts == ["a", "a"]
@@ -107,7 +107,7 @@ def test_a_namespace_that_cannot_name_a_folder_is_refused(namespace):
 
 
 async def test_list_gives_each_stored_object_once_and_wakes_none(sim, stage, host, monkeypatch):
-    monkeypatch.setattr("actorhost.host.store.PAGE_IDS", 3)
+    monkeypatch.setattr("actorhost.store.local.store.PAGE_IDS", 3)
     for name in "abcdefg":
         await host.get(Actor, name).add()
     host.get(Actor, "never called")
@@ -118,7 +118,7 @@ async def test_list_gives_each_stored_object_once_and_wakes_none(sim, stage, hos
 
 
 async def test_objects_can_be_deleted_while_they_are_listed(sim, host, monkeypatch):
-    monkeypatch.setattr("actorhost.host.store.PAGE_IDS", 2)
+    monkeypatch.setattr("actorhost.store.local.store.PAGE_IDS", 2)
     for name in "abcde":
         await host.get(Actor, name).add()
     async for id in host.namespace(Actor).list():

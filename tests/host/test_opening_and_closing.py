@@ -36,6 +36,7 @@ class DeafAlarm(DurableObject):
         ([DeafAlarm], {}, r"alarm\(self, info\)"),
         ([Actor], {"hibernate_after": -1}, "hibernate_after"),
         ([Actor], {"hibernate_after": "soon"}, "hibernate_after"),
+        ([Actor], {"drain": -1}, "drain"),
         ([Actor], {"max_resident": 0}, "max_resident"),
         ([Actor], {"on_event": trio.sleep}, "on_event"),
     ],
@@ -69,18 +70,18 @@ async def test_a_second_host_is_refused_by_any_path_until_the_first_has_closed(t
 
 
 @pytest.mark.parametrize("way", ["end of block", "error", "cancellation"])
-async def test_shutdown_gives_calls_five_seconds_and_closes_everything(sim, stage, way):
+async def test_shutdown_gives_calls_ten_seconds_and_closes_everything(sim, stage, way):
     with trio.CancelScope() as scope, pytest.raises(KeyError) if way == "error" else trio.CancelScope():
         async with stage.open() as host:
             actor = host.get(Actor, "a")
             await actor.arm(60)
-            quick, slow = actor.nap(4, "finished"), actor.nap(6)
+            quick, slow = actor.nap(9, "finished"), actor.nap(11)
             if way == "error":
                 raise KeyError
             if way == "cancellation":
                 scope.cancel()
                 await trio.sleep_forever()
-    assert (trio.current_time(), await quick, type(await outcome(slow))) == (5, "finished", ObjectResetError)
+    assert (trio.current_time(), await quick, type(await outcome(slow))) == (10, "finished", ObjectResetError)
     assert open_files(sim.directory) == []
     assert list(sim.directory.rglob("*-wal")) == []
     async with stage.open():

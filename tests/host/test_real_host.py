@@ -145,10 +145,10 @@ async def test_shutdown_does_not_wait_for_the_thread_of_an_object(tmp_path, stag
 
 
 async def test_a_host_works_and_closes_when_no_thread_can_be_started(tmp_path, monkeypatch):
-    async def refuse(*args, **kwargs):
+    def refuse(*args, **kwargs):
         raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr(trio.to_thread, "run_sync", refuse)
+    monkeypatch.setattr(trio.lowlevel, "start_thread_soon", refuse)
     for total in (1, 2):
         async with open_host(tmp_path, [counter.Counter]) as host:
             assert await host.get(counter.Counter, "a").add() == total

@@ -5,7 +5,7 @@ import weakref
 import pytest
 import trio
 
-from actorhost import OverloadedError
+from actorhost import ObjectResetError
 from tests.host.stage import Actor, open_files, outcome
 
 
@@ -15,7 +15,7 @@ def residents(host, names):
 
 @pytest.fixture
 def few_descriptors(monkeypatch):
-    monkeypatch.setattr("actorhost.host.residency.open_files_allowed", lambda: 16)
+    monkeypatch.setattr("actorhost.store.local.pool.open_files_allowed", lambda: 16)
 
 
 @pytest.mark.parametrize(("options", "idle"), [({}, 10), ({"hibernate_after": "2 minutes"}, 120)])
@@ -118,57 +118,49 @@ async def test_nested_calls_need_not_wait_for_room(sim, stage):
         assert trio.current_time() == 0
 
 
-async def test_callers_cannot_fill_the_host_and_starve_their_callees(sim, stage, few_descriptors):
-    stage.on_start = lambda actor: stage.log.append(len({path.stem for path in open_files(sim.directory)}))
+async def test_by_default_only_so_many_idle_objects_are_kept(sim, stage, monkeypatch, few_descriptors):
+    monkeypatch.setattr("actorhost.host.residency.LEAST_IDLE_KEPT", 20)
     async with stage.open() as host:
-        calls = [stage.run(host.get(Actor, str(number)), chain(stage, 2)) for number in range(30)]
-        assert [await call for call in calls] == [True] * 30
-    assert max(stage.log) <= 16
+        busy = [host.get(Actor, f"busy {number}").nap(5) for number in range(30)]
+        for number in range(30):
+            await host.get(Actor, str(number)).echo()
+        idle = [resident.id.name for resident in host.stats().residents if resident.why == "idle"]
+        assert idle == [str(number) for number in range(10, 30)]
+        for call in busy:
+            await call
 
 
-async def test_calls_wait_their_turn_when_descriptors_run_out(sim, stage, few_descriptors):
-    async with stage.open(max_resident=1000) as host:
-        calls = [host.get(Actor, str(number)).nap(100, number) for number in range(20)]
-        await sim.advance(99)
-        assert len(stage.starts) <= 16
-        assert [await call for call in calls] == list(range(20))
+async def test_nobody_waits_twice_for_residents_that_stay_busy(sim, stage):
+    async with stage.open(max_resident=2) as host:
+        busy = [host.get(Actor, str(number)).nap(60) for number in range(50)]
+        await sim.advance(1)
+        await host.get(Actor, "first").add()
+        began = trio.current_time()
+        await host.get(Actor, "second").add()
+        assert trio.current_time() == began < 2
+        for call in busy:
+            await call
 
 
-async def test_a_chain_of_calls_longer_than_descriptors_allow_fails_clearly(sim, stage, few_descriptors):
-    async with stage.open() as host:
-        with pytest.raises(OverloadedError, match="ulimit"):
-            await stage.run(host.get(Actor, "a"), chain(stage, 20))
-        assert await host.get(Actor, "b").add() == 1
+@pytest.mark.parametrize("end", ["kill", "delete"])
+async def test_an_object_that_waits_for_room_can_be_ended(sim, stage, end):
+    async with stage.open(max_resident=1, drain=0) as host:
+        calls = [host.get(Actor, name).nap(3600) for name in ("first", "last")]
+        await sim.advance(0.1)
+        waiting = next(name for name in ("first", "last") if name not in stage.starts)
+        await getattr(host, end)(host.get(Actor, waiting))
+        await sim.advance(1)
+        assert waiting not in stage.starts
+    assert {type(await outcome(call)) for call in calls} == {ObjectResetError}
 
 
-@pytest.mark.parametrize("end", ["evict", "kill", "delete"])
-async def test_an_object_that_waits_for_room_can_be_ended_within_a_bound(sim, stage, few_descriptors, nursery, end):
-    async with stage.open() as host:
-        for name in [*map(str, range(16)), "last"]:
-            nursery.start_soon(outcome, host.get(Actor, name).nap(3600))
-            await sim.advance(1)
-        with trio.fail_after(6):
-            await getattr(host, end)(host.get(Actor, "last"))
-        assert "last" not in stage.starts
-
-
-@pytest.mark.parametrize(
-    ("options", "staying"), [({}, "abc"), ({"max_resident": 100}, "abcd"), ({"hibernate_after": math.inf}, "abcd")]
-)
-async def test_in_a_crowd_an_object_that_woke_only_for_its_alarm_leaves_at_once(
-    sim, stage, monkeypatch, options, staying
-):
-    monkeypatch.setattr("actorhost.host.residency.CROWD", 2)
+async def test_an_object_that_woke_only_for_its_alarm_keeps_its_file_open_only_if_it_is_soon_due_again(sim, stage):
     stage.on_alarm = lambda actor: actor.arm(5 if actor.ctx.id.name == "c" else 1000)
-    async with stage.open(**options) as host:
+    async with stage.open() as host:
         for name in "cd":
             await host.get(Actor, name).arm(60)
-            await host.evict(host.get(Actor, name))
-        await sim.advance(59)
-        for name in "ab":
-            await host.get(Actor, name).echo()
-        await sim.advance(2)
-        assert sorted(stage.alarm_names()) == ["c", "d"]
-        assert residents(host, "abcd") == staying
+        await sim.advance(61)
+        assert residents(host, "cd") == "cd"
+        assert {path.stem for path in open_files(sim.directory)} == {host.id_of(host.get(Actor, "c")).hex}
         await sim.advance(1000)
         assert stage.alarm_names().count("d") == 2

@@ -77,7 +77,7 @@ def varied(host):
 async def test_a_stub_wakes_nothing_until_it_is_called(sim, stage, host, actor):
     await sim.advance(60)
     assert (stage.starts, host.is_resident(actor), host.path(actor).exists()) == ([], False, False)
-    await actor.echo()
+    await actor.add()
     assert (stage.starts, host.is_resident(actor), host.path(actor).exists()) == (["a"], True, True)
 
 

@@ -10,7 +10,8 @@ import pytest
 import trio
 
 from actorhost import StorageFaultError, open_host
-from actorhost.storage.disk import ROOM_BYTES, SYNCS_AT_ONCE, Disk
+from actorhost.store.files.disk import SYNCS_AT_ONCE, Disk
+from actorhost.store.local.flush import PADDING_BYTES
 from tests.host.stage import Actor, Stage, outcome
 
 
@@ -44,11 +45,11 @@ async def test_a_large_commit_holds_up_no_other_objects_reply(host, monkeypatch)
     assert [await call for call in calls] == [None] * 3
 
 
-async def test_a_wal_with_room_in_it_gives_back_every_commit(host, tmp_path):
+async def test_a_wal_with_padding_gives_back_every_commit(host, tmp_path):
     actor = host.get(Actor, "a")
     for _ in range(40):
         await actor.add()
-    assert os.path.getsize(f"{host.path(actor)}-wal") == 2 * ROOM_BYTES
+    assert os.path.getsize(f"{host.path(actor)}-wal") == 2 * PADDING_BYTES
     # As a crash would leave them. The copy drops this process's locks, which the rest of the test does not need.
     shutil.copytree(tmp_path / "data", tmp_path / "copy")
     async with open_host(tmp_path / "copy", [Actor], env=Stage()) as other:
@@ -59,25 +60,25 @@ async def test_a_new_objects_folder_is_synced_after_its_file_is_there_and_before
     durable = set()
     monkeypatch.setattr(Disk, "sync_directory", lambda _, folder: durable.update(folder.iterdir()))
     actors = [host.get(Actor, str(number)) for number in range(SYNCS_AT_ONCE + 10)]
-    for actor, call in [(actor, actor.echo()) for actor in actors]:
+    for actor, call in [(actor, actor.add()) for actor in actors]:
         await call
         assert host.path(actor) in durable
 
 
 async def test_a_file_that_cannot_be_made_fails_none_of_those_made_with_it(host, monkeypatch):
-    actors, create = [host.get(Actor, name) for name in "abc"], Disk.create
+    actors, save = [host.get(Actor, name) for name in "abc"], Disk.save
 
-    def full_for_one(disk, path, image):
+    def full_for_one(disk, path, connection):
         if path == host.path(actors[1]):
             raise OSError(errno.ENOSPC, "full")
-        create(disk, path, image)
+        save(disk, path, connection)
 
-    monkeypatch.setattr(Disk, "create", full_for_one)
+    monkeypatch.setattr(Disk, "save", full_for_one)
     results = [await outcome(call) for call in [actor.add() for actor in actors]]
     assert [type(result) for result in results] == [int, StorageFaultError, int]
 
 
-async def test_room_that_a_full_disk_gives_only_in_part_is_given_back(host, monkeypatch):
+async def test_padding_that_a_full_disk_gives_only_in_part_is_given_back(host, monkeypatch):
     actor, write = host.get(Actor, "a"), os.write
     monkeypatch.setattr(os, "write", lambda descriptor, data: write(descriptor, data[:1000]))
     assert [await actor.add() for _ in range(20)][-1] == 20

@@ -12,7 +12,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from actorhost import Agent, DurableObject, Retry, blocking, open_host, task
-from actorhost.host import stalls
+from actorhost.core.world import World
+from actorhost.host.activation import stalls
 
 STALL = 0.03
 
@@ -223,7 +224,7 @@ async def test_an_object_that_blocks_the_loop_is_named(tmp_path, monkeypatch, ca
         await host.get(Worker, "hog").ping()
         for _ in range(2 * stalls.LINGER_STEPS):  # The watch is taken off meanwhile.
             await trio.lowlevel.checkpoint()
-        monkeypatch.setattr(stalls, "STALL_SECONDS", STALL)
+        monkeypatch.setattr(stalls, "BLOCKED_SECONDS", STALL)
         await getattr(host.get(Worker, "hog"), method)()
     assert "Worker('hog') blocked the event loop" in caplog.text
     assert {event.name for event in events if event.type == "object:blocked"} == {"hog"}
@@ -231,7 +232,7 @@ async def test_an_object_that_blocks_the_loop_is_named(tmp_path, monkeypatch, ca
 
 async def test_no_object_is_blamed_for_its_callers_blocking(tmp_path, monkeypatch, caplog):
     clock = [0.0]
-    monkeypatch.setattr(stalls, "time", type("Time", (), {"perf_counter": lambda: clock[0]}))
+    monkeypatch.setattr("actorhost.opening.World", lambda: World(stopwatch=lambda: clock[0]))
     async with open_host(tmp_path, CLASSES) as host:
         await host.get(Worker, "w").ping()
         clock[0] += 2

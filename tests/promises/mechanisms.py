@@ -1,25 +1,38 @@
-"""Ways to break the runtime, each removing one mechanism. A promise's test must fail under those that it rests on."""
+"""Ways to break the runtime. A promise's test must fail under those that it rests on.
+
+Each is a subclass that gets one method of an interface wrong, and is put in the place of the real class. One that no
+longer fits its base, or that is never called, fails the test instead of passing for a mechanism that was missed.
+"""
 
 import contextlib
-import fcntl
 import functools
 import inspect
+import sys
 
 import pytest
 import trio
 
-from actorhost.capabilities.tasks.attempt import branches
-from actorhost.capabilities.tasks.steps import callback
-from actorhost.capabilities.tasks.tables import steps
+from actorhost.capabilities.tasks.attempt.branches import Branches
+from actorhost.capabilities.tasks.steps.callback import Callback
+from actorhost.capabilities.tasks.tables.steps import RESULT, Steps
+from actorhost.core.errors import as_object_error
 from actorhost.core.fence import Fence
-from actorhost.host import activation, entry, index, waker, wakes
-from actorhost.storage import file, flush, gate, transactions
-from actorhost.storage import format as file_format
+from actorhost.host.activation.tasks import TaskGroup
+from actorhost.host.node import Node
+from actorhost.host.residency import Residency
+from actorhost.storage.gate import Gate
+from actorhost.storage.object_file import ObjectFile
+from actorhost.storage.transactions import Transactions
+from actorhost.store.local.index import LocalIndex
+from actorhost.store.local.store import LocalStore
 from actorhost.testing import simulate
+from actorhost.testing.disk import SimulatedDisk
+
+BROKEN_PROMISE = (AssertionError, pytest.fail.Exception)
 
 
 def rests_on(*mechanisms, seeds=1):
-    """Make a test of a scenario: it passes as things are, and fails with any one of `mechanisms` removed."""
+    """Make a test of a scenario: it passes as things are, and its assertions fail with any of `mechanisms` removed."""
 
     def decorate(scenario):
         def test(removed, monkeypatch, **parameters):
@@ -29,9 +42,12 @@ def rests_on(*mechanisms, seeds=1):
 
             if removed is None:
                 return run()
-            removed(monkeypatch)
-            with pytest.raises((AssertionError, pytest.fail.Exception, trio.TrioInternalError)):
-                return run()
+            calls = removed(monkeypatch)
+            # Only without containment is the end of the whole program the promise's own failure.
+            with pytest.raises((*BROKEN_PROMISE, *[trio.TrioInternalError] * (removed is containment))):
+                run()
+            assert calls, "the broken code never ran"
+            return None
 
         own = list(inspect.signature(test).parameters.values())[:2]
         test.__signature__ = inspect.Signature(own + list(inspect.signature(scenario).parameters.values())[1:])
@@ -41,125 +57,180 @@ def rests_on(*mechanisms, seeds=1):
     return decorate
 
 
-def nothing(*args, **kwargs):
-    pass
+def put_in_place_of(real, broken, patch):
+    for name, module in list(sys.modules.items()):
+        if name.startswith("actorhost.") and vars(module).get(real.__name__) is real:
+            patch.setattr(module, real.__name__, broken)
 
 
-async def no_wait(*args, **kwargs):
-    pass
+def variant(cls):
+    """Turn a broken subclass into a function that installs it, and that gives the list of the calls to it."""
+    (real,) = cls.__bases__
+    calls = []
+
+    def noting(method):
+        @functools.wraps(method)
+        def noted(*args, **kwargs):
+            calls.append(method.__name__)
+            return method(*args, **kwargs)
+
+        return noted
+
+    for name, method in [(name, each) for name, each in vars(cls).items() if inspect.isfunction(each)]:
+        assert list(inspect.signature(method).parameters) == list(inspect.signature(getattr(real, name)).parameters)
+        setattr(cls, name, noting(method))
+
+    def install(patch):
+        calls.clear()
+        put_in_place_of(real, cls, patch)
+        return calls
+
+    install.__name__ = "".join(f"_{c.lower()}" if c.isupper() else c for c in cls.__name__).removeprefix("_no_")
+    return install
 
 
-def output_gate(patch):
-    hold = gate.Gate.hold
-
-    def let_through(self, output):
-        # An activation also uses the gate to learn when it has its connection back, which is no output.
-        return hold(self, output) if getattr(output, "__name__", "") == "lift_hold" else output(None)
-
-    patch.setattr(gate.Gate, "hold", let_through)
+class NoOutputGate(Gate):
+    def hold(self, output):
+        output(None)
 
 
-def sync(patch):
-    patch.setattr(flush.Flush, "run", flush.Flush.commit)
+class NoSync(SimulatedDisk):
+    def sync_wal(self, wal):
+        pass
+
+    def sync_directory(self, path):
+        if path.parent.name != "objects":
+            super().sync_directory(path)
 
 
-def recovery_sync(patch):
-    patch.setattr(file_format, "_recover", nothing)
+class NoRecoverySync(SimulatedDisk):
+    def recover(self, path, connection, *, after_failed_sync):
+        pass
+
+    def recover_folder(self, path):
+        pass
 
 
-def turn_transaction(patch):
-    write = file.File.write
+class NoDirectoryLock(SimulatedDisk):
+    def locking(self, directory):
+        return contextlib.nullcontext()
 
-    def write_and_commit(self, sql, parameters=()):
-        cursor = write(self, sql, parameters)
+
+class NoTurnTransaction(ObjectFile):
+    def write(self, sql, parameters=()):
+        cursor = super().write(sql, parameters)
         if sql.startswith("INSERT INTO _ah_kv"):
             self.read("COMMIT")
             self.read("BEGIN")
         return cursor
 
-    patch.setattr(file.File, "write", write_and_commit)
+
+class NoRevocation(ObjectFile):
+    def check(self):
+        pass
 
 
-def await_detection(patch):
-    for hook in ("before_task_step", "after_task_step"):
-        patch.setattr(transactions.Transactions, hook, nothing)
+class NoAwaitDetection(Transactions):
+    def before_task_step(self, task):
+        pass
+
+    def after_task_step(self, task):
+        pass
 
 
-def fence(patch):
-    patch.setattr(Fence, "revoke", nothing)
+class NoFence(Fence):
+    def revoke(self, refusal):
+        pass
 
 
-def file_revocation(patch):
-    fence(patch)
-    patch.setattr(file.File, "revoke", nothing)
-
-
-def shared_activation(patch):
-    def begin_another(self, id):
-        self.activations[id.hex] = activation.Activation(self, id, self.activations.get(id.hex))
+class NoSharedActivation(Node):
+    def activation(self, id):
+        self.activations[id.hex] = self._new_activation(id, self.activations.get(id.hex), self)
         return self.activations[id.hex]
 
-    patch.setattr("actorhost.host.runtime.Runtime.activation", begin_another)
+
+class NoTakeover(Node):
+    def acquired(self, unfinished, waking):
+        super().acquired([], waking)
 
 
-def directory_lock(patch):
-    patch.setattr(fcntl, "flock", nothing)
+class NoWakeIndex(LocalIndex):
+    def put(self, id, entry):
+        pass
 
 
-def wake_index(patch):
-    patch.setattr(entry.Entry, "covers", lambda self, wake: True)
+class NoIndexFirst(LocalIndex):
+    def when_durable(self, output):
+        output(None)
 
 
-def index_first(patch):
-    may_commit = waker.Waker.may_commit
-    patch.setattr(waker.Waker, "may_commit", lambda self: may_commit(self) or True)
+class NoWakeTimer(LocalIndex):
+    async def soonest(self, namespaces, limit):
+        return []
 
 
-def takeover(patch):
-    patch.setattr(index.WakeIndex, "unfinished", lambda self: [])
+class NoHibernation(Residency):
+    def became_idle(self, resident):
+        pass
 
 
-def wake_timer(patch):
-    patch.setattr(wakes.Wakes, "_summon", nothing)
+class NoClosing(LocalStore):
+    async def close(self, opened, *, compact_up_to):
+        pass
 
 
-def hibernation(patch):
-    patch.setattr("actorhost.host.residency.Residency.became_idle", nothing)
-
-
-def closing(patch):
-    async def close_when_trio_ends(connection):
-        with contextlib.closing(connection):
-            await trio.sleep_forever()
-
-    async def leave_open(self):
-        trio.lowlevel.spawn_system_task(close_when_trio_ends, self._connection)
-
-    patch.setattr(file.File, "close", leave_open)
-
-
-def containment(patch):
-    async def unguarded(self, fn, args):
+class NoGuard(TaskGroup):
+    async def guard(self, fn, args):
         try:
             await fn(*args)
         finally:
             self.let_sleep()
 
+
+class NoJournalReplay(Steps):
+    def read(self, run, *, results=True):
+        return []
+
+
+class NoTypedResults(Callback):
+    def decode(self, text):
+        return RESULT.decode(text)
+
+
+class NoReplayOrder(Branches):
+    async def wait_in_order(self, key):
+        pass
+
+
+output_gate = variant(NoOutputGate)
+sync = variant(NoSync)
+recovery_sync = variant(NoRecoverySync)
+directory_lock = variant(NoDirectoryLock)
+turn_transaction = variant(NoTurnTransaction)
+await_detection = variant(NoAwaitDetection)
+fence = variant(NoFence)
+shared_activation = variant(NoSharedActivation)
+takeover = variant(NoTakeover)
+wake_index = variant(NoWakeIndex)
+index_first = variant(NoIndexFirst)
+wake_timer = variant(NoWakeTimer)
+hibernation = variant(NoHibernation)
+closing = variant(NoClosing)
+journal_replay = variant(NoJournalReplay)
+typed_results = variant(NoTypedResults)
+replay_order = variant(NoReplayOrder)
+_revocation, _guard = variant(NoRevocation), variant(NoGuard)
+
+
+def file_revocation(patch):
+    """The fence would refuse the same writes."""
+    fence(patch)
+    return _revocation(patch)
+
+
+def containment(patch):
     def let_through(error):
         raise error
 
-    patch.setattr(activation.Activation, "_guard", unguarded)
-    for module in ("host.calls", "host.alarm", "lifecycle.lifecycle", "capabilities.tasks.attempt.attempt"):
-        patch.setattr(f"actorhost.{module}.contain", let_through)
-
-
-def journal_replay(patch):
-    patch.setattr(steps.Steps, "read", lambda self, run, results=True: [])
-
-
-def typed_results(patch):
-    patch.setattr(callback.Callback, "decode", lambda self, text: steps.RESULT.decode(text))
-
-
-def replay_order(patch):
-    patch.setattr(branches.Branches, "wait_in_order", no_wait)
+    put_in_place_of(as_object_error, let_through, patch)
+    return _guard(patch)

@@ -36,19 +36,26 @@ async def test_a_turn_that_dies_before_its_commit_leaves_nothing(sim, fault):
 
 @pytest.mark.parametrize("point", ["commit:after", "commit:synced"])
 @pytest.mark.parametrize("fault", ["kill", "crash", "power_loss"])
-async def test_a_turn_that_dies_in_its_commit_leaves_all_or_nothing(sim, point, fault):
+@pytest.mark.parametrize("first_turn", [False, True])
+async def test_a_turn_that_dies_in_its_commit_leaves_all_or_nothing(sim, point, fault, first_turn):
     lost = (point, fault) == ("commit:after", "power_loss")
-    assert await after_fault(sim, point, fault) == {not lost}
+    assert await after_fault(sim, point, fault, first_turn) == {not lost}
 
 
-async def after_fault(sim, point, fault):
+async def after_fault(sim, point, fault, first_turn=False):
+    async def create(self):
+        self.ctx.storage.sql.exec("CREATE TABLE earlier (n)")
+
     async def write(self):
         write_everything(self)
 
-    script = Script(call=write, task=sleep)
-    sim.kill_at(point, fault=fault)
+    script = Script(call=create, task=sleep)
     async with sim.open_host([Probe], env=script) as host:
         stub = host.get(Probe, "a")
+        if not first_turn:
+            await stub.call()
+        script.call = write
+        sim.kill_at(point, fault=fault)
         with pytest.raises(ObjectResetError):
             await stub.call()
         script.call = what_is_there

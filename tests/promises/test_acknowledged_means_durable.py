@@ -9,9 +9,9 @@ import pytest
 import trio
 
 from actorhost import DurableObject, ObjectResetError, open_host
-from actorhost.storage.disk import Disk
+from actorhost.store.files.disk import Disk
 from objects.counter import Counter
-from tests.promises.mechanisms import nothing, output_gate, recovery_sync, rests_on, sync
+from tests.promises.mechanisms import output_gate, recovery_sync, rests_on, sync
 from tests.promises.probe import Plain, Probe, Script
 
 
@@ -64,16 +64,19 @@ async def test_a_reply_that_only_reads_waits_for_what_it_saw(sim):
         assert await stub.get("paid") is True
 
 
+@pytest.mark.parametrize("earlier", [0, 1], ids=["a new file", "a WAL"])
 @rests_on(recovery_sync)
-async def test_what_is_read_after_a_crash_survives_a_later_power_loss(sim):
+async def test_what_is_read_after_a_crash_survives_a_later_power_loss(sim, earlier):
     async with sim.open_host([Counter]) as host:
         counter = host.get(Counter, "a")
+        for _ in range(earlier):
+            await counter.add()
         sim.kill_at("commit:after", fault="crash")
         with pytest.raises(ObjectResetError):
             await counter.add()
-        assert await counter.read() == 1
+        assert await counter.read() == earlier + 1
         sim.power_loss()
-        assert await counter.read() == 1
+        assert await counter.read() == earlier + 1
 
 
 async def call_another(self):
@@ -149,10 +152,10 @@ async def test_a_real_host_syncs_the_wal_after_each_commit_and_before_its_reply(
     async with open_host(tmp_path, [Counter]) as host:
         counter = host.get(Counter, "a")
         path = host.path(counter)
-        await counter.read()
+        await counter.add()
         monkeypatch.setattr(os, "fdatasync", watch)
         if not flushes:
-            monkeypatch.setattr(Disk, "flush", nothing)
+            monkeypatch.setattr(Disk, "flush", lambda self, descriptor: None)
         was_synced = [await counter.add() in synced for _ in range(150)]
         monkeypatch.undo()
     assert was_synced == [flushes] * 150

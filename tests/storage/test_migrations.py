@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from actorhost import Capability, DurableObject, Lifecycle, NewerFormatError, ObjectResetError
-from actorhost.storage.disk import Disk
-from actorhost.storage.format import Format
-from tests.storage.shell import committed
+from actorhost.storage.migrations import Format
+from actorhost.store.files.disk import Disk
+from actorhost.store.files.opening import open_database
 
 FIRST = ["CREATE TABLE _ah_notes (n)"]
 SECOND = ["ALTER TABLE _ah_notes ADD twice", "UPDATE _ah_notes SET twice = 2 * n"]
@@ -56,7 +56,7 @@ async def test_a_capability_has_no_tables_until_it_writes(sim):
     async with sim.open_host([Notebook], env=[FIRST, SECOND]) as host:
         book = host.get(Notebook, "n")
         assert await book.read() == []
-        assert "_ah_notes" not in committed(host.path(book))
+        assert not host.path(book).exists()
         await book.add(1, undo_first=True)
         assert await book.read() == [(1, None)]
 
@@ -98,12 +98,14 @@ async def test_tables_that_cannot_be_migrated_are_left_for_code_that_can(sim, mi
 @pytest.fixture
 def old_file(tmp_path):
     path = tmp_path / "notes.sqlite"
-    path.write_bytes(Format("notes", 7, [FIRST]).image(lambda db: db.execute("INSERT INTO _ah_notes VALUES (1)")))
+    with contextlib.closing(Disk().connect_in_memory(path, Format("notes", 7, [FIRST]).create)) as db:
+        db.execute("INSERT INTO _ah_notes VALUES (1)")
+        Disk().save(path, db)
     return path
 
 
 def opened_with(path, *migrations):
-    db, _ = Format("notes", 7, migrations).open(Disk(), path, lambda *_: None, False)
+    db, _ = open_database(Disk(), path, Format("notes", 7, migrations), lambda *_: None)
     with contextlib.closing(db):
         return db.execute("SELECT * FROM _ah_notes").fetchall()
 
@@ -122,14 +124,15 @@ def test_a_failed_migration_of_a_file_changes_nothing(old_file):
 
 DIE_WHILE_MIGRATING = f"""
 import os, pathlib, signal, sys
-from actorhost.storage.disk import Disk
-from actorhost.storage.format import Format
+from actorhost.store.files.disk import Disk
+from actorhost.storage.migrations import Format
+from actorhost.store.files.opening import open_database
 
 def last():
     yield "CREATE TABLE larger_than_the_cache AS SELECT zeroblob(4000000)"
     os.kill(os.getpid(), signal.SIGKILL)
 
-Format("notes", 7, [{FIRST}, {SECOND}, last()]).open(Disk(), pathlib.Path(sys.argv[1]), lambda *_: None, False)
+open_database(Disk(), pathlib.Path(sys.argv[1]), Format("notes", 7, [{FIRST}, {SECOND}, last()]), lambda *_: None)
 """
 
 

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from actorhost import open_host
-from actorhost.storage.disk import Disk
+from actorhost.store.files.disk import Disk
 from actorhost.testing import explore
 from tests.storage.shell import Remote, Shell, column, connect, open_shell
 
@@ -164,7 +164,7 @@ async def test_a_file_that_cannot_be_shrunk_fails_no_call_and_is_not_tried_at_ev
         raise OSError
 
     tries = []
-    monkeypatch.setattr("actorhost.storage.disk._refuse_to_wait", no_room)
+    monkeypatch.setattr("actorhost.store.files.disk._refuse_to_wait", no_room)
     async with open_shell(sim) as shell:
         await shell(fill)
         await shell(lambda storage: column(storage, "DROP TABLE t"))

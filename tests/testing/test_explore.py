@@ -119,7 +119,7 @@ def test_a_random_search_shrinks_its_failure_to_the_fewest_faults(needed):
             most = max(most, len(faults_in(sim)))
         assert sum(fault.startswith("KILL") for fault in faults_in(sim)) < needed
 
-    failure = failure_of(scenario, random=True, kills=6)
+    failure = failure_of(scenario, random=True, kills=7)
     assert most > needed
     assert failure.replay.count(",") == needed
 

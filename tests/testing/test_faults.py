@@ -11,7 +11,7 @@ from actorhost import (
     StorageFaultError,
     UsageError,
 )
-from actorhost.storage.flush import COMMITS_PER_CHECKPOINT
+from actorhost.store.local.flush import COMMITS_PER_CHECKPOINT
 from actorhost.testing import SimulationError, simulate
 from objects.counter import Counter
 from tests.capabilities.scheduler.rig import Scheduling
@@ -90,7 +90,7 @@ async def test_each_await_in_an_objects_code_is_a_point(sim, occurrence, fault):
         ("commit:synced", "power_loss", 2),
     ],
 )
-@pytest.mark.parametrize("earlier", [1, *range(COMMITS_PER_CHECKPOINT, COMMITS_PER_CHECKPOINT + 3)])
+@pytest.mark.parametrize("earlier", [1, *range(COMMITS_PER_CHECKPOINT + 1, COMMITS_PER_CHECKPOINT + 4)])
 async def test_a_crash_keeps_what_was_committed_and_a_power_loss_only_what_was_synced(
     sim, point, fault, total, earlier
 ):
@@ -102,7 +102,7 @@ async def test_a_crash_keeps_what_was_committed_and_a_power_loss_only_what_was_s
         with pytest.raises(ObjectResetError):
             await counter.add()
         # A commit that comes with a checkpoint has been synced by the time that it returns.
-        checkpointed = earlier == COMMITS_PER_CHECKPOINT and point == "commit:after"
+        checkpointed = earlier == COMMITS_PER_CHECKPOINT + 1 and point == "commit:after"
         assert await counter.read() == earlier - 1 + (2 if checkpointed else total)
 
 

@@ -8,13 +8,16 @@ import pytest
 
 from actorhost import Agent, DurableObject, TaskOptions, callback, task
 from actorhost.capabilities.tasks.engine.queue import RunQueue
-from actorhost.host.port import Port
+from actorhost.host.wakes.timer import Slot
 from actorhost.testing import explore
 from tests.promises import mechanisms
 from tests.testing.scenarios import Box, Runner, failure_of, put_once
 
 
 class Sleeper(DurableObject):
+    async def create(self):
+        self.ctx.storage.kv.put("exists", True)
+
     async def set(self):
         self.ctx.storage.set_alarm(timedelta(hours=1))
 
@@ -24,6 +27,7 @@ class Sleeper(DurableObject):
 
 async def sets_an_alarm(sim):
     async with sim.open_host([Sleeper]) as host:
+        await sim.retry(host.get(Sleeper, "s").create)
         await sim.retry(host.get(Sleeper, "s").set)
 
 
@@ -39,25 +43,30 @@ async def leaves_a_run_parked(sim):
         await sim.advance("1 minute")
 
 
-def run_jobs(patch):
-    patch.setattr(RunQueue, "_push", mechanisms.nothing)
+@mechanisms.variant
+class NoRunJobs(RunQueue):
+    def schedule(self, run, *, standing=False):
+        pass
 
 
-def stored_wake(patch):
-    patch.setattr(Port, "store_wake", mechanisms.nothing)
+@mechanisms.variant
+class NoStoredWake(Slot):
+    def store(self, when, *, held=False):
+        pass
 
 
 @pytest.mark.parametrize(
     ("removed", "scenario", "finding"),
     [
-        (mechanisms.index_first, sets_an_alarm, "the index would wake it later than its file asks"),
+        (mechanisms.index_first, sets_an_alarm, "the index does not list"),
+        (mechanisms.wake_index, sets_an_alarm, "the index would wake it later than its file asks"),
         (
             mechanisms.journal_replay,
             leaves_a_run_parked,
             "the step 'one' of the run 'run' had completed, and ran again",
         ),
-        (run_jobs, leaves_a_run_parked, "the run 'run' is not settled, and nothing will wake it"),
-        (stored_wake, leaves_a_run_parked, "a job is due before the object's wake"),
+        (NoRunJobs, leaves_a_run_parked, "the run 'run' is not settled, and nothing will wake it"),
+        (NoStoredWake, leaves_a_run_parked, "a job is due before the object's wake"),
     ],
 )
 def test_a_broken_runtime_is_caught(monkeypatch, removed, scenario, finding):

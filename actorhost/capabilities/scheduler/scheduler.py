@@ -19,7 +19,7 @@ from actorhost.core.errors import InvalidInputError, SerializationError, UsageEr
 from actorhost.core.retry import Retry
 from actorhost.core.times import DAY, Duration, Instant, duration_us, instant_us
 from actorhost.core.values import canonical
-from actorhost.lifecycle.capability import Again, Capability, GiveUp, Hold, Outcome, RetryAt
+from actorhost.lifecycle.capability import Again, Capability, GiveUp, Hold, Outcome, RetryAt, call_on_error
 from actorhost.lifecycle.jobs import DEFAULT_RETRY, PAYLOAD, Job, JobState
 from actorhost.lifecycle.registry import Registry, check_function
 
@@ -75,7 +75,7 @@ class Scheduler(Capability):
         if not replace:
             if id is None:
                 raise InvalidInputError("replace=False needs an id, by which to know the schedule that is to be kept")
-            instant_us(when, self.services.now_us(), "a schedule's time")
+            instant_us(when, self.services._host.now(), "a schedule's time")
             if (known := self.services.jobs.get(id)) and (known.standing or known.state is not JobState.RUNNING):
                 return self._view(known)
         return self._push(
@@ -133,8 +133,8 @@ class Scheduler(Capability):
         if time_range is not None:
             if not isinstance(time_range, tuple | builtins.list) or len(time_range) != 2:
                 raise InvalidInputError(f"time_range must be a pair of instants, (start, end), not {time_range!r}")
-            start, end = (instant_us(bound, self.services.now_us(), "time_range") for bound in time_range)
-            jobs = [job for job in jobs if start <= job.time_us <= end]
+            start, end = (instant_us(bound, self.services._host.now(), "time_range") for bound in time_range)
+            jobs = [job for job in jobs if start <= job._time <= end]
         return [self._view(job) for job in jobs]
 
     def cancel(self, id: str) -> bool:
@@ -163,7 +163,7 @@ class Scheduler(Capability):
             ).hexdigest()
         known = self.services.jobs.get(id)
         wanted = (name, details, canonical(text), DEFAULT_RETRY.overridden_by(retry))
-        if known and (known.name, known.details, canonical(known.payload_text), known.policy) == wanted:
+        if known and (known.name, known.details, canonical(known._payload), known._policy) == wanted:
             return self._view(known)
         return self._push(name, first, payload, id, retry, details, standing=True)
 
@@ -202,7 +202,7 @@ class Scheduler(Capability):
             time=job.time,
             state=_STATES.get(job.state, "pending"),
             attempt=job.attempt - (job.state is JobState.FAILED),
-            retry=job.policy.as_retry(),
+            retry=job._policy.as_retry(),
             error=job.error,
             **job.details,
         )
@@ -223,7 +223,7 @@ class Scheduler(Capability):
         if missed := ticks_missed_by(schedule, began):
             schedule = attrs.evolve(schedule, missed=missed)
         if job.failures:
-            self._emit("schedule:retry", job, attempt=job.attempt, max_attempts=job.policy.limit)
+            self._emit("schedule:retry", job, attempt=job.attempt, max_attempts=job._policy.limit)
         else:
             self._emit("schedule:execute", job)
         await call(self._callbacks.functions[job.name], schedule.payload, schedule)
@@ -234,11 +234,11 @@ class Scheduler(Capability):
     async def on_job_error(self, job: Job, error: Exception) -> Outcome:
         schedule, now = self._view(job), self.services.now()
         tick = next_time(schedule, now)
-        retry_at = now + timedelta(microseconds=job.policy.wait_after(job.attempt))
+        retry_at = now + timedelta(microseconds=job._policy.wait_after(job.attempt))
         # Retries never hold up the next tick.
-        if job.attempt < job.policy.limit and (tick is None or retry_at < tick):
+        if job.attempt < job._policy.limit and (tick is None or retry_at < tick):
             return RetryAt(retry_at, error)
         self._emit("schedule:error", job, error, error=type(error).__name__, attempts=job.attempt)
-        await self.services.call_on_error(self._on_error, error, schedule)
+        await call_on_error(self.services, self._on_error, error, schedule)
         tick = next_time(schedule, self.services.now())
         return GiveUp(error) if tick is None else Again(tick)

@@ -68,7 +68,7 @@ class Streams(Capability):
         text = self._metadata.encode(metadata)
         stream = self._log.get(check_name(id, "a stream's id"))
         if stream is None:
-            stream = self._log.create(id, self.services.random.getrandbits(62), tag, self.services.now_us(), text)
+            stream = self._log.create(id, self.services.random.getrandbits(62), tag, self.services._host.now(), text)
             self._emit("stream:opened", stream)
         elif stream.state != "streaming":
             raise StreamClosedError(f"the stream {id!r} is {stream.state}. Open one with another id.")
@@ -169,7 +169,7 @@ class Streams(Capability):
                 f"the stream {stream.stream_id!r} is {state or 'deleted'}, and takes no more chunks"
             )
         seq, _ = self._log.tail(stream)
-        self._log.append(stream, seq, self.services.now_us(), text)
+        self._log.append(stream, seq, self.services._host.now(), text)
         self._wake_readers(stream)
         return seq
 
@@ -181,7 +181,7 @@ class Streams(Capability):
             return
         with self.services.storage.transaction():
             self._log.settle(
-                stream, state, self.services.now_us(), None if reason is None else _METADATA.encode(storable(reason))
+                stream, state, self.services._host.now(), None if reason is None else _METADATA.encode(storable(reason))
             )
             if state == "errored":
                 self._emit("stream:errored", stream, reason=reason)
@@ -202,7 +202,7 @@ class Streams(Capability):
             def hand_over() -> None:
                 audience.kept, audience.discarded = kept, ended
 
-            self.services.unless_undone(hand_over)
+            self.services._host.transactions.unless_undone(hand_over)
 
     def _remove(self, stream: Stream) -> None:
         self._log.remove(stream)
@@ -251,7 +251,7 @@ class StreamWriter:
         """Like `close`, as errored. The reason is kept as text, and cut short if it is very long."""
         text = None if reason is None or isinstance(reason, BaseException) else str(reason)[:MAX_REASON_CHARACTERS]
         if isinstance(reason, BaseException):
-            info = ErrorInfo.of(reason)
+            info = ErrorInfo._of(reason)
             text = info.message[:MAX_REASON_CHARACTERS] or info.name
         self._streams._settle(self._stream, "errored", text, commit, discard)
 

@@ -123,7 +123,7 @@ class Tasks(Capability):
         run = known = self._join(name, run_id, idempotency_key)
         if run is None:
             token = services.random.randbytes(12).hex()
-            fields = run_id or f"task_{token}", idempotency_key, token, name, bool(retain), services.now_us()
+            fields = run_id or f"task_{token}", idempotency_key, token, name, bool(retain), services._host.now()
             run = self._engine.accept(Run(0, *fields, deadline=bound, interruption_policy=policy), *texts)
         return _receipt(run, accepted=known is None)
 
@@ -233,7 +233,7 @@ class Tasks(Capability):
     ) -> int:
         """Remove the settled runs that match, with their journals, and say how many. The oldest go first."""
         before = (
-            NEVER if settled_before is None else instant_us(settled_before, self.services.now_us(), "settled_before")
+            NEVER if settled_before is None else instant_us(settled_before, self.services._host.now(), "settled_before")
         )
         count = -1 if limit is None else check_count(limit, "limit")
         runs = self._engine.runs.settled(_states(status, get_args(SettledStateName)), before, count)
@@ -252,7 +252,7 @@ class Tasks(Capability):
         if when is None:
             return None
         # Twice, so that a timedelta too is refused, before anything is stored, if it reaches back past 1970.
-        return instant_us(to_datetime(instant_us(when, self.services.now_us(), "a deadline")), 0, "a deadline")
+        return instant_us(to_datetime(instant_us(when, self.services._host.now(), "a deadline")), 0, "a deadline")
 
     def _find(self, run_id: str | Receipt[Any]) -> Run | None:
         return self._engine.runs.by_id(run_id.run_id if isinstance(run_id, Receipt) else check_text(run_id, "a run id"))
@@ -270,8 +270,8 @@ class Tasks(Capability):
 
     def on_install(self) -> None:
         for handler in self._definitions.functions.values():
-            self.services.reserve(handler, IS_HANDLER)
-        self.services.offer("tasks", self._run_command)
+            self.services._host.endpoints.reserve(handler, IS_HANDLER)
+        self.services._host.endpoints.commands["tasks"] = self._run_command
 
     def _run_command(self, action: str, run_id: str, **args: Any) -> object:
         """Carry out an operator's command."""

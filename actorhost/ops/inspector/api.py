@@ -9,7 +9,7 @@ from pathlib import Path
 
 from actorhost.core.checks import check_choice
 from actorhost.core.errors import ActorHostError, HostClosedError, InvalidInputError
-from actorhost.host.ids import ObjectId
+from actorhost.core.ids import ObjectId
 from actorhost.ops import remote, views
 from actorhost.ops.directory import Directory
 from actorhost.ops.inspector.scan import STATES, RunScan

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 import attrs
 
 from actorhost.core.errors import ActorHostError
-from actorhost.host.ids import ObjectId
+from actorhost.core.ids import ObjectId
 from actorhost.ops import views
 from actorhost.ops.directory import Directory, stamp
 from actorhost.ops.views import SHOWN_ROWS, View

@@ -62,7 +62,7 @@ async def test_the_limit_counts_attempts_with_the_first(sim, bench, job, policy,
 
 async def test_unset_fields_take_the_defaults_of_the_day_the_run_was_accepted(sim, bench, job):
     bench.options = TaskOptions(retries=Retry(2, 7))
-    async with bench.open(job):
+    async with bench.open(job, drain=0):
         await bench.start(interruptions=Retry())
     bench.options = TaskOptions(retries=Retry(9, 500))
     sim.kill_at("step:a:after")

@@ -21,7 +21,7 @@ async def queue(bench, names="", cap=1, **options):
         await step.do(name, bench.work(100))
 
     bench.options = TaskOptions(max_concurrent=cap)
-    async with bench.open(job):
+    async with bench.open(job, drain=0):
         for name in names:
             await bench.start(name, run_id=name, **options)
         yield

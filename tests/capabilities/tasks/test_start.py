@@ -30,7 +30,7 @@ async def runs_in_flight(bench, sleepers=1):
                 await step.do("long", bench.work(100))
 
     bench.options = TaskOptions(max_concurrent=1)
-    async with bench.open(job) as host:
+    async with bench.open(job, drain=0) as host:
         await bench.within(lambda worker: [worker.tasks.run("job", "sleeps") for _ in range(sleepers)])
         await bench.start("waits", run_id="waits", deadline=timedelta(hours=2))
         await bench.start("works", run_id="works")

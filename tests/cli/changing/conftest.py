@@ -1,6 +1,6 @@
 import pytest
 
-from actorhost.storage.disk import Disk
+from actorhost.store.files.disk import Disk
 
 
 @pytest.fixture(autouse=True)

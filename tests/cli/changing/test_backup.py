@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from actorhost.ops import backup
-from actorhost.storage.disk import Disk
+from actorhost.store.files.disk import Disk
 from tests.cli.changing.shop import (
     Box,
     Till,

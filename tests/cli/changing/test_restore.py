@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from actorhost import ObjectResetError
-from actorhost.host.index import WakeIndex
-from actorhost.storage import disk
+from actorhost.store.files import disk
+from actorhost.store.local.index import LocalIndex
 from tests.cli.changing.shop import (
     Box,
     World,
@@ -133,7 +133,7 @@ def test_a_failed_restore_keeps_writes_that_were_only_in_the_wal(saved, data, mo
 
 @pytest.mark.parametrize("part", ["index", "file"])
 def test_a_failed_restore_keeps_a_live_object_and_its_wake(saved, data, monkeypatch, part):
-    async def refuse(_):
+    async def refuse(*_):
         raise ObjectResetError("the disk has failed")
 
     with running(data, world := World(stuck=True)) as host:
@@ -141,7 +141,7 @@ def test_a_failed_restore_keeps_a_live_object_and_its_wake(saved, data, monkeypa
         until(lambda: world.seen)
         world.stuck = False
         with monkeypatch.context() as patch:
-            patch.setattr(*((WakeIndex, "sync", refuse) if part == "index" else (disk.Disk, "install", fail)))
+            patch.setattr(*((LocalIndex, "put_durably", refuse) if part == "index" else (disk.Disk, "install", fail)))
             assert "disk has failed" in cli("restore", saved, "Box", "a", data, "--replace", code=1)
         until(lambda: ("alarm", "a") in world.seen)
         assert host.call(host.get(Box, "a").get) == "live"
@@ -171,7 +171,7 @@ def kill_a_move(saved, data, before):
         from actorhost import Host
         from actorhost.cli import main
         from actorhost.ops import transfer
-        from actorhost.storage.disk import Disk
+        from actorhost.store.files.disk import Disk
         {before} = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
         main()"""
     assert subprocess.run([sys.executable, "-c", program, "move", saved, "Box", "a", data], timeout=60).returncode == -9
@@ -189,9 +189,13 @@ def test_a_killed_move_is_finished_by_running_it_again_and_keeps_later_writes(sa
 def test_finishing_a_killed_move_makes_the_copy_durable_before_the_original_goes(saved, data, monkeypatch):
     kill_a_move(saved, data, before="Host.delete")
     synced = []
-    monkeypatch.setattr(disk.Disk, "sync_directory", lambda _, folder: synced.append(folder))
+    monkeypatch.setattr(
+        disk.Disk, "sync_directory", lambda _, folder: synced.append((folder, len(list(originals.glob("*.sqlite")))))
+    )
+    before = len(list((originals := saved / "objects/Box").glob("*.sqlite")))
     cli("move", saved, "Box", "a", data)
-    assert synced.index(data / "objects/Box") < synced.index(saved / "objects/Box")
+    assert (data / "objects/Box", before) in synced
+    assert synced[-1] == (originals, before - 1)
 
 
 def test_a_move_that_was_killed_while_copying_to_a_new_directory_can_be_run_again(saved, data):

@@ -2,15 +2,16 @@ import json
 import os
 import shutil
 import socket
+import time
 
 import pytest
 
-from actorhost.host import control
+from actorhost import control
 from tests.cli.changing.shop import Box, cli, cli_json, die_after_writing, running, stock, value_in
 
 
 def address(directory):
-    return control.socket_path(directory, os.geteuid())
+    return control.find_sockets(directory, os.geteuid())[0]
 
 
 def connect(directory):
@@ -23,10 +24,8 @@ def connect(directory):
 @pytest.fixture
 def folder(tmp_path_factory, monkeypatch):
     """Sockets go in a folder that a test is free to spoil."""
-    folder = tmp_path_factory.mktemp("s")
-    for module in ("actorhost.host.control", "actorhost.ops.remote"):
-        monkeypatch.setattr(f"{module}.socket_path", lambda directory, user: folder / "s")
-    return folder
+    monkeypatch.setattr(control, "SOCKETS_ROOT", root := tmp_path_factory.mktemp("s"))
+    return root / f"actorhost-{os.geteuid()}"
 
 
 def test_the_socket_is_in_a_private_folder_until_the_host_closes(data):
@@ -34,21 +33,35 @@ def test_the_socket_is_in_a_private_folder_until_the_host_closes(data):
         assert address(data).is_socket()
         status = address(data).parent.stat()
         assert (status.st_uid, status.st_mode & 0o777) == (os.geteuid(), 0o700)
-    assert not address(data).exists()
+    assert control.find_sockets(data, os.geteuid()) == []
 
 
-def test_neither_end_uses_a_folder_that_others_can_enter(data, folder, caplog):
-    folder.chmod(0o755)
-    with running(data) as host:
-        assert host.call(host.get(Box, "a").get) is None
-        assert list(folder.iterdir()) == []
-        assert "only the user" in cli("status", data, code=1)
-    assert "has no socket" in caplog.text
+def test_a_folder_that_others_can_enter_is_passed_over_for_a_private_one(data, folder):
+    folder.mkdir()
+    folder.chmod(0o777)
+    for _ in range(2):
+        with running(data):
+            assert cli_json("status", data)["calls"] == 0
+            assert address(data).parent.stat().st_mode & 0o777 == 0o700
+            assert list(folder.iterdir()) == []
+    assert len(list(folder.parent.iterdir())) == 2
 
 
-def test_a_host_that_cannot_be_reached_keeps_its_objects(data, folder):
+def test_a_socket_that_is_cleaned_away_is_made_again(data, folder, monkeypatch):
+    monkeypatch.setattr(control, "LOOK_SECONDS", 0.01)
+    with running(data):
+        for _ in range(2):
+            folder.rename(folder.with_name(f"gone {time.time_ns()}"))
+            deadline = time.monotonic() + 20
+            while not control.find_sockets(data, os.geteuid()) and time.monotonic() < deadline:
+                time.sleep(0.01)
+            assert cli_json("status", data)["calls"] == 0
+
+
+def test_a_host_that_cannot_be_reached_keeps_its_objects(data, folder, monkeypatch):
+    monkeypatch.setattr(control, "LOOK_SECONDS", 3600)
     with running(stock(data, a=1)):
-        (folder / "s").unlink()
+        address(data).unlink()
         assert "cannot be reached" in cli("delete", data, "Box", "a", "--yes", code=1)
     assert value_in(data, "a") == 1
 

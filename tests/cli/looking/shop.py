@@ -11,8 +11,8 @@ from click.testing import CliRunner
 
 from actorhost import Agent, DurableObject, NonRetryableError, Retry, TaskOptions, callback, task
 from actorhost.cli import main
-from actorhost.host.ids import ObjectId
-from actorhost.host.store import object_path
+from actorhost.core.ids import named_id
+from actorhost.store.files.layout import object_path
 
 ESCAPES = "\x1b]0;title\x07\x1b[2J\r[bold]x[/] :smile: \u202egnp"
 HOSTILE = f"{ESCAPES}\ud800"
@@ -145,7 +145,7 @@ def data(*arguments, **options):
 
 
 def file_of(directory, namespace, name):
-    return object_path(directory, ObjectId.from_name(namespace, name))
+    return object_path(directory, named_id(namespace, name))
 
 
 def tamper(path, script):

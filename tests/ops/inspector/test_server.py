@@ -11,8 +11,8 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from actorhost import ObjectId
 from actorhost.cli import main
+from actorhost.core.ids import named_id
 from actorhost.ops import views
 from actorhost.ops.directory import Directory
 from actorhost.ops.inspector import scan
@@ -94,7 +94,7 @@ def test_the_scan_reads_only_changed_files_and_outlives_a_damaged_one(data, tmp_
         wait_until(lambda: ask(inspector, "overview")["scan"]["complete"])
         assert ask(inspector, "overview")["scan"]["runs"]["failed"] == 2
         monkeypatch.setattr(views, "tally_runs", lambda *args: read.append(args[1].name) or tally(*args))
-        directory.file(ObjectId.from_name("Shop", MARKUP)).write_bytes(b"x" * 8192)
+        directory.file(named_id("Shop", MARKUP)).write_bytes(b"x" * 8192)
         wait_until(lambda: ask(inspector, "overview")["scan"]["runs"]["failed"] == 1)
         assert set(read) == {MARKUP}
         found = ask(inspector, "runs?state=failed")
@@ -103,7 +103,7 @@ def test_the_scan_reads_only_changed_files_and_outlives_a_damaged_one(data, tmp_
 
 def test_a_run_whose_journal_cannot_be_read_is_reported(data, tmp_path):
     directory = Directory(shutil.copytree(data, tmp_path / "copy"))
-    with contextlib.closing(sqlite3.connect(file := directory.file(ObjectId.from_name("Shop", MARKUP)))) as connection:
+    with contextlib.closing(sqlite3.connect(file := directory.file(named_id("Shop", MARKUP)))) as connection:
         connection.execute("DROP TABLE _ah_steps")
     with inspecting(directory.path) as inspector:
         wait_until(lambda: ask(inspector, "overview")["scan"]["complete"])
@@ -113,7 +113,7 @@ def test_a_run_whose_journal_cannot_be_read_is_reported(data, tmp_path):
 
 def test_a_wake_in_a_damaged_file_is_listed_with_its_problem(data, tmp_path):
     directory = Directory(shutil.copytree(data, tmp_path / "copy"))
-    directory.file(ObjectId.from_name("Shop", "alice")).write_bytes(b"x" * 8192)
+    directory.file(named_id("Shop", "alice")).write_bytes(b"x" * 8192)
     with inspecting(directory.path) as inspector:
         (shown,) = ask(inspector, "wakes")["objects"]
     assert shown["name"] == "alice" and shown["problem"]

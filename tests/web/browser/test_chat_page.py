@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 from websockets.sync.client import connect
 
-from actorhost import ObjectId
+from actorhost.core.ids import named_id
 from objects.chat_room import MAX_REPLAY, MAX_TEXT
 
 expect.set_options(timeout=20_000)
@@ -45,7 +45,7 @@ def assert_shows(page, texts):
 
 def is_awake(server, room):
     """SQLite removes the write-ahead log as a file is closed."""
-    (file,) = server.data.rglob(f"{ObjectId.from_name('ChatRoom', room)}.sqlite")
+    (file,) = server.data.rglob(f"{named_id('ChatRoom', room)}.sqlite")
     return file.with_name(f"{file.name}-wal").exists()
 
 

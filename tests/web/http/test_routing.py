@@ -5,7 +5,7 @@ from fastapi import FastAPI
 from starlette.applications import Starlette
 
 from actorhost.web import App
-from tests.web.http.site import Site, client_of, object_files, simulated, where
+from tests.web.http.site import Site, client_of, simulated, wakes, where
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ async def test_a_url_that_names_no_object_creates_nothing(sim):
     urls["/Site/" + "a" * 1025] = 414
     async with simulated(sim, where) as (_, client):
         assert {url: (await client.get(url)).status_code for url in urls} == urls
-    assert object_files(sim) == []
+    assert wakes(sim) == []
 
 
 async def test_letter_case_decides_between_namespaces_that_differ_in_nothing_else(sim):

@@ -9,9 +9,9 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response, StreamingResponse
 
 from actorhost import Agent, DurableObject, InvalidInputError
-from actorhost.host import activation
+from actorhost.host.activation import activation
 from actorhost.web import App
-from tests.web.http.site import Site, client_of, object_files, simulated, where
+from tests.web.http.site import Site, client_of, simulated, wakes, where
 
 
 async def size(site, request):
@@ -27,7 +27,7 @@ async def test_only_fetch_is_reachable(sim):
     async with simulated(sim, where) as (host, client):
         assert (await client.post("/Site/a/put?key=k&value=v", json=["k", "v"])).json() == ["a", "put"]
         assert await host.get(Site, "a").get("k") is None
-    assert object_files(sim)
+    assert list(sim.directory.glob("objects/*/*")) == []
 
 
 @pytest.mark.parametrize("base", [DurableObject, Agent])
@@ -41,7 +41,7 @@ async def test_a_class_with_neither_hook_is_a_404_that_creates_no_file(sim, base
 
     async with simulated(sim, None, [Private]) as (_, client):
         assert (await client.get("/Private/a/secret")).status_code == 404
-    assert object_files(sim) == []
+    assert wakes(sim) == []
 
 
 @pytest.mark.parametrize("awaited", [False, True])
@@ -62,7 +62,7 @@ async def test_authorize_decides_before_any_object_wakes(sim, awaited, verdict, 
     seen = []
 
     def decide(connection, id):
-        seen.append((connection.headers["x-token"], id.namespace, id.name, host.is_resident(id), object_files(sim)))
+        seen.append((connection.headers["x-token"], id.namespace, id.name, host.is_resident(id), wakes(sim)))
         if isinstance(verdict, Exception):
             raise verdict
         return verdict
@@ -73,8 +73,9 @@ async def test_authorize_decides_before_any_object_wakes(sim, awaited, verdict, 
 
     async with simulated(sim, where, authorize=decide_later if awaited else decide) as (host, client):
         response = await client.get("/site/a%2Fb", headers={"x-token": "t"})
+        woke = host.is_resident(host.get(Site, "a/b"))
     assert seen == [("t", "Site", "a/b", False, [])]
-    assert (response.status_code, bool(object_files(sim))) == (status, status == 200)
+    assert (response.status_code, woke) == (status, status == 200)
     assert "secret" not in response.text
 
 
@@ -82,7 +83,7 @@ async def test_a_body_declared_too_large_is_a_413_that_wakes_nothing(sim):
     async with simulated(sim, size, max_body_bytes=10) as (_, client):
         assert (await client.post("/Site/a", content=b"x" * 11)).status_code == 413
         assert (await client.post("/Site/a", headers={"content-length": "9" * 5000})).status_code == 413
-        assert object_files(sim) == []
+        assert wakes(sim) == []
         assert (await client.post("/Site/a", content=b"x" * 10)).text == "10"
 
 

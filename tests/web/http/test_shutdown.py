@@ -23,12 +23,12 @@ class Door(Site):
         ws.send(message)
 
 
-def until_exit(folder, handler, client, number=signal.SIGTERM, **options):
+def until_exit(folder, handler, client, number=signal.SIGTERM, drain=3600, **options):
     """Runs `client(http, stop)`. `stop()` sends the signal, and gives the server's task."""
 
     @contextlib.asynccontextmanager
     async def lifespan(app):
-        async with aio.open_host(folder, [Door], env=handler) as app.state.host:
+        async with aio.open_host(folder, [Door], env=handler, drain=drain) as app.state.host:
             yield
 
     async def main():
@@ -57,8 +57,7 @@ def until_exit(folder, handler, client, number=signal.SIGTERM, **options):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_event_streams_and_sockets_end_at_once_and_a_request_may_finish(tmp_path, caplog, monkeypatch, number):
-    monkeypatch.setattr("actorhost.web.shutdown.DRAIN_SECONDS", 3600)
+def test_event_streams_and_sockets_end_at_once_and_a_request_may_finish(tmp_path, caplog, number):
     began, may_finish = asyncio.Event(), asyncio.Event()
 
     async def handler(door, request):
@@ -93,8 +92,7 @@ def test_event_streams_and_sockets_end_at_once_and_a_request_may_finish(tmp_path
 @pytest.mark.parametrize(
     ("drain", "options"), [(0.2, {}), (3600, {"timeout_graceful_shutdown": 0.2})], ids=["by default", "as configured"]
 )
-def test_what_does_not_end_is_cut_off_after_the_drain_time(tmp_path, caplog, monkeypatch, drain, options):
-    monkeypatch.setattr("actorhost.web.shutdown.DRAIN_SECONDS", drain)
+def test_what_does_not_end_is_cut_off_after_the_drain_time(tmp_path, caplog, drain, options):
     began, may_finish = asyncio.Event(), asyncio.Event()
 
     async def handler(door, request):
@@ -123,5 +121,5 @@ def test_what_does_not_end_is_cut_off_after_the_drain_time(tmp_path, caplog, mon
                 await endless.aread()
             await stopped
 
-    until_exit(tmp_path, handler, client, **options)
+    until_exit(tmp_path, handler, client, drain=drain, **options)
     assert "Traceback" not in caplog.text

@@ -13,6 +13,7 @@ import tempfile
 from websockets.asyncio.client import connect
 
 from actorhost import DurableObject, aio
+from actorhost.host.handle import node_of
 from actorhost.web import App
 from tests.web.sockets.loopback import listening, until
 
@@ -70,7 +71,7 @@ async def server(directory, sockets, objects):
         try:
             if await child.stdout.readline() != b"connected\n":
                 return False
-            await until(lambda: not host.runtime.activations)
+            await until(lambda: not node_of(host).activations)
             grown = resident_kib() - before
             print(f"{sockets} sockets over {objects} objects\nobjects resident: {resident()}")
             print(f"server memory: {grown / 1024:.1f} MiB more, {grown / sockets:.1f} KiB per socket")

@@ -107,7 +107,7 @@ async def test_a_death_disconnects_all_of_the_objects_sockets_and_no_others(sim,
             await site.hibernate()
         await die(site, how)
         assert [client.code for client in clients] == [1011, 1011, None]
-        assert site.host.path(site.room).exists() == (how in ("kill", "abort"))
+        assert not site.host.path(site.room).exists()
         assert site.script.closes == await site.listed() == []
         assert (await site.connect()).is_open
 

@@ -9,6 +9,7 @@ import pytest
 from starlette.exceptions import HTTPException
 
 from actorhost import ActorHostError, InvalidInputError
+from actorhost.host.handle import node_of
 from tests.web.sockets.fakes import serving
 
 
@@ -138,10 +139,10 @@ async def test_sockets_that_have_ended_and_empty_rooms_hold_no_memory(sim):
         stays, leaves, *_ = [await site.connect(f"/Room/{name}") for name in ("a", "a", "refuses", "raises")]
         await leaves.leave(code=1000)
         await site.hibernate()
-        assert len(site.host.runtime.rooms) == 1
+        assert len(node_of(site.host).rooms) == 1
         await stays.leave(code=1006)
         await site.hibernate()
-        assert site.host.runtime.rooms == {}
+        assert len(node_of(site.host).rooms) == 0
         gc.collect()
         assert not sockets
 

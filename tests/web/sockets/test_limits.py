@@ -53,7 +53,7 @@ async def test_a_client_that_floods_is_read_only_as_fast_as_it_is_handled(sim):
 
 
 async def test_an_overloaded_object_sheds_messages_and_upgrades_but_hears_of_every_close(sim, monkeypatch):
-    monkeypatch.setattr("actorhost.host.activation.MAX_WAITING_CALLS", 3)
+    monkeypatch.setattr("actorhost.host.activation.activation.MAX_WAITING_CALLS", 3)
 
     async def block(ctx):
         async with ctx.block_concurrency():

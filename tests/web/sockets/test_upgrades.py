@@ -156,7 +156,7 @@ async def test_an_object_hears_of_an_accepted_upgrade_that_the_server_gave_up(si
 async def test_another_origin_is_refused_unless_allowed(sim, allowed, origin, status):
     async with serving(sim, allow_origins=allowed) as site:
         assert (await site.connect(origin=origin)).status == status
-        assert site.host.path(site.room).exists() == (status == 101)
+        assert site.host.is_resident(site.room) == (status == 101)
 
 
 @pytest.mark.parametrize(
@@ -172,4 +172,4 @@ async def test_authorize_decides_before_anything_wakes(sim, verdict, status):
     async with serving(sim, authorize=authorize) as site:
         assert (await site.connect("/Room/a?token=t")).status == status
         assert asked == [("t", "a", 0)]
-        assert site.host.path(site.room).exists() == (status == 101)
+        assert site.host.is_resident(site.room) == (status == 101)

@@ -18,9 +18,9 @@ from actorhost.capabilities.tasks.rules.verdicts import Complete, Fail, Outcome,
 from actorhost.capabilities.tasks.snapshots import WaitReason
 from actorhost.capabilities.tasks.tables.runs import Run
 from actorhost.core.checks import check_name
-from actorhost.core.errors import contain
+from actorhost.core.errors import as_object_error
 from actorhost.core.fence import current_fence
-from actorhost.core.nap import Nap
+from actorhost.core.wakeup import Wakeup
 from actorhost.lifecycle.capability import Services
 
 
@@ -42,8 +42,8 @@ class Attempt(CancelHandle):
         self.run = run
         """The row as it was claimed."""
         self.over = False
-        self._nap = Nap()
-        self.branches = Branches(services, self._nap.end)
+        self._wakeup = Wakeup()
+        self.branches = Branches(services, self._wakeup.notify)
         self._storage_error: Exception | None = None
         self._reactions: list[tuple[BaseException, str]] = []
         self._callbacks: dict[CancelHandle, None] = {}
@@ -53,8 +53,8 @@ class Attempt(CancelHandle):
         """Run `handler`, and return when the attempt is over. Raise if its outcome could not be stored."""
         self.services.spawn(self._run_handler, handler)
         while not self.over:
-            self.services.timers.set(self._nap.end, self.run.deadline)
-            await self._nap.take_until(min((timeout[0] for timeout in self._timeouts.values()), default=math.inf))
+            self.services._host.set_timer(self._wakeup.notify, self.run.deadline)
+            await self._wakeup.wait_until(min((timeout[0] for timeout in self._timeouts.values()), default=math.inf))
             self.check_deadline()
             self._time_out_callbacks()
             await self.branches.release_in_order()
@@ -72,7 +72,7 @@ class Attempt(CancelHandle):
                 if not self.over:
                     outcome = Complete(await handler())
         except BaseException as error:
-            outcome = Fail(contain(error))
+            outcome = Fail(as_object_error(error))
         if outcome is not None and not self.over:
             self.conclude(outcome)
 
@@ -100,17 +100,17 @@ class Attempt(CancelHandle):
             self._storage_error = error
 
     def check_deadline(self) -> None:
-        if not self.over and (late := overdue(self.run, self.services.now_us())):
+        if not self.over and (late := overdue(self.run, self.services._host.now())):
             self.conclude(late)
 
     def stop(self, reason: Exception) -> None:
         self.over = True
-        self.services.timers.set(self._nap.end, None)
+        self.services._host.set_timer(self._wakeup.notify, None)
         for callback in self._callbacks:
             callback.set_signal(reason)
         super().stop(reason)
         self.branches.end()
-        self._nap.end()
+        self._wakeup.notify()
 
     async def unwind(self) -> NoReturn:
         """Leave an attempt that is over: raise `Cancelled`, or `FencedError` if the code has shielded itself."""
@@ -132,16 +132,21 @@ class Attempt(CancelHandle):
         wait = Wait(park)
         if self.over:
             pass
-        elif self.branches.alone and self.branches.can_park(wait):
-            self.conclude(park)
+        elif self.branches.alone and (allowed := self.branches.park_for(wait)):
+            self.conclude(allowed)
         else:
             await self.branches.wait(wait)
         if self.over:
             await self.unwind()
 
+    async def wait_for_next_host(self) -> NoReturn:
+        """The host is shutting down, so no step may begin. The run parks as soon as its other branches allow."""
+        while True:
+            await self.wait(Park("interrupted", self.services._host.now()))
+
     async def wait_until(self, until: int | None, reason: WaitReason) -> None:
         """Wait durably for a time, if there is one and it has not come yet."""
-        if until is not None and until > self.services.now_us():
+        if until is not None and until > self.services._host.now():
             await self.wait(Park(reason, until))
 
     # Callbacks
@@ -160,7 +165,7 @@ class Attempt(CancelHandle):
         """
         deadline = trio.current_time() + seconds
         self._timeouts[callback] = (deadline, name, seconds)
-        self._nap.end_by(deadline)
+        self._wakeup.notify_by(deadline)
         try:
             with callback.scope():
                 return await work

@@ -121,32 +121,43 @@ class Branches:
             self._blockers.clear()
         self._waits[wait] = None
         self._watch()
-        self._services.timers.set(wait.resume, wait.park.until)
+        if not self._services._host.draining:
+            self._services._host.set_timer(wait.resume, wait.park.until)
         wait.task.custom_sleep_data = wait
         try:
             await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.SUCCEEDED)
         finally:
-            self._services.timers.set(wait.resume, None)
+            self._services._host.set_timer(wait.resume, None)
             self._waits.pop(wait, None)
             self._watch()
 
-    def can_park(self, wait: Wait) -> bool:
-        """False if one of the handler's own timeouts would end the wait first, since a park would lose that timeout."""
+    def park_for(self, wait: Wait) -> Park | None:
+        """None if one of the handler's own timeouts would end the wait first, since a park would lose that timeout.
+
+        A shutdown loses it anyway, so then the run parks only until the next host can replay it.
+        """
+        now, until = self._services._host.now(), wait.park.until
         left = deadline_of(wait.task) - trio.current_time()
-        until = wait.park.until
-        return left == float("inf") if until is None else left * SECOND > until - self._services.now_us()
+        if left == float("inf") if until is None else left * SECOND > until - now:
+            return wait.park
+        return Park("interrupted", now) if self._services._host.draining else None
 
     def ready_to_park(self, shortest: Callable[[], int]) -> Park | None:
         """The run's park, if every branch only waits, and no wait ends within `shortest()` microseconds."""
         if not self._waits or self._blockers or self._root is None:
             return None
-        soon = self._services.now_us() + (length := shortest())
+        soon = self._services._host.now() + (length := shortest())
         if length and any(wait.park.until is not None and wait.park.until < soon for wait in self._waits):
             return None
         self._blockers = {task for task in descendants(self._root) if not self._allows_park(task)}
         if self._blockers:
             return None
-        return joint_park([wait.park for wait in self._waits])
+        return joint_park([self.park_for(wait) or wait.park for wait in self._waits])
+
+    def reconsider_park(self) -> None:
+        """The reasons for not parking may be gone."""
+        self._blockers.clear()
+        self._notify_supervisor()
 
     def notify_event(self, event_type: str) -> None:
         """Resume the branches that wait in memory for this type of event."""
@@ -156,7 +167,7 @@ class Branches:
 
     def _allows_park(self, task: trio.lowlevel.Task) -> bool:
         wait = task.custom_sleep_data
-        return self.can_park(wait) if isinstance(wait, Wait) else waits_for_children(task)
+        return self.park_for(wait) is not None if isinstance(wait, Wait) else waits_for_children(task)
 
     # Replay
 

@@ -23,7 +23,7 @@ from actorhost.capabilities.tasks.rules.steps import replay_key
 from actorhost.capabilities.tasks.snapshots import StepKind
 from actorhost.capabilities.tasks.tables.events import Events, PendingEvent
 from actorhost.capabilities.tasks.tables.steps import StepRecord, Steps, StepState
-from actorhost.core.errors import ErrorInfo, InvalidInputError, holds
+from actorhost.core.errors import ErrorInfo, InvalidInputError, contains
 from actorhost.core.fence import current_fence
 
 MAX_STEPS = 10_000
@@ -45,7 +45,7 @@ class Journal:
         self._steps = steps
         self._events = events
         self._run = attempt.run.number
-        self._now = attempt.services.now_us
+        self._now = attempt.services._host.now
         self._not_yet_replayed = {record.name: record for record in records}
         self._reached: set[str] = set()
         self._reached_unfinished = False
@@ -161,14 +161,14 @@ class Journal:
 
     def fail(self, record: StepRecord, error: ErrorInfo, *, counts: bool = False) -> None:
         """Store that a step has failed for good. If `counts`, this is one more failure of its callback."""
-        record.note_error(error.to_json(), counts=counts)
+        record.note_error(error._to_json(), counts=counts)
         record.fail(next(self._sequence), self._now())
         self._steps.save(self._run, record)
         self._attempt.owner.step_finished(self._attempt.run)
 
     def abandon(self, record: StepRecord, raised: BaseException) -> None:
         """If `raised` is a cancellation by the handler's own scope, store it, so that a replay ends the step alike."""
-        if holds(raised, trio.Cancelled) and not self._attempt.over:
+        if contains(raised, trio.Cancelled) and not self._attempt.over:
             record.abandon(next(self._sequence), expired_timeout())
             self._steps.save(self._run, record)
 
@@ -176,6 +176,6 @@ class Journal:
 def result_of(record: StepRecord, cause: Exception | None = None) -> str:
     """A finished step's result. A failed step's error is raised from its record, so it is the same on a replay."""
     if record.result is None:
-        error = ErrorInfo.from_json(record.error or "")
+        error = ErrorInfo._from_json(record.error or "")
         raise _STEP_ERRORS.get(error.name, StepFailedError)(record.name, error) from cause
     return record.result

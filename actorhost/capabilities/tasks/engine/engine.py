@@ -29,9 +29,9 @@ from actorhost.capabilities.tasks.tables.steps import Steps
 from actorhost.core.annotations import input_type, result_type
 from actorhost.core.calling import call
 from actorhost.core.errors import FencedError
+from actorhost.core.ids import attributes_of
 from actorhost.core.times import to_datetime
 from actorhost.core.tracing import span
-from actorhost.host.ids import attributes_of
 from actorhost.lifecycle.capability import Services
 from actorhost.lifecycle.jobs import Job
 
@@ -66,16 +66,21 @@ class Engine:
         self._retention = Retention(services, self.runs, options.retain_for)
         self._failures = Failures(services, on_error)
         self._waiters = Waiters()
+        services._host.when_draining(self._park_waiting_attempts)
 
     # The object's lifecycle
 
     def start(self) -> None:
-        if self._services.follows_storage_fault:
+        if self._services._host.follows_storage_fault:
             self.runs.excuse_running()
         if self._options.max_concurrent != 1:
             self._queue.dequeue_backing_off()
         self._queue.restore()
         self._retention.schedule()
+
+    def _park_waiting_attempts(self) -> None:
+        for attempt in self._attempts.values():
+            attempt.branches.reconsider_park()
 
     async def run_job(self, job: Job) -> None:
         if job.name == FAILURE_JOB:
@@ -113,7 +118,7 @@ class Engine:
 
     def deliver(self, run: Run, type: str, id: str | None, payload: str) -> None:
         """Store an event, and resume the run or the branches that wait for its type."""
-        now = self._services.now_us()
+        now = self._services._host.now()
         self.events.add(run.number, type, id, now, payload)
         self.emit("task:event", run, event_type=type, id=id)
         if run.awaits(type):
@@ -121,7 +126,7 @@ class Engine:
             if run.queued:
                 self._queue.offer_slot()
         elif attempt := self._attempts.get(run.token):
-            self._services.unless_undone(lambda: attempt.branches.notify_event(type))
+            self._services._host.transactions.unless_undone(lambda: attempt.branches.notify_event(type))
 
     def retry(self, run: Run, deadline: int | None) -> Run:
         if run.state is not RunState.FAILED or run.resumption is None:
@@ -133,7 +138,7 @@ class Engine:
         for record in self.steps.read(run.number, results=False):
             if record.name in names:
                 self.steps.save(run.number, reopen_step(record))
-        run = self.runs.save(rules.reopen(run, deadline, self._services.now_us()))
+        run = self.runs.save(rules.reopen(run, deadline, self._services._host.now()))
         self._queue.schedule(run)
         self.emit("task:retried", run)
         return run
@@ -161,7 +166,7 @@ class Engine:
 
     async def _advance(self, number: int) -> None:
         """A run's job has come due: attempt the run, queue it, park it or fail it."""
-        run, now = self.runs.by_number(number), self._services.now_us()
+        run, now = self.runs.by_number(number), self._services._host.now()
         if run is None or run.settled_at is not None:
             return
         verdict = rules.on_due(run, now, defined=run.definition in self._handlers)
@@ -181,7 +186,7 @@ class Engine:
 
     async def _attempt(self, due: Run, verdict: Claim) -> None:
         records = self.steps.read(due.number)
-        run = self.runs.save(rules.claim(due, verdict, self._services.now_us()))
+        run = self.runs.save(rules.claim(due, verdict, self._services._host.now()))
         self.emit("task:attempt:started", run, attempt=run.attempt)
         attempt = self._attempts[run.token] = Attempt(self._services, self, run)
         if due.queued and self._slot_free:
@@ -194,25 +199,26 @@ class Engine:
     async def _call_handler(self, run: Run, step: Step) -> object:
         handler = self._handlers[run.definition]
         attributes = {**attributes_of(self._services.id), "run_id": run.run_id, "attempt": run.attempt}
-        with span(self._services.tracer, f"task {run.definition}", attributes):
+        with span(self._services._host.tracer, f"task {run.definition}", attributes):
             return await call(handler, INPUT.decode(self.runs.input(run), input_type(handler)), step)
 
     def _shortest_park(self, journal: Journal) -> int:
-        """Zero while another run needs the slot, since a series of short waits in memory could starve that run."""
-        return 0 if not self._slot_free and self.runs.first_queued() else rules.shortest_park(journal.size)
+        """Zero in a shutdown; and while another run needs the slot, which a series of waits in memory could starve."""
+        hurry = self._services._host.draining or (not self._slot_free and self.runs.first_queued())
+        return 0 if hurry else rules.shortest_park(journal.size)
 
     # As a RunOwner
 
     def conclude(self, run: Run, outcome: Outcome) -> None:
         try:
             run = self.runs.reread(run)
-            self._carry_out(run, rules.on_outcome(run, self._services.now_us(), outcome))
+            self._carry_out(run, rules.on_outcome(run, self._services._host.now(), outcome))
         except Exception:
             self._stop_attempt(run, FencedError(f"run {run.run_id!r} could not be recorded"))
             raise
 
     def step_finished(self, run: Run) -> None:
-        self._services.progressed()
+        self._services._host.progressed()
         if run.memory_errors and (run := self.runs.reread(run)).memory_errors:
             self.runs.save(rules.reset_memory_errors(run))
 
@@ -255,9 +261,9 @@ class Engine:
                 outcome = METADATA.encode(why)
             case Fail(raised):
                 reason, info = root_error(raised)
-                state, outcome, fields = RunState.FAILED, info.to_json(), {"error": info.name}
+                state, outcome, fields = RunState.FAILED, info._to_json(), {"error": info.name}
                 plan = (self._plan_resumption(run, raised) if resumable else _UNREADABLE).to_json()
-        run = self.runs.save(rules.settle(run, state, outcome, plan, self._services.now_us()))
+        run = self.runs.save(rules.settle(run, state, outcome, plan, self._services._host.now()))
         metadata = self.runs.metadata(run)
         self._queue.unschedule(run)
         self._queue.offer_slot()
@@ -268,8 +274,8 @@ class Engine:
             self._retention.note_settled()
         else:
             self._remove(run)
-        self._services.progressed()
-        self._services.unless_undone(lambda: self._after_settling(run, metadata, reason))
+        self._services._host.progressed()
+        self._services._host.transactions.unless_undone(lambda: self._after_settling(run, metadata, reason))
 
     def _plan_resumption(self, run: Run, error: Exception) -> Resumption:
         attempt = self._attempts.get(run.token)

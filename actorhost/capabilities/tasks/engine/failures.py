@@ -9,7 +9,7 @@ from typing import TypeAlias, cast
 from actorhost.capabilities.tasks import errors
 from actorhost.capabilities.tasks.snapshots import FailedRun
 from actorhost.core.errors import ActorHostError, ErrorInfo, only_leaf
-from actorhost.lifecycle.capability import Services
+from actorhost.lifecycle.capability import Services, call_on_error
 from actorhost.lifecycle.jobs import Job
 
 OnError: TypeAlias = Callable[[Exception, FailedRun], object]
@@ -33,23 +33,23 @@ class Failures:
     def schedule(self, run: FailedRun, error: Exception) -> None:
         if self._on_error is not None:
             # The job carries all of the snapshot, because the run may be gone by the time it is reported.
-            details = {"run_id": run.run_id, "definition": run.definition, "error": run.error.to_json()}
+            details = {"run_id": run.run_id, "definition": run.definition, "error": run.error._to_json()}
             times = {"created_at": run.created_at, "settled_at": run.settled_at}
             job = self._services.jobs.push(FAILURE_JOB, timedelta(), run.metadata, details=details | times)
             self._originals[job.id] = error
 
     async def report(self, job: Job) -> None:
-        info = ErrorInfo.from_json(job.details["error"])
+        info = ErrorInfo._from_json(job.details["error"])
         run = FailedRun(**{**job.details, "error": info}, metadata=job.payload())
         error = self._originals.pop(job.id, None) or _rebuilt(info)
-        await self._services.call_on_error(self._on_error, error, run)
+        await call_on_error(self._services, self._on_error, error, run)
 
 
 def root_error(raised: Exception) -> tuple[Exception, ErrorInfo]:
     """The error that failed a run: that of the step, if a failed step's error went uncaught."""
     error = cast(Exception, only_leaf(raised))
     if not isinstance(error, errors.StepFailedError):
-        return error, ErrorInfo.of(error)
+        return error, ErrorInfo._of(error)
     return error if error.__cause__ is None else cast(Exception, only_leaf(error.__cause__)), error.error
 
 

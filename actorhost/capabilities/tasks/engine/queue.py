@@ -27,7 +27,7 @@ class RunQueue:
         """Schedule every unsettled run that has lost its job. An object with many is checked once under each host."""
         runs = self._runs.unsettled(RUNS_CHECKED_AT_EVERY_START + 1)
         if len(runs) > RUNS_CHECKED_AT_EVERY_START:
-            runs = self._runs.unsettled() if self._services.once_per_host() else []
+            runs = self._runs.unsettled() if self._services._host.once_per_host("tasks") else []
         for run in runs:
             job = self._services.jobs.get(str(run.number))
             if job is None or job.state is JobState.FAILED:
@@ -36,11 +36,11 @@ class RunQueue:
 
     def dequeue_backing_off(self) -> None:
         """Stop runs that back off from holding up the queue, as they did while `max_concurrent` was one."""
-        while (first := self._runs.first_queued()) and is_backing_off(first, self._services.now_us()):
+        while (first := self._runs.first_queued()) and is_backing_off(first, self._services._host.now()):
             self._runs.save(dequeue(first))
 
     def schedule(self, run: Run, *, standing: bool = False) -> None:
-        when = next_wake(run, self._services.now_us())
+        when = next_wake(run, self._services._host.now())
         if when is None:
             self.unschedule(run)
         else:
@@ -51,7 +51,7 @@ class RunQueue:
 
     def offer_slot(self) -> None:
         """Make the first queued run due. If it finds no slot it queues again; if it leaves one free, it offers that."""
-        now = self._services.now_us()
+        now = self._services._host.now()
         if (first := self._runs.first_queued()) and not is_backing_off(first, now):
             self._push(first, now, standing=False)
 

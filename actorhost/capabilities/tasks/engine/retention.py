@@ -37,7 +37,7 @@ class Retention:
         self._services.jobs.cancel(EXPIRY_JOB)
         if self._retain_for is None:
             return []
-        cutoff = self._services.now_us() - duration_us(self._retain_for)
+        cutoff = self._services._host.now() - duration_us(self._retain_for)
         return self._runs.settled(before=cutoff + 1, limit=RUNS_PER_TURN)
 
     def _due(self) -> datetime | None:

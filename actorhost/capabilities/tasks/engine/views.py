@@ -36,7 +36,7 @@ def run_snapshot(run: Run, metadata: str, handler: Callable[..., object] | None)
         if run.state is RunState.COMPLETED:
             return CompletedRun(**common, result=_result(run.outcome, handler))
         if run.state is RunState.FAILED:
-            return FailedRun(**common, error=ErrorInfo.from_json(run.outcome))
+            return FailedRun(**common, error=ErrorInfo._from_json(run.outcome))
         return CancelledRun(**common, reason=METADATA.decode(run.outcome))
     if run.state is RunState.WAITING and run.wait_reason is not None:
         wake_at = None if run.wake_at is None else to_datetime(run.wake_at)
@@ -62,7 +62,7 @@ def step_snapshot(record: StepRecord, run: Run) -> StepSnapshot:
         started_at=to_datetime(record.started_at),
         finished_at=None if record.finished_at is None else to_datetime(record.finished_at),
         wake_at=to_datetime(record.until) if state is StepState.WAITING and record.until is not None else None,
-        error=None if record.error is None else ErrorInfo.from_json(record.error),
+        error=None if record.error is None else ErrorInfo._from_json(record.error),
     )
 
 

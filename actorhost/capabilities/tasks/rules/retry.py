@@ -82,7 +82,7 @@ def _culprits(error: BaseException, causes: Sequence[BaseException], records: Se
 def _may_have_worked(record: StepRecord) -> bool:
     if record.state is StepState.ABANDONED:
         return record.attempts > record.failures
-    return ErrorInfo.from_json(record.error or "").name in _NO_PROOF_OF_FAILURE
+    return ErrorInfo._from_json(record.error or "").name in _NO_PROOF_OF_FAILURE
 
 
 def _went_on(step: str) -> Resumption:

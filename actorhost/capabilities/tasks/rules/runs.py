@@ -15,7 +15,7 @@ from actorhost.capabilities.tasks.errors import (
 )
 from actorhost.capabilities.tasks.rules.verdicts import Claim, Fail, Outcome, Park
 from actorhost.capabilities.tasks.tables.runs import Run, RunState
-from actorhost.core.errors import holds, is_storage_fault
+from actorhost.core.errors import contains, is_storage_fault
 from actorhost.core.retry import Policy, outage_wait
 from actorhost.core.times import SECOND, to_datetime
 
@@ -57,7 +57,7 @@ def on_outcome(run: Run, now: int, outcome: Outcome) -> Outcome:
     if isinstance(outcome, Fail) and is_storage_fault(outcome.error):
         until = now + outage_wait(now - (run.started_at or now))
         return Park("interrupted", until, interruptions=run.interruptions, memory_errors=run.memory_errors)
-    if not (isinstance(outcome, Fail) and holds(outcome.error, MemoryError)):
+    if not (isinstance(outcome, Fail) and contains(outcome.error, MemoryError)):
         return outcome
     count = run.memory_errors + 1
     if count >= MEMORY_ERRORS_TO_SEAL:

@@ -16,10 +16,10 @@ from actorhost.capabilities.tasks.attempt.signal import CancelHandle
 from actorhost.capabilities.tasks.errors import NonRetryableError
 from actorhost.capabilities.tasks.tables.steps import RESULT, StepRecord
 from actorhost.core.annotations import result_type
-from actorhost.core.errors import FencedError, InvalidInputError, contain
+from actorhost.core.errors import FencedError, InvalidInputError, as_object_error
 from actorhost.core.fence import current_fence
 from actorhost.core.retry import Policy
-from actorhost.host.copying import IMMUTABLE
+from actorhost.host.calling.encoding import IMMUTABLE
 
 
 @attrs.define
@@ -59,7 +59,7 @@ class Callback:
                 outcome = self._encode(result)
         except BaseException as raised:
             try:
-                outcome = contain(raised)
+                outcome = as_object_error(raised)
             except BaseException:
                 handle.stop(FencedError(f"step {record.name!r} was cancelled"))
                 raise

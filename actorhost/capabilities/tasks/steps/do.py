@@ -14,7 +14,7 @@ from actorhost.capabilities.tasks.rules.verdicts import Fail, Park
 from actorhost.capabilities.tasks.snapshots import StepKind
 from actorhost.capabilities.tasks.steps.callback import Callback
 from actorhost.capabilities.tasks.tables.steps import StepRecord, StepState
-from actorhost.core.errors import ErrorInfo, ObjectResetError, holds, is_storage_fault
+from actorhost.core.errors import ErrorInfo, ObjectResetError, contains, is_storage_fault
 from actorhost.core.retry import outage_wait
 from actorhost.core.tracing import span
 
@@ -31,7 +31,8 @@ async def perform(attempt: Attempt, journal: Journal, name: str, kind: StepKind,
         if record.until is not None and record.state in (StepState.WAITING, StepState.ABANDONED):
             await attempt.wait_until(record.until, "retry")
         while record.finished_at is None:
-            # A try begins here, and nothing of it has been written yet.
+            if attempt.services._host.draining:
+                await attempt.wait_for_next_host()
             error = await _try_once(attempt, journal, record, callback)
             if record.finished_at is None:
                 await attempt.wait(Park("retry", record.until))
@@ -48,7 +49,7 @@ async def _try_once(attempt: Attempt, journal: Journal, record: StepRecord, call
     """
     services = attempt.services
     journal.claim(record)
-    if listening := services.listening:
+    if listening := services._host.listening:
         if record.error is not None:
             _emit(attempt, "task:step:retry", record)
         _emit(attempt, "task:step:started", record)
@@ -57,24 +58,24 @@ async def _try_once(attempt: Attempt, journal: Journal, record: StepRecord, call
     except trio.Cancelled:
         record.uncount_attempt()  # The callback has not begun, so it has had no effect.
         raise
-    if services.probing and not attempt.over:
-        services.probe(f"step:{record.name}:before")
+    if services._host.probing and not attempt.over:
+        services._host.probe(f"step:{record.name}:before")
     if attempt.over:
         await attempt.unwind()
-    if (tracer := services.tracer) is None:
+    if (tracer := services._host.tracer) is None:
         result = await callback.call(attempt, record)
     else:
         with span(tracer, f"step {record.name}", {"run_id": attempt.run.run_id, "attempt": record.attempts}):
             result = await callback.call(attempt, record)
             tracer.note_error(result if isinstance(result, Exception) else None)
-    if services.probing and not attempt.over:
-        services.probe(f"step:{record.name}:after")
-    if isinstance(result, Exception) and holds(result, MemoryError) and not attempt.over:
+    if services._host.probing and not attempt.over:
+        services._host.probe(f"step:{record.name}:after")
+    if isinstance(result, Exception) and contains(result, MemoryError) and not attempt.over:
         attempt.conclude(Fail(result))
     if attempt.over:
         await attempt.unwind()
     if isinstance(result, Exception):
-        return _record_error(journal, record, callback, result, services.now_us())
+        return _record_error(journal, record, callback, result, services._host.now())
     journal.complete(record, result)
     if listening:
         _emit(attempt, "task:step:completed", record)
@@ -85,16 +86,16 @@ def _record_error(
     journal: Journal, record: StepRecord, callback: Callback, error: Exception, now: int
 ) -> Exception | None:
     """Fail the step or schedule its next try. Give `error`, unless an interruption was written in its place."""
-    if callback.at_most_once and (holds(error, StepTimeoutError) or holds(error, ObjectResetError)):
-        how = "timed out" if holds(error, StepTimeoutError) else "lost its callee"
+    if callback.at_most_once and (contains(error, StepTimeoutError) or contains(error, ObjectResetError)):
+        how = "timed out" if contains(error, StepTimeoutError) else "lost its callee"
         journal.fail(record, _interruption(how), counts=True)
         return None
     counts = not is_storage_fault(error)  # An outage of a callee's storage spends no retry.
     wait = retry_wait(error, record.failures + 1, callback.policy) if counts else outage_wait(now - record.started_at)
     if wait is None:
-        journal.fail(record, ErrorInfo.of(error), counts=counts)
+        journal.fail(record, ErrorInfo._of(error), counts=counts)
     else:
-        record.note_error(ErrorInfo.of(error).to_json(), counts=counts)
+        record.note_error(ErrorInfo._of(error)._to_json(), counts=counts)
         journal.wait(record, now + wait)
     return error
 

@@ -30,7 +30,7 @@ async def receive(attempt: Attempt, journal: Journal, name: str, type: str, unti
 async def _consume_event(attempt: Attempt, journal: Journal, record: StepRecord, type: str, hint: Any) -> None:
     """Wait for an event, and finish the step with it, or with an error if it is late or does not fit `hint`."""
     while (event := journal.event_for(record, type)) is None:
-        if record.until is not None and record.until <= attempt.services.now_us():
+        if record.until is not None and record.until <= attempt.services._host.now():
             journal.fail(record, ErrorInfo(EventTimeoutError.__name__, f"no {type!r} event came in time"))
             return
         await attempt.wait(Park("event", record.until, frozenset({type}), only_events=True))

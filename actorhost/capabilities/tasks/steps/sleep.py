@@ -10,7 +10,7 @@ async def sleep_until(attempt: Attempt, journal: Journal, name: str, until: int)
         return
     first = journal.begin_wait(record, until)
     try:
-        if first and until <= attempt.services.now_us():
+        if first and until <= attempt.services._host.now():
             await attempt.checkpoint()  # Otherwise a loop of sleeps that are over at once would block the host.
         await attempt.wait_until(record.until, "sleep")
         journal.complete(record, "null")

@@ -128,14 +128,14 @@ class Step:
         If none comes within `timeout`, this raises `EventTimeoutError`.
         """
         check_name(type, "an event's type")
-        until = None if timeout is None else self._services.now_us() + duration_us(timeout, "an event's timeout")
+        until = None if timeout is None else self._services._host.now() + duration_us(timeout, "an event's timeout")
         return await receive(self._attempt, self._journal, name, type, until, Any if returns is None else returns)
 
     async def sleep(self, name: str, duration: Duration) -> None:
         """Sleep durably: the object may leave memory and the process may die. The time is fixed when first reached."""
-        until = self._services.now_us() + duration_us(duration, "a sleep")
+        until = self._services._host.now() + duration_us(duration, "a sleep")
         await sleep_until(self._attempt, self._journal, name, until)
 
     async def sleep_until(self, name: str, instant: Instant) -> None:
-        until = instant_us(instant, self._services.now_us(), "the end of a sleep")
+        until = instant_us(instant, self._services._host.now(), "the end of a sleep")
         await sleep_until(self._attempt, self._journal, name, until)

@@ -1,0 +1,192 @@
+"""The commands that only read. They wake nothing, and need neither a host nor the program's code."""
+
+from __future__ import annotations
+
+from datetime import datetime
+
+import click
+
+from actorhost.cli.decorators import an_object, command
+from actorhost.cli.output import Column, fields, grid, say, span, table
+from actorhost.core.checks import check_choice
+from actorhost.core.errors import InvalidInputError
+from actorhost.core.ids import ObjectId
+from actorhost.core.text import printable
+from actorhost.ops import views
+from actorhost.ops.check import IndexProblem, problems, rebuild_index
+from actorhost.ops.directory import Directory
+from actorhost.ops.query import run_query
+from actorhost.ops.views import View
+
+_RUN_COLUMNS = ("run_id", "definition", "idempotency_key", "state", "created_at", "wake_at", "why")
+
+_limit = click.option(
+    "--limit",
+    default=views.SHOWN_ROWS,
+    type=click.IntRange(1, 2**62),
+    metavar="N",
+    help="How many rows to show.",
+    show_default=True,
+)
+
+
+def _show_listing(listing: View) -> None:
+    if "namespaces" in listing:
+        return table(
+            listing["namespaces"], ("namespace", "objects", "size", "next_wake"), empty="There are no objects."
+        )
+    by_name = sorted(listing["objects"], key=lambda each: (each["name"] is None, each["name"] or each["id"]))
+    table(by_name, ("name", "size", "next_wake", "held", "problem"), empty="There are no objects.")
+    return say(f"For more, add: --after {listing['next']}", "dim") if listing["next"] else None
+
+
+@command("ls", _show_listing, tells_if_stopped=True)
+@click.argument("namespace", required=False)
+@_limit
+@click.option("--after", default="", metavar="ID", help="Begin after this id.")
+def ls(directory: Directory, namespace: str | None, limit: int, after: str) -> View:
+    """List the namespaces, or the objects of one, with their sizes and next wakes."""
+    if namespace is None:
+        return {"namespaces": views.list_namespaces(directory)}
+    return views.page_of_objects(directory, directory.namespace(namespace), after.strip().lower(), limit)
+
+
+def _show_object(view: View) -> None:
+    fields(view, ("namespace", "name", "id", "file", "size", "next_wake", "alarm", "held"))
+    for part, columns in {
+        "keys": ("key", "value"),
+        "tables": ("table", "rows"),
+        "schedules": ("id", "callback", "state", "due", "repeats", "payload", "error"),
+        "runs": _RUN_COLUMNS,
+        "streams": ("stream_id", "state", "tag", "chunks"),
+        "jobs": ("capability", "name", "id", "state", "due", "error"),
+    }.items():
+        if rows := view[part]:
+            total = view["counts"].get(part, len(rows))
+            click.echo()
+            table(rows, columns, title=part.title() + (f" ({len(rows):,} of {total:,})" if total > len(rows) else ""))
+
+
+@command("show", _show_object, tells_if_stopped=True)
+@an_object
+@_limit
+def show(directory: Directory, id: ObjectId, limit: int) -> View:
+    """Show one object's keys, tables, schedules, runs, streams and jobs. NAME may be an id."""
+    return views.show_object(directory, id, limit)
+
+
+def _show_runs(found: View) -> None:
+    table(found["runs"], ("namespace", "name", *_RUN_COLUMNS), empty="No run matches.")
+    if found["more"]:
+        say("There are older ones. Raise --limit to see them.", "dim")
+    for problem in found["problems"]:
+        click.echo(f"Not read: {printable(problem)}", err=True)
+
+
+def _states(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[str]:
+    try:
+        return [check_choice(each, views.RUN_STATES, "a state") for text in given for each in text.split(",")]
+    except InvalidInputError as error:
+        raise click.BadParameter(printable(str(error))) from None
+
+
+@command("runs", _show_runs, failed=lambda found: found["problems"], tells_if_stopped=True)
+@click.argument("namespace", required=False)
+@click.argument("name", required=False)
+@click.option(
+    "--state", multiple=True, callback=_states, help=f"One of {', '.join(views.RUN_STATES)}. May be repeated."
+)
+@click.option("--definition", help="The name of a task.")
+@_limit
+def runs(
+    directory: Directory,
+    namespace: str | None,
+    name: str | None,
+    state: list[str],
+    definition: str | None,
+    limit: int,
+) -> View:
+    """List the newest runs, and why each is where it is: of all objects, of a namespace, or of one."""
+    if namespace is not None and name is not None:
+        ids = [directory.find(namespace, name)]
+    else:
+        ids = [id for id, _ in directory.listings(None if namespace is None else directory.namespace(namespace))]
+    return views.list_runs(directory, ids, state or views.RUN_STATES, definition, limit)
+
+
+def _took(step: View) -> str | None:
+    if step["finished_at"] is None:
+        return None
+    seconds = (datetime.fromisoformat(step["finished_at"]) - datetime.fromisoformat(step["started_at"])).total_seconds()
+    return f"{seconds * 1000:.0f}ms" if seconds < 2 else span(seconds)
+
+
+def _show_run(run: View) -> None:
+    who = ("namespace", "name", "run_id", "definition", "idempotency_key")
+    where = ("state", "why", "status_message", "attempt", "created_at", "wake_at", "settled_at", "deadline")
+    fields(run, (*who, *where, "input", "metadata", "result"))
+    click.echo()
+    steps = [
+        {**step, "attempts": step["attempts"] or None, "cut_off": step["cut_off"] or None, "took": _took(step)}
+        for step in run["steps"]
+    ]
+    columns = ("name", "kind", "state", "attempts", "cut_off", "started_at", "took", "wake_at", "error")
+    table(steps, columns, title="Steps", empty="It has reached no step.")
+    errors = [run["error"], *(step["error"] for step in reversed(steps) if step["finished_at"] is None)]
+    if error := next(filter(None, errors), None):
+        click.echo()
+        for line in (error["traceback"] or f"{error['name']}: {error['message']}").rstrip().split("\n"):
+            say(line.rstrip(" "), "red")
+
+
+@command("steps", _show_run, tells_if_stopped=True)
+@an_object
+@click.argument("run")
+def steps(directory: Directory, id: ObjectId, run: str) -> View:
+    """Show one run's steps, with their attempts, times and errors. RUN is its id or its idempotency key."""
+    return views.show_run(directory, id, run)
+
+
+def _show_rows(result: View) -> None:
+    """Nothing is cut short here: this is the way to see all of a value."""
+    if not result["rows"]:
+        return say("No rows.")
+    return grid(
+        [
+            Column(printable(name), ["NULL" if cell is None else printable(str(cell)) for cell in cells])
+            for name, *cells in zip(result["columns"], *result["rows"], strict=True)
+        ]
+    )
+
+
+@command("sql", _show_rows)
+@an_object
+@click.argument("query")
+def sql(directory: Directory, id: ObjectId, query: str) -> View:
+    """Run one statement that reads an object's file."""
+    return run_query(directory, id, query)
+
+
+def _show_check(result: View) -> None:
+    if result["rebuilt"]:
+        say("Rebuilt the index.")
+    for problem in result["problems"]:
+        say(problem, "red")
+    if any(isinstance(problem, IndexProblem) for problem in result["problems"]):
+        say("To mend the index, stop the host and add --rebuild.")
+    if not result["problems"]:
+        say("All files are sound, and everything that is to wake will.", "green")
+
+
+@command("check", _show_check, failed=lambda result: result["problems"])
+@click.option(
+    "--rebuild", is_flag=True, help="First build the wake index again from the files. No host may be running."
+)
+def check(directory: Directory, rebuild: bool) -> View:
+    """Verify every file, and the wake index."""
+    if rebuild:
+        rebuild_index(directory)
+    return {"rebuilt": rebuild, "problems": list(problems(directory))}
+
+
+COMMANDS = (ls, show, runs, steps, sql, check)

@@ -1,0 +1,1 @@
+"""One stay of an object in memory."""

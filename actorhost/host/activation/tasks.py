@@ -1,0 +1,99 @@
+"""The trio tasks in which one instance's code runs."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+import trio
+
+from actorhost.core.errors import contains
+from actorhost.host.activation.stalls import StallWatch
+
+_RETURNED = object()
+
+
+class TaskOwner(Protocol):
+    def became_busy(self) -> None: ...
+
+    def became_idle(self) -> None: ...
+
+    def task_failed(self, error: BaseException) -> None: ...
+
+    def cut_short(self) -> None:
+        """The object's code was stopped in the middle of a turn, by something that is being raised further."""
+
+    def interrupted(self) -> None:
+        """A Ctrl-C has landed in one of the tasks, where it cannot be raised further."""
+
+
+class TaskGroup:
+    """Runs an instance's code in that instance's context, and counts the reasons for it to stay awake.
+
+    Each task is one reason, and so is the start of the instance, which the count begins with.
+    """
+
+    __slots__ = ("_context", "_nursery", "_owner", "_stalls", "busy", "cancelled")
+
+    def __init__(
+        self, nursery: trio.Nursery, context: contextvars.Context, owner: TaskOwner, stalls: StallWatch
+    ) -> None:
+        self.busy = 1
+        self.cancelled = False
+        self._nursery = nursery
+        self._context = context
+        self._owner = owner
+        self._stalls = stalls
+
+    def keep_awake(self) -> None:
+        self.busy += 1
+        if self.busy == 1:
+            self._owner.became_busy()
+
+    def let_sleep(self) -> None:
+        self.busy -= 1
+        if not self.busy and not self.cancelled:
+            self._owner.became_idle()
+
+    def spawn(self, fn: Callable[..., Awaitable[object]], *args: object) -> None:
+        """Run `fn(*args)` in a new task. Whatever it raises goes to the owner, and no further."""
+        if not self.cancelled:
+            self.keep_awake()
+            self._stalls.task_began()
+            start_soon: Callable[..., None] = self._nursery.start_soon
+            self._context.run(start_soon, self.guard, fn, args, name="actorhost object")
+
+    def run_instant(self, coroutine: Awaitable[object]) -> None:
+        """Run a coroutine that cannot suspend, here and now, which costs a third of what a task would."""
+        try:
+            if self._context.copy().run(next, coroutine.__await__(), _RETURNED) is not _RETURNED:
+                raise AssertionError("a method was taken to have no await, and has suspended")
+        except BaseException:
+            self._owner.cut_short()
+            raise
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        self._nursery.cancel_scope.cancel()
+
+    @trio.lowlevel.enable_ki_protection
+    async def guard(self, fn: Callable[..., Awaitable[object]], args: tuple[object, ...]) -> None:
+        """The body of each task."""
+        try:
+            if not self.cancelled:
+                await _open_to_ctrl_c(fn, args)
+        except BaseException as error:
+            if contains(error, KeyboardInterrupt):
+                self._owner.interrupted()
+            else:
+                self._owner.task_failed(error)
+        finally:
+            self._stalls.task_ended()
+            self.let_sleep()
+
+
+@trio.lowlevel.disable_ki_protection
+async def _open_to_ctrl_c(fn: Callable[..., Awaitable[object]], args: tuple[object, ...]) -> None:
+    """An object's code may loop for ever, so Ctrl-C must reach it. The host's bookkeeping around it must finish."""
+    await fn(*args)

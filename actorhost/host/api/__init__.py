@@ -1,0 +1,1 @@
+"""What an object's code, and the extensions in it, see of the host."""

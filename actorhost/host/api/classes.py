@@ -1,0 +1,64 @@
+"""Checks the classes that a host is opened with."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from actorhost.core.annotations import signature
+from actorhost.core.checks import check_text
+from actorhost.core.errors import InvalidInputError
+from actorhost.host.api.object import HOOKS, Classes, DurableObject, overrides
+from actorhost.host.calling.methods import reachable_names
+
+
+def by_namespace(classes: Classes) -> dict[str, type[DurableObject[Any]]]:
+    if not isinstance(classes, Iterable) or isinstance(classes, str):
+        raise InvalidInputError(f"open_host takes a list of classes, such as [Counter], not {classes!r}")
+    found: dict[str, type[DurableObject[Any]]] = {}
+    for cls in classes:
+        if not (isinstance(cls, type) and issubclass(cls, DurableObject)):
+            raise InvalidInputError(f"{cls!r} is not a subclass of DurableObject")
+        for hook, parameters in HOOKS.items():
+            if overrides(cls, hook):
+                _check_hook(cls, hook, "self", *parameters)
+        if found.setdefault(cls.__namespace__, cls) is not cls:
+            raise InvalidInputError(
+                f"{found[cls.__namespace__]!r} and {cls!r} are both in the namespace {cls.__namespace__!r}. "
+                'Give one its own: class C(DurableObject, namespace="...").'
+            )
+    return found
+
+
+def _check_hook(cls: type, name: str, *parameters: str) -> None:
+    """Nobody is there to see an alarm fail, and one that keeps failing is dropped."""
+    hook = getattr(cls, name)
+    if not inspect.iscoroutinefunction(inspect.unwrap(hook, stop=inspect.iscoroutinefunction)):
+        raise InvalidInputError(f"{cls.__name__}.{name} must be an `async def`")
+    try:
+        signature(hook, follow_wrapped=False).bind(*parameters)
+    except TypeError:
+        raise InvalidInputError(f"{cls.__name__}.{name} must be `async def {name}({', '.join(parameters)})`") from None
+
+
+def check_retired(retired: Iterable[str], classes: Mapping[str, type]) -> frozenset[str]:
+    several = isinstance(retired, Iterable) and not isinstance(retired, str)
+    names = frozenset(check_text(name, "a retired namespace") for name in (retired if several else [retired]))
+    if claimed := sorted(names & classes.keys()):
+        raise InvalidInputError(f"{claimed[0]!r} cannot be retired: it is the namespace of {classes[claimed[0]]!r}")
+    return names
+
+
+def public_methods(cls: type[DurableObject[Any]]) -> list[str]:
+    """What stubs can call. A class that has none of its own is known by its hooks, and roughly what is in them."""
+    own = [name for name in reachable_names(cls) if not getattr(cls, name).__module__.startswith("actorhost.")]
+    return own or [f"{hook}: {_words_in(getattr(cls, hook))}" for hook in HOOKS if overrides(cls, hook)]
+
+
+def _words_in(function: Any) -> str:
+    """A digest of the names and the texts in a function's code."""
+    code = getattr(inspect.unwrap(function), "__code__", _words_in.__code__)
+    words = sorted({*code.co_names, *(constant for constant in code.co_consts if isinstance(constant, str))})
+    return hashlib.blake2s(ascii(words).encode(), digest_size=6).hexdigest()

@@ -1,0 +1,154 @@
+"""What the host offers to the code inside an object: its `ctx`, its alarm, and extensions such as Lifecycle."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager
+from random import Random
+from typing import Any, Protocol
+
+from actorhost.core.ids import ObjectId
+from actorhost.core.tracing import Tracer
+from actorhost.host.api.ending import Ending
+from actorhost.host.calling.caller import Caller
+from actorhost.storage.object_file import ObjectFile
+from actorhost.storage.transactions import Transactions
+
+RequestHandler = Callable[[Any], Awaitable[Any]]
+
+
+class WakeSource(Protocol):
+    """Something in an object that has work for later. The plain alarm is one, and so is Lifecycle."""
+
+    async def start(self) -> None:
+        """Runs after the object's constructor, and before its `on_start`."""
+
+    def next_wake(self) -> int | None:
+        """When there is next something to begin. What is running already does not count."""
+
+    def start_due_work(self) -> None:
+        """Begin what is due, through `Running.post`."""
+
+    def save(self) -> None:
+        """Bring the stored wake up to date. Runs at the end of each turn in which `WakeSlot.changed` was called."""
+
+    def wiped(self) -> None:
+        """`delete_all` has removed all tables and wakes."""
+
+    def stop(self, ending: Ending) -> None:
+        """The activation is ending. Unless its file has failed, what is written here is committed."""
+
+
+class WakeSlot(Protocol):
+    """The one stored wake time of a source, which only that source can move or clear."""
+
+    def attach(self, source: WakeSource) -> None: ...
+
+    @property
+    def stored(self) -> int | None: ...
+
+    @property
+    def held_by_earlier_host(self) -> bool: ...
+
+    def store(self, when: int | None, *, held: bool = False) -> None:
+        """Wake at `when`; and if some work is `held` for want of its code, also when the next host starts."""
+
+    def changed(self) -> None:
+        """The source's `next_wake` may have moved."""
+
+
+class Running(Protocol):
+    """One instance's time, tasks and reports."""
+
+    id: ObjectId
+    file: ObjectFile
+    transactions: Transactions
+    random: Random
+    tracer: Tracer | None
+    now: Callable[[], int]
+    """The wall clock, in microseconds."""
+    probing: bool
+    """Whether anyone is told of kill points."""
+    draining: bool
+    """Whether the host is shutting down, so that nothing new is to be begun."""
+    follows_storage_fault: bool
+    """Whether it was the store that ended the object's last activation."""
+
+    @property
+    def listening(self) -> bool:
+        """Whether an event that reports no failure would go anywhere."""
+
+    def when_draining(self, callback: Callable[[], None]) -> None:
+        """Have `callback` called when `draining` becomes true."""
+
+    def spawn(self, fn: Callable[..., Awaitable[object]], *args: object) -> None:
+        """Run some of the object's code now. It keeps the object awake, and what it raises is only reported."""
+
+    def post(self, work: Callable[[], Awaitable[object]]) -> None:
+        """Run due work as an event, once all writes so far are durable. A shutdown gives it time to finish."""
+
+    def set_timer(self, callback: Callable[[], None], when: int | None) -> None:
+        """Call `callback` at `when`, instead of at any time set before; or, given None, not at all."""
+
+    def time_limit(self, seconds: float, what: str) -> AbstractContextManager[None]:
+        """Reset the object if a block takes too long, even one that shields itself."""
+
+    def progressed(self) -> None:
+        """Some due work has been done, so the deaths before it were no crash loop."""
+
+    def once_per_host(self, asker: str) -> bool:
+        """True the first time that `asker`, in this object, asks under the running host."""
+
+    def emit(
+        self, type: str, payload: Mapping[str, object], error: BaseException | None = None, source: str = "host"
+    ) -> None:
+        """Report something once the writes that made it true are durable. A failure is logged in any case."""
+
+    def report(self, type: str, payload: Mapping[str, object], error: BaseException) -> None:
+        """Report a failure at once, where `emit` would wait for writes that may never be made."""
+
+    def probe(self, point: str) -> None:
+        """Mark a kill point for the simulator."""
+
+
+class Endpoints:
+    """The ways into one instance that its extensions have added, or have closed."""
+
+    __slots__ = ("commands", "request_handlers", "reserved")
+
+    def __init__(self) -> None:
+        self.request_handlers: list[RequestHandler] = []
+        """The default `fetch` offers each request to these, and then to `on_request`."""
+        self.commands: dict[str, Callable[..., object]] = {}
+        """What messages of the kind `COMMAND` can call."""
+        self.reserved: dict[object, str] = {}
+        """The functions that stubs may not reach, and why."""
+
+    def reserve(self, method: object, reason: str) -> None:
+        self.reserved[getattr(method, "__func__", None)] = reason
+
+
+class ExtensionHost(Running, Protocol):
+    """All that an extension gets."""
+
+    endpoints: Endpoints
+
+    def take_alarm(self, name: str, shown: Callable[[], int | None]) -> WakeSlot:
+        """Replace the object's alarm, in its constructor. `get_alarm` then gives what `shown` does."""
+
+
+class ObjectHost(ExtensionHost, Caller, Protocol):
+    """All that an object's `ctx` gets."""
+
+    id: ObjectId
+    object: Any
+    """The user's instance. None until its constructor has returned, and once it has ended."""
+
+    def holding_events(self) -> AbstractContextManager[None]:
+        """Begin no call, alarm or job for the length of a block."""
+
+    def end(self, ending: Ending, error: Exception) -> None:
+        """End the activation, and fail its callers with `error`."""
+
+    def delete(self) -> None:
+        """End the activation, and remove the object."""

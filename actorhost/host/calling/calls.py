@@ -1,0 +1,98 @@
+"""Sends a message that has one answer, and waits for that."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Coroutine
+from typing import Any
+
+import trio
+
+from actorhost.core.errors import SerializationError
+from actorhost.core.reply import Reply
+from actorhost.host.calling.caller import Caller, send_from, senders_for
+from actorhost.host.calling.client import Client
+from actorhost.host.calling.encoding import IMMUTABLE, decode
+from actorhost.host.calling.exceptions import decode_error
+from actorhost.host.calling.message import Encoded, Message, Pending
+
+
+class Call(Reply):
+    """The `Answer` of one message, and the reply that its sender awaits."""
+
+    __slots__ = ("_abandoned", "_client", "_pending", "_receiver")
+
+    def __init__(self, client: Client) -> None:
+        Reply.__init__(self)
+        self._client = client
+        self._receiver: Caller | None = None
+        self._pending: Pending | None = None
+        self._abandoned = False
+
+    @trio.lowlevel.enable_ki_protection
+    def send(self, message: Message, senders: tuple[Caller, ...]) -> None:
+        """Give the message to the router, once the writes of all its senders are durable."""
+        client = self._client
+        if client.tracer is not None:
+            message.trace = client.tracer.headers()
+        if not senders:
+            self._pending = client.router.send(message, self)
+            return
+
+        def passed(dropped: Exception | None) -> None:
+            if dropped is not None:
+                self.release(dropped)
+                return
+            self._pending = client.router.send(message, self)
+            if self._abandoned:
+                self.abandon()
+
+        self._receiver, message.nested = senders[0], True
+        send_from(senders, passed)
+
+    def abandon(self) -> None:
+        self._abandoned = True
+        if self._pending is not None:
+            self._pending.cancel()
+
+    def item(self, value: Encoded) -> None:
+        raise NotImplementedError("this kind of message has no items")
+
+    def finish(self, value: Encoded, error: Encoded | None) -> None:
+        self._pending = None
+        if error is not None:
+            self.error = decode_error(error, self._client, self._receiver)
+        elif type(value) in IMMUTABLE:
+            self.value = value
+        else:
+            self._decode_into(self, value)
+        self.release(None)
+
+    def _decode_into(self, reply: Reply, value: Encoded) -> None:
+        try:
+            reply.value = decode(value, self._client, self._receiver)
+        except SerializationError as error:
+            reply.error = error
+
+
+def is_cancelled() -> bool:
+    """Whether the running code is a trio task that would raise `Cancelled` at its next checkpoint."""
+    return trio.lowlevel.in_trio_task() and trio.current_effective_deadline() == -math.inf
+
+
+def make_call(client: Client, message: Message, owner: Caller | None = None) -> Coroutine[Any, Any, Any]:
+    """Send a message now, so that calls start in the order written even if their tasks do not. Await the result.
+
+    `owner` is the instance that the stub belongs to.
+    """
+    client.check_thread()
+    if is_cancelled():
+        return _unless_cancelled(client, message, owner)
+    call = Call(client)
+    call.send(message, senders_for(owner))
+    return call.wait()
+
+
+async def _unless_cancelled(client: Client, message: Message, owner: Caller | None) -> Any:
+    await trio.lowlevel.checkpoint_if_cancelled()
+    return await make_call(client, message, owner)

@@ -1,0 +1,79 @@
+"""What is sent to an object, and the interfaces at both ends of its way."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import AsyncIterator, Mapping
+from typing import Protocol, TypeAlias
+
+import attrs
+
+from actorhost.core.ids import ObjectId
+
+Encoded: TypeAlias = object
+"""A value or an exception as `encoding` makes it. It shares nothing mutable with the original, and can be pickled."""
+
+
+class Kind(enum.Enum):
+    """What a message asks for."""
+
+    CALL = enum.auto()
+    """Run the method `name`."""
+    STREAM = enum.auto()
+    """Run the async generator `name`. It gives one item at once, and another for each `ask_next`."""
+    COMMAND = enum.auto()
+    """Run what an extension has registered under `name`."""
+    FETCH = enum.auto()
+    """Answer a request: with a whole response, or with ASGI messages as items."""
+    SOCKET_OPEN = enum.auto()
+    SOCKET_EVENT = enum.auto()
+    """Run the WebSocket hook `name`. What that raises is reported, since there is no caller to raise it in."""
+    EVICT = enum.auto()
+    KILL = enum.auto()
+    DELETE = enum.auto()
+    RESTORE = enum.auto()
+
+
+@attrs.define
+class Message:
+    """Plain data, with no function, task or instance in it."""
+
+    id: ObjectId
+    kind: Kind
+    name: str
+    arguments: Encoded
+    nested: bool = False
+    """An object has sent it. Calls in flight may depend on it, so it gets in where others are kept waiting."""
+    trace: Mapping[str, str] | None = None
+
+
+class Answer(Protocol):
+    """Where the results of one message go. Its methods raise nothing."""
+
+    def item(self, value: Encoded) -> None: ...
+
+    def finish(self, value: Encoded, error: Encoded | None) -> None:
+        """Called exactly once, after any items."""
+
+
+class Pending(Protocol):
+    """The sender's hold on a message that has been sent."""
+
+    def ask_next(self) -> None: ...
+
+    def cancel(self) -> None:
+        """Nobody waits any more. A generator is stopped, and a method goes on."""
+
+
+class Router(Protocol):
+    """Takes messages to their objects, wherever those are."""
+
+    def send(self, message: Message, answer: Answer) -> Pending | None:
+        """This never waits or raises, and keeps the order of the messages to each object.
+
+        It gives None if there is nothing to ask for or to cancel.
+        """
+
+    async def exists(self, id: ObjectId) -> bool: ...
+
+    def ids(self, namespace: str) -> AsyncIterator[ObjectId]: ...

@@ -1,0 +1,144 @@
+"""Stubs and namespaces: how objects are addressed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from typing import Any, Generic, TypeVar, cast
+
+from actorhost.core.crossing import run_in_trio
+from actorhost.core.errors import InvalidInputError
+from actorhost.core.ids import ObjectId, named_id, parse_id, unique_id
+from actorhost.host.calling.caller import Caller
+from actorhost.host.calling.calls import make_call
+from actorhost.host.calling.client import Client
+from actorhost.host.calling.encoding import encode_arguments, reduce_stub
+from actorhost.host.calling.message import Kind, Message
+from actorhost.host.calling.methods import Addressable, refuse
+from actorhost.host.calling.streams import Stream
+
+O = TypeVar("O", bound=Addressable)  # noqa: E741
+
+
+class Namespace(Generic[O]):
+    """The objects of one class. One that an instance got from its `ctx` gives stubs that belong to that instance."""
+
+    def __init__(self, client: Client, cls: type[O], owner: Caller | None) -> None:
+        self.name = client.namespace_of(cls)
+        self._client = client
+        self._owner = owner
+
+    def id_from_name(self, name: str) -> ObjectId:
+        """The id for a name, which is the same on every host."""
+        return named_id(self.name, name)
+
+    def new_unique_id(self) -> ObjectId:
+        return unique_id(self.name, self._client.random)
+
+    def id_from_string(self, text: str) -> ObjectId:
+        """The inverse of `str(id)`. An id of another namespace is refused."""
+        return parse_id(self.name, text)
+
+    def get(self, name_or_id: str | ObjectId) -> O:
+        """A stub. Nothing wakes until it is called."""
+        return cast(O, Stub(self._client, self._id(name_or_id), self._owner))
+
+    async def exists(self, name_or_id: str | ObjectId) -> bool:
+        """Whether the object has stored anything. One that has only been read has not. Nothing is woken."""
+        self._client.check_thread()
+        return await run_in_trio(self._client.router.exists, self._id(name_or_id))
+
+    def list(self) -> AsyncIterator[ObjectId]:
+        """The ids of the objects that exist, in the order of their digits. Nothing is woken."""
+        return _Ids(self._client, self.name)
+
+    def _id(self, name_or_id: str | ObjectId) -> ObjectId:
+        if not isinstance(name_or_id, ObjectId):
+            return named_id(self.name, name_or_id)
+        if name_or_id.namespace != self.name:
+            raise InvalidInputError(f"{name_or_id!r} is not an id of the namespace {self.name!r}")
+        return name_or_id
+
+
+class _Ids:
+    """A listing. Any thread may ask for one, but it is read on its host's."""
+
+    def __init__(self, client: Client, namespace: str) -> None:
+        self._client = client
+        self._ids = cast("AsyncGenerator[ObjectId, None]", client.router.ids(namespace))
+        self.aclose = self._ids.aclose
+
+    def __aiter__(self) -> _Ids:
+        return self
+
+    async def __anext__(self) -> ObjectId:
+        self._client.check_thread()
+        return await anext(self._ids)
+
+
+class Stub:
+    """Stands for an object, through any number of its activations.
+
+    A stub that an instance made or received belongs to it: wherever the stub is used, its calls wait for that
+    instance's writes, and are refused once that instance is dead.
+    """
+
+    # These names are mangled, so that every ordinary name is left to the object.
+    def __init__(self, client: Client, id: ObjectId, owner: Caller | None) -> None:
+        self.__dict__.update(_Stub__client=client, _Stub__id=id, _Stub__owner=owner)
+
+    __client: Client
+    __id: ObjectId
+    __owner: Caller | None
+
+    def __getattr__(self, name: str) -> Callable[..., object]:
+        call = self.__dict__[name] = _bind(self.__client, self.__id, self.__owner, name)
+        return call
+
+    def __setattr__(self, name: str, value: object) -> None:
+        cls = self.__client.methods[self.__id.namespace].cls
+        raise refuse(cls, name, "it is an attribute. Set it in an `async def` method.")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stub) and other.__id == self.__id
+
+    def __hash__(self) -> int:
+        return hash(self.__id)
+
+    def __repr__(self) -> str:
+        return f"<stub of {self.__id!r}>"
+
+    def __copy__(self) -> Stub:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Stub:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduce_stub(self.__id, self.__client)
+
+
+def _bind(client: Client, id: ObjectId, owner: Caller | None, name: str) -> Callable[..., object]:
+    """What a stub gives for one of its object's methods."""
+    if name == "fetch":
+        from actorhost.host.calling.fetch import fetch
+
+        return functools.partial(fetch, client, id, owner=owner)
+    method = client.methods[id.namespace][name]
+    start, kind = (Stream, Kind.STREAM) if method.streams else (make_call, Kind.CALL)
+
+    def call(*args: object, **kwargs: object) -> object:
+        arguments = encode_arguments(args, kwargs, client, name) if args or kwargs else ()
+        return start(client, Message(id, kind, name, arguments), owner)
+
+    call.__wrapped__ = method.function  # type: ignore[attr-defined]
+    return call
+
+
+def id_of(target: object) -> ObjectId:
+    if isinstance(target, ObjectId):
+        return target
+    if not isinstance(target, Stub):
+        raise InvalidInputError(f"expected a stub or an id, as from host.get(cls, name), not {target!r}")
+    id: ObjectId = target.__dict__["_Stub__id"]
+    return id

@@ -1,0 +1,344 @@
+"""The table of activations, which is all that a host has in memory, and so all that a crash takes away."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import enum
+import functools
+import math
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+
+import trio
+
+from actorhost.core.clock import Timers
+from actorhost.core.errors import (
+    ActorHostError,
+    HostClosedError,
+    InvalidInputError,
+    ObjectResetError,
+    StorageFaultError,
+    UsageError,
+)
+from actorhost.core.events import Reporter
+from actorhost.core.ids import ObjectId
+from actorhost.core.reply import Reply
+from actorhost.core.world import World
+from actorhost.host.activation.activation import Activation
+from actorhost.host.activation.instance import Instance
+from actorhost.host.activation.invocation import (
+    CommandInvocation,
+    Invocation,
+    SocketEventInvocation,
+    SocketOpenInvocation,
+    StreamInvocation,
+)
+from actorhost.host.activation.stalls import StallWatch
+from actorhost.host.api.ending import Ending
+from actorhost.host.calling.caller import Caller
+from actorhost.host.calling.client import Client
+from actorhost.host.calling.encoding import decode_arguments
+from actorhost.host.calling.exceptions import encode_error
+from actorhost.host.calling.message import Answer, Kind, Message, Pending
+from actorhost.host.residency import Residency
+from actorhost.host.settings import Settings
+from actorhost.host.sockets import RESET, SHUTDOWN, Rooms
+from actorhost.host.wakes.checkout import report_any_backoff
+from actorhost.host.wakes.dispatcher import Dispatcher
+from actorhost.host.wakes.rules import after_takeover
+from actorhost.store.api import Listing, Store, WakeEntry
+
+CLOSING_PATIENCE_SECONDS = 3
+"""Once the drain's time is up, a shutdown waits for the store only while files keep closing at least this often."""
+
+
+class Phase(enum.Enum):
+    SERVING = enum.auto()
+    DRAINING = enum.auto()
+    """Only objects may still make calls, and no due work begins."""
+    STOPPED = enum.auto()
+
+
+@functools.cache
+def _invocation_class(kind: Kind) -> type[Invocation] | None:
+    """None for the kinds that run none of an object's code."""
+    if kind is Kind.FETCH:
+        from actorhost.host.activation.http import FetchInvocation
+
+        return FetchInvocation
+    return {
+        Kind.CALL: Invocation,
+        Kind.STREAM: StreamInvocation,
+        Kind.COMMAND: CommandInvocation,
+        Kind.SOCKET_OPEN: SocketOpenInvocation,
+        Kind.SOCKET_EVENT: SocketEventInvocation,
+    }.get(kind)
+
+
+class Node:
+    """The `Router` that delivers to objects in this process.
+
+    It gives each message to its object's `Activation`, and begins one where there is none. It also owns the tasks that
+    serve all objects (the store's, the timers, residency and the dispatcher of wakes), and it carries out the shutdown.
+    """
+
+    def __init__(
+        self, store: Store, client: Client, settings: Settings, world: World, interrupt: Callable[[], None]
+    ) -> None:
+        """Call this in the context that objects are to inherit."""
+        self.activations: dict[str, Activation] = {}
+        """The latest of each object, by the digits of its id."""
+        self.store = store
+        self.context = contextvars.copy_context()
+        self.now = world.clock.now
+        self.incarnation = world.random.getrandbits(62)
+        """Tells this host's life from earlier ones."""
+        self.phase = Phase.SERVING
+        self.calls_made = self.activations_begun = 0
+        self.started = Reply()
+        """Released once the store has given us its objects, or with the reason why it has not."""
+        self.rooms = Rooms(lambda id: id.hex in self.activations)
+        self.residency = Residency(settings.hibernate_after, settings.max_resident, store.capacity)
+
+        self._client = client
+        self.settings = settings
+        self._world = world
+        self._reporter = reporter = Reporter(settings.on_event, self.now, interrupt)
+        self._timers = Timers(world.clock)
+        self.stalls = StallWatch(reporter, world.stopwatch, self._is_ours)
+        self._dispatcher = Dispatcher(store.index, settings.classes, self._timers, self.now, self._check_due_work)
+        self._new_activation = functools.partial(
+            Activation,
+            store=store,
+            residency=self.residency,
+            rooms=self.rooms,
+            reporter=reporter,
+            world=world,
+            incarnation=self.incarnation,
+            make_instance=functools.partial(
+                Instance,
+                client=client,
+                rooms=self.rooms,
+                timers=self._timers,
+                reporter=reporter,
+                stalls=self.stalls,
+                world=world,
+                context=self.context,
+                env=settings.env,
+                incarnation=self.incarnation,
+            ),
+        )
+        self._refusal: Exception = HostClosedError("the host is shutting down")
+        self._drained_by = math.inf
+        self._patience: trio.CancelScope | None = None
+        self._stop_services = trio.Event()
+        self._services_stopped = trio.Event()
+        self._shields: set[trio.CancelScope] = set()
+        trio.lowlevel.spawn_system_task(self._run_services, name="actorhost", context=self.context.copy())
+
+    async def _run_services(self) -> None:
+        try:
+            async with contextlib.AsyncExitStack() as stack:
+                try:
+                    await stack.enter_async_context(self.store.running(self))
+                except Exception as error:
+                    self.started.release(error)
+                    return
+                async with trio.open_nursery() as nursery:
+                    for service in (self._timers, self.residency, self._dispatcher):
+                        nursery.start_soon(service.run)
+                    await self._stop_services.wait()
+                    nursery.cancel_scope.cancel()
+        finally:
+            self._services_stopped.set()
+            for scope in self._shields:
+                scope.shield = False
+
+    # As the router
+
+    def send(self, message: Message, answer: Answer) -> Pending | None:
+        kind = message.kind
+        try:
+            if self.phase is not Phase.SERVING:
+                self._check_accepts(message)
+            make = Invocation if kind is Kind.CALL else _invocation_class(kind)
+            if make is None:
+                self._control(message, answer)
+                return None
+            if (methods := self._client.methods.get(message.id.namespace)) is None:
+                raise UsageError(f"the running host has no class for the namespace {message.id.namespace!r}")
+            invocation = make(message, answer, methods, self._client)
+        except ActorHostError as error:
+            answer.finish(None, encode_error(error, self._client))
+            return None
+        self.calls_made += 1
+        # A call runs in its caller's task only where no code of an object, or of the host, can be further up the stack.
+        inline = (kind is Kind.CALL or kind is Kind.FETCH) and not (message.nested or self._reporter.delivering)
+        self.activation(message.id).submit(invocation, inline=inline and trio.lowlevel.in_trio_task())
+        return invocation
+
+    async def exists(self, id: ObjectId) -> bool:
+        self._client.check_open()
+        return await self.store.exists(id)
+
+    def ids(self, namespace: str) -> AsyncIterator[ObjectId]:
+        return self.store.ids(namespace)
+
+    def activation(self, id: ObjectId) -> Activation:
+        """The object's live activation, which is begun if there is none."""
+        activation = self.activations.get(id.hex)
+        if activation is None or activation.ending is not None:
+            self.activations_begun += 1
+            activation = self.activations[id.hex] = self._new_activation(id, activation, self)
+            if self._drained_by < math.inf:
+                activation.drain()
+        return activation
+
+    def _check_accepts(self, message: Message) -> None:
+        if self.phase is Phase.STOPPED or not message.nested:
+            raise self._refusal.with_traceback(None)
+
+    def _control(self, message: Message, answer: Answer) -> None:
+        """End an object's activation as a message asks, and answer once it has closed."""
+
+        def closed(error: Exception | None) -> None:
+            answer.finish(None, error and encode_error(error, self._client))
+
+        id, activation = message.id, self.activations.get(message.id.hex)
+        match message.kind:
+            case Kind.EVICT if activation is not None:
+                activation.evict()
+            case Kind.KILL:
+                if activation is not None:
+                    activation.end(Ending.KILLED, ObjectResetError(f"{activation.id!r} was killed"))
+                self.rooms.close(id, RESET)
+            case Kind.DELETE:
+                (activation := self.activation(id)).delete()
+            case Kind.RESTORE:
+                (snapshot, replace), _ = decode_arguments(message.arguments, self._client, None)
+                if not replace and activation is not None and activation.may_have_written:
+                    raise InvalidInputError(f"{id!r} is there already")
+                (activation := self.activation(id)).replace(snapshot)
+        if activation is None:
+            closed(None)
+        else:
+            disposes = message.kind in (Kind.DELETE, Kind.RESTORE)
+            activation.when_closed(lambda error: closed(error if disposes else None))
+
+    def _is_ours(self, caller: Caller) -> bool:
+        activation = self.activations.get(caller.id.hex)
+        return activation is not None and activation.instance is caller
+
+    # For the store
+
+    def acquired(self, unfinished: Sequence[Listing], waking: Mapping[str, ObjectId]) -> None:
+        for id, entry in unfinished:
+            after = after_takeover(entry, self.now(), self._world.random.random())
+            self.store.index.put(id, after)
+            report_any_backoff(self._reporter, id, entry, after)
+        for namespace, id in {**{id.namespace: id for id, _ in unfinished}, **waking}.items():
+            if namespace not in self.settings.classes and namespace not in self.settings.retired:
+                reason = (
+                    f"objects of {namespace!r} have alarms or jobs, and no such class is registered. They are kept."
+                )
+                self._reporter.report("namespace:held", id, {}, UsageError(reason))
+        self.started.release(None)
+
+    def lost(self, which: Callable[[ObjectId], bool], reason: str) -> None:
+        self._end([each for each in self.activations.values() if which(each.id)], Ending.KILLED, reason)
+
+    def failed(self, error: Exception) -> None:
+        if self.started.done:
+            self._reporter.report("index:failed", None, {}, error)
+        self.started.release(error)
+
+    def wake_moved(self, when: int) -> None:
+        self._dispatcher.look_by(when)
+
+    # For the dispatcher and the activations
+
+    def _check_due_work(self, id: ObjectId, entry: WakeEntry) -> None:
+        self.activation(id).check_due_work(entry)
+
+    def check_finished(self, id: ObjectId) -> None:
+        self._dispatcher.check_finished(id)
+
+    def resubmit(self, invocation: Invocation) -> None:
+        if self.phase is Phase.SERVING:
+            self.activation(invocation.message.id).submit(invocation, inline=False)
+        else:
+            invocation.release(self._refusal)
+
+    def closed(self, activation: Activation) -> None:
+        if self.activations.get(activation.id.hex) is activation:
+            del self.activations[activation.id.hex]
+            self.rooms.drop_if_unused(activation.id)
+        self._renew_patience()
+
+    @contextlib.contextmanager
+    def shield(self) -> Iterator[None]:
+        """If trio ends the services, as when a program exits with its host open, what waits on them must end too."""
+        with trio.CancelScope(shield=not self._services_stopped.is_set()) as scope:
+            self._shields.add(scope)
+            try:
+                yield
+            finally:
+                self._shields.remove(scope)
+
+    # Stopping
+
+    def stop_starting_work(self) -> None:
+        """Begin no more due work, and count the drain's time from now. `serve` does this as it stops listening."""
+        if self._drained_by == math.inf:
+            self._drained_by = trio.current_time() + self.settings.drain
+            self._dispatcher.stop()
+            for activation in self.activations.values():
+                activation.drain()
+
+    async def stop(self) -> None:
+        """Give calls and jobs in flight the drain's time, and close all. This is bounded, and cannot be cancelled."""
+        if self.phase is Phase.SERVING:
+            self.phase = Phase.DRAINING
+        self.stop_starting_work()
+        with self.shield():
+            with trio.move_on_at(self._drained_by):
+                while working := [each.in_flight for each in self.activations.values() if each.in_flight]:
+                    for in_flight in working:
+                        await in_flight.wait(for_jobs=True)
+            if self.phase is Phase.DRAINING:
+                self.phase, self._refusal = Phase.STOPPED, HostClosedError("the host has shut down")
+            self._end(list(self.activations.values()), Ending.EVICTED, "the host shut down")
+            with trio.CancelScope() as self._patience:
+                self._renew_patience()
+                await self._close_all()
+            if self._patience.cancelled_caught:
+                error = StorageFaultError("the host shut down without waiting any longer for its disk")
+                self._reporter.report("host:abandoned", None, {}, error)
+                self.store.abandon(error)
+                await self._close_all()
+        with trio.CancelScope(shield=True):
+            await self._services_stopped.wait()
+
+    async def _close_all(self) -> None:
+        for activation in list(self.activations.values()):
+            await activation.wait_closed()
+        self.rooms.close_all(SHUTDOWN)
+        self._stop_services.set()
+        await self._services_stopped.wait()
+
+    def _renew_patience(self) -> None:
+        if self._patience is not None:
+            self._patience.deadline = max(self._drained_by, trio.current_time() + CLOSING_PATIENCE_SECONDS)
+
+    def crash(self) -> None:
+        """For the simulator: die as the process would. `stop` then only clears up."""
+        self._reporter.muted = True
+        self.phase, self._refusal = Phase.STOPPED, ObjectResetError("the host crashed")
+        self._dispatcher.stop()
+        self._end(list(self.activations.values()), Ending.KILLED, "the host crashed")
+        self.rooms.close_all(RESET)
+        self.store.abandon(self._refusal)
+
+    def _end(self, activations: list[Activation], ending: Ending, reason: str) -> None:
+        for activation in activations:
+            activation.end(ending, ObjectResetError(f"{activation.id!r} was stopped: {reason}"))

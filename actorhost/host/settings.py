@@ -1,0 +1,64 @@
+"""The options of a host, checked."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypedDict
+
+import attrs
+
+from actorhost.core.checks import check_count
+from actorhost.core.events import Event, check_sink
+from actorhost.core.times import SECOND, Duration, duration_us
+from actorhost.host.api.classes import by_namespace, check_retired
+from actorhost.host.api.object import Classes, DurableObject
+
+HIBERNATE_AFTER = 10
+DRAIN = 10
+
+
+class HostOptions(TypedDict, total=False):
+    """See `open_host`."""
+
+    env: object
+    hibernate_after: Duration
+    max_resident: int | None
+    drain: Duration
+    retired: Iterable[str]
+    on_event: Callable[[Event], object] | None
+
+
+@attrs.frozen
+class Settings:
+    """Times are in seconds."""
+
+    classes: Mapping[str, type[DurableObject[Any]]]
+    """By namespace."""
+    retired: frozenset[str]
+    env: object
+    hibernate_after: float
+    max_resident: int | None
+    drain: float
+    on_event: Callable[[Event], object] | None
+
+
+def check_settings(
+    classes: Classes,
+    *,
+    env: object = None,
+    hibernate_after: Duration = HIBERNATE_AFTER,
+    max_resident: int | None = None,
+    drain: Duration = DRAIN,
+    retired: Iterable[str] = (),
+    on_event: Callable[[Event], object] | None = None,
+) -> Settings:
+    return Settings(
+        registered := by_namespace(classes),
+        check_retired(retired, registered),
+        env,
+        math.inf if hibernate_after == math.inf else duration_us(hibernate_after, "hibernate_after") / SECOND,
+        None if max_resident is None else check_count(max_resident, "max_resident"),
+        duration_us(drain, "drain") / SECOND,
+        check_sink(on_event),
+    )

@@ -1,0 +1,134 @@
+"""What a host needs from the place where its objects are durable."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol, TypeAlias
+
+import attrs
+
+from actorhost.core.ids import ObjectId
+from actorhost.storage.file import FileOwner
+from actorhost.storage.gate import Output
+from actorhost.storage.object_file import ObjectFile
+
+
+@attrs.frozen
+class WakeEntry:
+    """What the wake index says of one object. `host.wakes.rules` has the rules by which it changes."""
+
+    wake: int | None = None
+    """When to look at the object. Apart from a backoff, never later than its file says."""
+    awake: bool = False
+    """It is checked out: an activation keeps the time. If the host dies, the next one looks at the object at once."""
+    held: bool = False
+    """Some work has lost its code, so each host looks at the object as it starts."""
+    deaths: int = 0
+    """Quick deaths in a row with work due. While the entry is checked out, the next one is counted already."""
+    resume: int = 0
+    """The end of a backoff. No due work begins before this."""
+
+    def covers(self, wake: int | None) -> bool:
+        """Whether a host that found this entry would be in time for `wake`."""
+        return wake is None or self.awake or (self.wake is not None and self.wake <= wake)
+
+
+Listing: TypeAlias = tuple[ObjectId, WakeEntry]
+
+Snapshot: TypeAlias = os.PathLike[str]
+"""A durable copy of one object's database, which a store may consume."""
+
+
+@attrs.frozen
+class Opened:
+    """An object that a store has opened."""
+
+    id: ObjectId
+    file: ObjectFile
+    entry: WakeEntry
+    """What the index durably said of it then."""
+    follows_storage_fault: bool
+    """Whether it was the store that ended its last activation."""
+
+
+class WakeIndex(Protocol):
+    """When to look at each of the objects that this host owns."""
+
+    def put(self, id: ObjectId, entry: WakeEntry | None) -> None:
+        """Change an entry, or remove it. This never fails: an index that is down makes the change once it is back."""
+
+    def when_durable(self, output: Output) -> None:
+        """Call `output` with None once all changes so far are durable, or with the reason why they are not."""
+
+    async def soonest(self, namespaces: Collection[str], limit: int) -> list[Listing]:
+        """The entries that have a wake, earliest first. If this raises, `wake_moved` will say when to ask again."""
+
+
+class StoreListener(Protocol):
+    """What a store tells its host."""
+
+    def acquired(self, unfinished: Sequence[Listing], waking: Mapping[str, ObjectId]) -> None:
+        """Some objects have become this host's. None of them is opened before this returns.
+
+        `unfinished` are those whose entries are checked out or held. `waking` has one object from each namespace in
+        which there are wakes.
+        """
+
+    def lost(self, which: Callable[[ObjectId], bool], reason: str) -> None:
+        """The activations of these objects have to end at once."""
+
+    def failed(self, error: Exception) -> None:
+        """The index is down. The store keeps trying to bring it back."""
+
+    def wake_moved(self, when: int) -> None:
+        """`soonest` may now have an entry for this time."""
+
+
+class Store(Protocol):
+    """Keeps objects' databases and their wake index.
+
+    The host has each object open at most once, and removes or replaces only one that is closed. An object *exists* from
+    the commit of its first write. Until then the store keeps nothing of it, but for any entry that the host has put.
+    """
+
+    @property
+    def index(self) -> WakeIndex: ...
+
+    @property
+    def capacity(self) -> int:
+        """How many objects can be in use at full speed. Any number can be open."""
+
+    @property
+    def commits(self) -> int:
+        """How many it has made."""
+
+    def running(self, listener: StoreListener) -> AbstractAsyncContextManager[None]:
+        """Own the objects, and run the store's tasks, for the length of a block. All else is called within that."""
+
+    async def open(self, id: ObjectId, owner: FileOwner, *, expect_write: bool) -> Opened:
+        """Open an object, which is blank if it does not exist. All that can be read from it is durable.
+
+        This waits while the store is overloaded, and can be cancelled.
+        """
+
+    async def close(self, opened: Opened, *, compact_up_to: float) -> None:
+        """Wait for the last turn of a file that has been revoked, and close it. A failure is in `file.failure`.
+
+        One that is mostly free space gives that back, if it has no more than `compact_up_to` bytes in use.
+        """
+
+    async def remove(self, id: ObjectId) -> None:
+        """Remove an object for good, with its entry."""
+
+    async def replace(self, id: ObjectId, snapshot: Snapshot) -> None:
+        """Give an object another state, and have it looked at at once. If this fails, it has one or the other."""
+
+    async def exists(self, id: ObjectId) -> bool: ...
+
+    def ids(self, namespace: str) -> AsyncIterator[ObjectId]:
+        """The objects that exist, in the order of their digits."""
+
+    def abandon(self, reason: Exception) -> None:
+        """Fail every open file with `reason`, and wait for nothing from now on. This bounds a shutdown."""

@@ -1,0 +1,1 @@
+"""SQLite files on a disk, for any store that keeps some."""

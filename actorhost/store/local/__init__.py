@@ -1,0 +1,1 @@
+"""The store whose truth is a directory of SQLite files."""

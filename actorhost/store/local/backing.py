@@ -1,0 +1,187 @@
+"""Makes the turns of one SQLite file durable, by syncing its WAL."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import trio
+
+from actorhost.core.errors import StorageFaultError
+from actorhost.storage.backing import Backing
+from actorhost.storage.file import File
+from actorhost.store.files.disk import Disk
+from actorhost.store.files.lock import identity
+from actorhost.store.local.flush import Closing, Flush, Loan, WalFlush, moved_error
+
+F = TypeVar("F", bound=File)
+
+
+class DiskBacking(Generic[F]):
+    """The `Backing` of a database on the disk. The `Committer` drives it, with one `Flush` at a time.
+
+    Most commits only reach the page cache, so they run on the event loop and just their sync goes to a thread. The
+    others *lend* the connection to the thread, and the file is not ready until it is back.
+    """
+
+    def __init__(
+        self,
+        disk: Disk,
+        path: Path,
+        connection: sqlite3.Connection | None,
+        make_file: Callable[[Backing], F],
+        ask_for_commit: Callable[[DiskBacking[F]], None],
+    ) -> None:
+        self.path = path
+        self.exists = True
+        self.flush: Flush | None = None
+        """The commit that is not yet durable, if there is one."""
+        self._disk = disk
+        self._connection = connection
+        self._ask_for_commit = ask_for_commit
+        self._loan: Loan | None = None
+        self._waiting: list[Callable[[], None]] = []
+        self._commits_in_wal = self._wal_bytes = 0
+        self._names = str(path), f"{path}-wal"
+        self._identities = list(map(identity, self._names))
+        self.file = make_file(self)
+
+    # For the file
+
+    def connection(self, *, full: bool) -> sqlite3.Connection:
+        if self._loan is not None:
+            self._recall_loan(self._loan)
+        assert self._connection is not None
+        return self._connection
+
+    def is_ready(self) -> bool:
+        return self._loan is None
+
+    def when_ready(self, then: Callable[[], None]) -> None:
+        self._waiting.append(then)
+
+    def commit_soon(self) -> None:
+        self._ask_for_commit(self)
+
+    def check_owned(self) -> None:
+        try:
+            self._disk.check_lock_now_and_then()
+        except OSError as error:
+            raise StorageFaultError(f"storage failed for {self.path}: {error}") from error
+
+    def release(self) -> None:
+        pass
+
+    def _recall_loan(self, loan: Loan) -> None:
+        loan.use_connection()
+        self._end_loan(loan)
+        self.file.check()
+
+    def _end_loan(self, loan: Loan) -> None:
+        self._loan = None
+        if loan.error is not None:
+            self.file.fail_for(loan.error, "its turn could not be committed")
+
+    def _tell_waiting(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for then in waiting:
+            then()
+
+    # For the committer
+
+    def may_commit(self) -> bool:
+        return self.file.owner.may_commit()
+
+    def start_flush(self) -> Flush:
+        """End the turn. The flush is to be run, in any thread, and then finished."""
+        assert self._connection is not None
+        self.flush = flush = self._new_flush(self._connection)
+        if not (flush.commit_syncs and self._disk.threaded):
+            flush.use_connection()
+            self._end_loan(flush)
+        # While a large commit is synced, more could gather for the next than one commit may hold.
+        if flush.commit_syncs or flush.large:
+            self._loan = flush
+        return flush
+
+    def finish_flush(self, flush: Flush) -> None:
+        flush.close()
+        if self.file.failure is None:
+            try:
+                self._after_sync(flush)
+            except (OSError, sqlite3.Error) as error:
+                flush.error = flush.error or error
+        self._end_loan(flush)
+        if self.file.failure is None:
+            self.file.owner.probe("commit:synced")
+            self.file.turn_is_durable()
+        self.flush = None
+        self.file.ask_for_commit()
+        if self._waiting:
+            self._tell_waiting()
+
+    def commit_without_sync(self) -> None:
+        """For the simulator, which is about to crash the host: commit the open turn, and let nothing out."""
+        flush = self._new_flush(self.connection(full=True))
+        flush.use_connection()
+        flush.close()
+
+    def _new_flush(self, connection: sqlite3.Connection, *, shrink: bool = False) -> Flush:
+        return WalFlush(
+            self._disk,
+            self.path,
+            connection,
+            self.file.end_turn(),
+            earlier=self._commits_in_wal,
+            wal_bytes=self._wal_bytes,
+            shrink=shrink,
+        )
+
+    def _after_sync(self, flush: Flush) -> None:
+        if isinstance(flush, WalFlush):
+            self._commits_in_wal = 0 if flush.checkpoint else self._commits_in_wal + 1
+            self._wal_bytes = 0 if flush.checkpoint else flush.wal_bytes
+        self._check_in_place()
+
+    def _check_in_place(self) -> None:
+        """Raise `OSError` unless the files that are open are the ones that the next host would find."""
+        self._disk.check_lock()
+        for name, opened in zip(self._names, self._identities, strict=True):
+            if opened is not None and identity(name) != opened:
+                raise moved_error(name)
+
+    # For the store
+
+    @property
+    def was_replaced(self) -> bool:
+        return identity(self.path) != self._identities[0]
+
+    async def close(self) -> None:
+        """Wait for the last turn of a file that has been revoked, and close the connection."""
+        await self._wait_for_last_turn()
+        await self._run_last(self._close_connection)
+
+    async def _wait_for_last_turn(self) -> None:
+        while self.file.dirty or self.flush is not None:
+            moved = trio.Event()
+            if self.flush is None:
+                self.file.gate.hold(lambda _, moved=moved: moved.set())  # type: ignore[misc]
+            else:
+                self._waiting.append(moved.set)
+            await moved.wait()
+
+    async def _run_last(self, work: Callable[[], None]) -> None:
+        try:
+            await self._disk.run(work)
+        except OSError as error:  # The store has been abandoned.
+            self.file.fail_for(error, "it could not be closed")
+
+    def _close_connection(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            if self.file.failure is None:
+                Closing(connection).use_connection()
+            else:
+                connection.close()

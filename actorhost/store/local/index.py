@@ -1,0 +1,311 @@
+"""The wake index of a directory: its objects, and when to look at each. The objects' own files are the truth."""
+
+from __future__ import annotations
+
+import contextlib
+import heapq
+import itertools
+import sqlite3
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import trio
+
+from actorhost.core.errors import ActorHostError, CorruptFileError, HostClosedError, StorageFaultError
+from actorhost.core.ids import ObjectId, name_from_column
+from actorhost.core.wakeup import Wakeup
+from actorhost.storage.errors import as_file_error, translating_errors
+from actorhost.storage.file import File
+from actorhost.storage.gate import Output
+from actorhost.storage.metadata import stored_wake
+from actorhost.store.api import Listing, StoreListener, WakeEntry
+from actorhost.store.files.disk import Disk, exists
+from actorhost.store.files.layout import INDEX_FILE, file_ids, object_path
+from actorhost.store.files.opening import open_database, peek
+from actorhost.store.files.reading import has_wal
+from actorhost.store.local import index_table as table
+from actorhost.store.local.backing import DiskBacking
+from actorhost.store.local.index_table import INDEX_FORMAT
+
+T = TypeVar("T")
+
+RETRY_SECONDS = 1
+
+
+def survey(directory: Path) -> Iterator[Listing]:
+    """What the index should say, going by the files. Where that is in doubt, the object is to be looked at."""
+    for id in file_ids(directory):
+        path, entry = object_path(directory, id), WakeEntry(wake=0)
+        with contextlib.suppress(ActorHostError), peek(path) as (_, metadata):
+            id = ObjectId(id.namespace, id.hex, name_from_column(metadata.get("name")))
+            entry = entry if has_wal(path) else WakeEntry(wake=stored_wake(metadata, incarnation=None))
+        yield id, entry
+
+
+def rebuild(disk: Disk, directory: Path) -> None:
+    """Make the index anew from the objects' files. This blocks."""
+
+    def fill(connection: sqlite3.Connection) -> None:
+        INDEX_FORMAT.create(connection)
+        connection.execute("BEGIN")
+        table.write_entries(connection, survey(directory))
+        connection.execute("COMMIT")
+
+    path = directory / INDEX_FILE
+    with translating_errors(path):
+        disk.remove(path)
+        with contextlib.closing(disk.connect_in_memory(path, fill)) as connection:
+            disk.save(path, connection)
+        disk.sync_directory(directory)
+
+
+class LocalIndex:
+    """The `WakeIndex` of a directory. It may list an object that has no file, but never the reverse.
+
+    Its file is committed like an object's. If that fails, `run` opens it again, and rebuilds it if it is missing or
+    damaged. Each change is remembered until it is durable, and so is made again in the new file.
+    """
+
+    def __init__(
+        self,
+        disk: Disk,
+        directory: Path,
+        ask_for_commit: Callable[[DiskBacking[File]], None],
+        probe: Callable[[str, ObjectId | None], None] | None,
+    ) -> None:
+        self.path = directory / INDEX_FILE
+        self._disk = disk
+        self._ask_for_commit = ask_for_commit
+        self._probe = probe
+        self._listener: StoreListener | None = None
+        self._backing: DiskBacking[File] | None = None
+        self._opening = trio.Lock()
+        self._acquired = trio.Event()
+        self._closed = False
+        self._unsaved: dict[ObjectId, WakeEntry | None] = {}
+        self._unreported: Exception | None = None
+        self._wakeup = Wakeup()
+
+    # Keeping the file open
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(self, listener: StoreListener) -> None:
+        """Tell `listener` what the last host has left, and from then on bring the file back each time that it fails."""
+        self._listener, rebuilding = listener, False
+        while not self._closed:
+            try:
+                await self._ready()
+                if not self._acquired.is_set():
+                    self._hand_over(listener)
+                rebuilding = False
+                listener.wake_moved(0)
+                while self._unreported is None:
+                    await self._wakeup.wait()
+                raise self._unreported
+            except ActorHostError as error:
+                self._unreported = None
+                if isinstance(error, CorruptFileError) and not rebuilding:
+                    rebuilding = True  # The damage has been reported, and `_ready` repairs it.
+                elif not self._closed:
+                    listener.failed(error)
+                    await trio.sleep(
+                        RETRY_SECONDS
+                    )  # Opening it again at once would spin for as long as the disk fails.
+
+    def _hand_over(self, listener: StoreListener) -> None:
+        unfinished = self._read(table.read_unfinished)
+        waking = self._read(lambda connection: {id.namespace: id for id, _ in table.read_first_wakes(connection)})
+        try:
+            listener.acquired(unfinished, waking)
+        except Exception as error:  # Such as a time that no calendar has.
+            raise self._fail(error) from error
+        self._acquired.set()
+
+    async def _ready(self) -> None:
+        """Have the file open, and not lent to a thread."""
+        await self._wait_for_connection()
+        if self._closed or self._backing is None or self._backing.file.failure is not None:
+            async with self._opening:
+                if self._closed:
+                    raise HostClosedError("the host has shut down")
+                if self._backing is None or self._backing.file.failure is not None:
+                    with trio.CancelScope(shield=True):
+                        await self._open()
+
+    async def _wait_for_connection(self) -> None:
+        while self._backing is not None and not self._backing.is_ready():
+            ready = trio.Event()
+            self._backing.when_ready(ready.set)
+            await ready.wait()
+
+    async def _open(self) -> None:
+        failure = self._backing.file.failure if self._backing else None
+        with translating_errors(self.path):
+            self._disk.check_lock()
+            if self._backing is not None:
+                if self._backing.was_replaced and not isinstance(failure, CorruptFileError):
+                    self._lose_objects(failure := CorruptFileError(self.path, "it was removed or replaced while open"))
+                await self._backing.close()
+            connection = await self._connect(failure)
+        self._backing = DiskBacking(
+            self._disk, self.path, connection, lambda own: File(own, self), self._ask_for_commit
+        )
+        for id, entry in list(self._unsaved.items()):
+            self._write(id, entry)
+
+    async def _connect(self, failure: Exception | None) -> sqlite3.Connection:
+        if not isinstance(failure, CorruptFileError):
+            try:
+                return await self._disk.run(lambda: self._connect_as_is(after_failed_sync=failure is not None))
+            except CorruptFileError as error:
+                if failure is not None:  # Objects are running, on the word of entries that are gone.
+                    self._lose_objects(error)
+        await self._disk.run(lambda: rebuild(self._disk, self.path.parent))
+        return await self._disk.run(lambda: self._connect_as_is(after_failed_sync=False))
+
+    def _connect_as_is(self, *, after_failed_sync: bool) -> sqlite3.Connection:
+        with translating_errors(self.path):
+            if not exists(self.path):
+                raise CorruptFileError(self.path, "it is missing")
+            return open_database(
+                self._disk, self.path, INDEX_FORMAT, lambda *_: None, after_failed_sync=after_failed_sync
+            )[0]
+
+    def _lose_objects(self, error: Exception) -> None:
+        """The index is to be rebuilt from the objects' files, which must not move meanwhile."""
+        if self._listener is not None and self._acquired.is_set():
+            self._listener.failed(error)
+            self._listener.lost(lambda id: True, "the wake index is being rebuilt")
+
+    async def close(self) -> None:
+        async with self._opening:
+            self._closed = True
+            if self._backing is not None:
+                self._backing.file.revoke(HostClosedError("the host has shut down"))
+                await self._backing.close()
+
+    def abandon(self, reason: Exception) -> None:
+        self._closed = True
+        if self._backing is not None:
+            self._backing.file.fail(reason)
+
+    # Reading
+
+    async def soonest(self, namespaces: Collection[str], limit: int) -> list[Listing]:
+        await self._acquired.wait()
+        await self._wait_for_connection()
+        each = [self.wakes(namespace, limit) for namespace in namespaces]
+        return list(itertools.islice(heapq.merge(*each, key=lambda listing: listing[1].wake or 0), limit))
+
+    async def durable_entry(self, id: ObjectId) -> WakeEntry | None:
+        if not self._acquired.is_set():
+            await self._acquired.wait()
+        await self._ready()
+        if id in self._unsaved:
+            await self._file().sync()
+        return self.get(id)
+
+    async def page(self, namespace: str, after: str, limit: int) -> list[ObjectId]:
+        await self._ready()
+        return [id for id, _ in self._read(lambda connection: table.read_entries(connection, namespace, after, limit))]
+
+    def wakes(self, namespace: str, limit: int = -1) -> list[Listing]:
+        return self._read(lambda connection: table.read_wakes(connection, namespace, limit))
+
+    def get(self, id: ObjectId) -> WakeEntry | None:
+        if id in self._unsaved:
+            return self._unsaved[id]
+        return self._read(lambda connection: table.read_entry(connection, id))
+
+    def _read(self, reader: Callable[[sqlite3.Connection], T]) -> T:
+        connection = self._file().connection()
+        try:
+            return reader(connection)
+        except Exception as error:
+            raise self._fail(error) from error
+
+    def _fail(self, error: Exception) -> ActorHostError:
+        """Any error in using what the file holds is taken for damage, so that the file is rebuilt."""
+        failure = as_file_error(error, self.path) or CorruptFileError(self.path, str(error) or repr(error))
+        self._file().fail(failure)
+        return failure
+
+    def _file(self) -> File:
+        if self._backing is None:
+            raise StorageFaultError(f"{self.path} is not open")
+        return self._backing.file
+
+    # Writing
+
+    def put(self, id: ObjectId, entry: WakeEntry | None) -> None:
+        with contextlib.suppress(ActorHostError):
+            if self.get(id) == entry:  # So that an object that only reads makes the index write nothing.
+                return
+        self._write(id, entry)
+
+    async def put_durably(self, id: ObjectId, entry: WakeEntry | None) -> None:
+        await self._ready()
+        self.put(id, entry)
+        await self._file().sync()
+
+    def add(self, id: ObjectId, when_durable: Output) -> None:
+        """List an object, unless it has an entry already."""
+        try:
+            if self.get(id) is None:
+                self._write(id, WakeEntry())
+        except ActorHostError as error:
+            when_durable(_not_written(error))
+        else:
+            self.when_durable(when_durable)
+
+    def when_durable(self, output: Output) -> None:
+        try:
+            file = self._file()
+            file.check()
+        except ActorHostError as error:
+            output(_not_written(error))
+        else:
+            file.gate.hold(lambda failure: output(failure and _not_written(failure)))
+
+    def commit_without_sync(self) -> None:
+        if self._backing is not None and self._backing.file.dirty:
+            self._backing.commit_without_sync()
+
+    def _write(self, id: ObjectId, entry: WakeEntry | None) -> None:
+        def saved(failure: Exception | None) -> None:
+            if failure is None and self._unsaved.get(id, ...) is entry:
+                del self._unsaved[id]
+
+        self._unsaved[id] = entry
+        try:
+            connection = self._file().begin()
+            table.delete_entry(connection, id) if entry is None else table.write_entries(connection, [(id, entry)])
+            self._file().gate.hold(saved)
+        except ActorHostError:
+            pass
+        except (sqlite3.Error, OverflowError) as error:
+            self._fail(error)
+        if entry is not None and entry.wake is not None and self._listener is not None:
+            self._listener.wake_moved(entry.wake)
+
+    # As the file's owner
+
+    busy = False
+
+    def may_commit(self) -> bool:
+        return True
+
+    def file_failed(self, error: Exception) -> None:
+        if isinstance(error, CorruptFileError):
+            self._lose_objects(error)
+        self._unreported = error
+        self._wakeup.notify()
+
+    def probe(self, point: str) -> None:
+        if self._probe is not None:
+            self._probe(f"index:{point}", None)
+
+
+def _not_written(failure: Exception) -> StorageFaultError:
+    return StorageFaultError(f"the wake index could not be written: {failure}")

@@ -1,0 +1,103 @@
+"""The table of `index.sqlite`, with all its SQL. Operators' commands read it through these functions too."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from operator import index
+from typing import Any
+
+import attrs
+
+from actorhost.core.ids import ObjectId, name_from_column, name_to_column, parse_id
+from actorhost.storage.migrations import Format
+from actorhost.store.api import Listing, WakeEntry
+
+INDEX_FORMAT = Format(
+    "index",
+    application_id=int.from_bytes(b"AHix"),
+    migrations=[
+        [
+            """CREATE TABLE objects (
+                namespace TEXT NOT NULL, id TEXT NOT NULL, name,
+                wake INTEGER, awake INTEGER NOT NULL, held INTEGER NOT NULL,
+                deaths INTEGER NOT NULL, resume INTEGER NOT NULL,
+                PRIMARY KEY (namespace, id)
+            ) WITHOUT ROWID""",
+            "CREATE INDEX by_wake ON objects (namespace, wake) WHERE wake IS NOT NULL",
+            "CREATE INDEX unfinished ON objects (namespace) WHERE awake OR held",
+        ]
+    ],
+)
+
+_SELECT = "SELECT namespace, id, name, wake, awake, held, deaths, resume FROM objects"
+# If `by_wake` disagrees with its table, this gives a row of NULLs, and not a wake that never clears, or none.
+_SOONEST = """SELECT objects.* FROM (
+        SELECT namespace, id, wake FROM objects WHERE namespace = ? AND wake IS NOT NULL ORDER BY wake LIMIT ?
+    ) AS due LEFT JOIN objects ON (objects.namespace, objects.id, +objects.wake) = (due.namespace, due.id, due.wake)
+    ORDER BY due.wake"""
+_PUT = """INSERT INTO objects VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+    name = coalesce(excluded.name, name), wake = excluded.wake, awake = excluded.awake, held = excluded.held,
+    deaths = excluded.deaths, resume = excluded.resume"""
+
+
+def _row(id: ObjectId, entry: WakeEntry) -> tuple[object, ...]:
+    return id.namespace, id.hex, name_to_column(id.name), *attrs.astuple(entry, recurse=False)
+
+
+def _listing(row: tuple[Any, ...]) -> Listing:
+    namespace, digits, name, wake, awake, held, deaths, resume = row
+    try:
+        id = ObjectId(namespace, parse_id(namespace, digits).hex, name_from_column(name))
+        if id.hex != digits:
+            raise ValueError(f"{digits!r} is not an id")
+        awake, held, deaths, resume = map(index, (awake, held, deaths, resume))
+        return id, WakeEntry(None if wake is None else index(wake), bool(awake), bool(held), deaths, resume)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise sqlite3.DatabaseError(f"an entry cannot be read: {error}") from error
+
+
+def write_entries(connection: sqlite3.Connection, listings: Iterable[Listing]) -> None:
+    connection.executemany(_PUT, (_row(*listing) for listing in listings))
+
+
+def delete_entry(connection: sqlite3.Connection, id: ObjectId) -> None:
+    connection.execute("DELETE FROM objects WHERE namespace = ? AND id = ?", (id.namespace, id.hex))
+
+
+def read_entries(connection: sqlite3.Connection, namespace: str | None, after: str, limit: int) -> list[Listing]:
+    """A page of one namespace or of all, in the order of the ids. `after` is the digits of an id."""
+    which = "? IS NULL" if namespace is None else "namespace = ?"
+    query = f"{_SELECT} WHERE {which} AND id > ? ORDER BY namespace, id LIMIT ?"
+    return [_listing(row) for row in connection.execute(query, (namespace, after, limit))]
+
+
+def read_entry(connection: sqlite3.Connection, id: ObjectId) -> WakeEntry | None:
+    row = connection.execute(f"{_SELECT} WHERE namespace = ? AND id = ?", (id.namespace, id.hex)).fetchone()
+    return None if row is None else _listing(row)[1]
+
+
+def read_wakes(connection: sqlite3.Connection, namespace: str, limit: int) -> list[Listing]:
+    """The entries of a namespace that have a wake, earliest first."""
+    return [_listing(row) for row in connection.execute(_SOONEST, (namespace, limit)).fetchall()]
+
+
+def read_first_wakes(connection: sqlite3.Connection) -> Iterator[Listing]:
+    """The earliest entry of each namespace that has wakes."""
+    query, name = "SELECT min(namespace) FROM objects WHERE namespace > ? AND wake IS NOT NULL", ""
+    while (name := connection.execute(query, (name,)).fetchall()[0][0]) is not None:
+        yield read_wakes(connection, name, 1)[0]
+
+
+def read_unfinished(connection: sqlite3.Connection) -> list[Listing]:
+    return [_listing(row) for row in connection.execute(f"{_SELECT} WHERE awake OR held").fetchall()]
+
+
+def read_soonest(connection: sqlite3.Connection, limit: int) -> list[Listing]:
+    """The entries that are checked out, and then those with the earliest wakes, of all namespaces."""
+    query = f"{_SELECT} WHERE wake IS NOT NULL OR awake ORDER BY wake LIMIT ?"
+    return [_listing(row) for row in connection.execute(query, (limit,))]
+
+
+def count_entries(connection: sqlite3.Connection) -> dict[str, int]:
+    return dict(connection.execute("SELECT namespace, count(*) FROM objects GROUP BY namespace"))
