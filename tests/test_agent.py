@@ -293,8 +293,8 @@ async def test_a_capability_that_is_only_read_costs_no_table_and_no_write(sim, s
         assert await player.contents() == []
         await stage.run(player, lambda it: (it.tasks.delete(), it.scheduler.cancel("x"), it.streams.delete("x")))
         await sim.advance("1 day")
-    assert tables() == {"_ah_facts", "_ah_kv"}
-    assert not [line for line in sim.trace if "commit" in line and "index" not in line]
+    assert not host.path(player).exists()
+    assert not [line for line in sim.trace if "commit" in line]
     await stage.run(player, lambda it: it.streams.open("s").close())
     assert tables() == {"_ah_facts", "_ah_kv", "_ah_streams", "_ah_chunks"}
 

@@ -40,6 +40,7 @@ from actorhost.host.calling.client import Client
 from actorhost.host.calling.encoding import decode_arguments
 from actorhost.host.calling.exceptions import encode_error
 from actorhost.host.calling.message import Answer, Kind, Message, Pending
+from actorhost.host.calling.methods import Methods
 from actorhost.host.residency import Residency
 from actorhost.host.settings import Settings
 from actorhost.host.sockets import RESET, SHUTDOWN, Rooms
@@ -59,20 +60,30 @@ class Phase(enum.Enum):
     STOPPED = enum.auto()
 
 
-@functools.cache
-def _invocation_class(kind: Kind) -> type[Invocation] | None:
-    """None for the kinds that run none of an object's code."""
-    if kind is Kind.FETCH:
-        from actorhost.host.activation.http import FetchInvocation
+def _fetch_invocation(message: Message, answer: Answer, methods: Methods, stubs: Client) -> Invocation:
+    return _import_http()(message, answer, methods, stubs)
 
-        return FetchInvocation
-    return {
-        Kind.CALL: Invocation,
-        Kind.STREAM: StreamInvocation,
-        Kind.COMMAND: CommandInvocation,
-        Kind.SOCKET_OPEN: SocketOpenInvocation,
-        Kind.SOCKET_EVENT: SocketEventInvocation,
-    }.get(kind)
+
+@functools.cache
+def _import_http() -> type[Invocation]:
+    from actorhost.host.activation.http import FetchInvocation
+
+    return FetchInvocation
+
+
+_INVOCATIONS: Mapping[Kind, Callable[[Message, Answer, Methods, Client], Invocation] | None] = {
+    Kind.CALL: Invocation,
+    Kind.STREAM: StreamInvocation,
+    Kind.COMMAND: CommandInvocation,
+    Kind.FETCH: _fetch_invocation,
+    Kind.SOCKET_OPEN: SocketOpenInvocation,
+    Kind.SOCKET_EVENT: SocketEventInvocation,
+    Kind.EVICT: None,
+    Kind.KILL: None,
+    Kind.DELETE: None,
+    Kind.RESTORE: None,
+}
+"""What runs each kind of message inside its object. Those with None run none of its code, and go to `Node._control`."""
 
 
 class Node:
@@ -157,12 +168,10 @@ class Node:
     # As the router
 
     def send(self, message: Message, answer: Answer) -> Pending | None:
-        kind = message.kind
         try:
-            if self.phase is not Phase.SERVING:
+            if self._drained_by < math.inf:
                 self._check_accepts(message)
-            make = Invocation if kind is Kind.CALL else _invocation_class(kind)
-            if make is None:
+            if (make := _INVOCATIONS[message.kind]) is None:
                 self._control(message, answer)
                 return None
             if (methods := self._client.methods.get(message.id.namespace)) is None:
@@ -173,8 +182,8 @@ class Node:
             return None
         self.calls_made += 1
         # A call runs in its caller's task only where no code of an object, or of the host, can be further up the stack.
-        inline = (kind is Kind.CALL or kind is Kind.FETCH) and not (message.nested or self._reporter.delivering)
-        self.activation(message.id).submit(invocation, inline=inline and trio.lowlevel.in_trio_task())
+        inline = invocation.may_run_inline and not (message.nested or self._reporter.delivering)
+        self.activation(message.id).submit(invocation, inline and trio.lowlevel.in_trio_task())
         return invocation
 
     async def exists(self, id: ObjectId) -> bool:
@@ -195,35 +204,37 @@ class Node:
         return activation
 
     def _check_accepts(self, message: Message) -> None:
-        if self.phase is Phase.STOPPED or not message.nested:
+        if self.phase is Phase.STOPPED or (self.phase is Phase.DRAINING and not message.nested):
             raise self._refusal.with_traceback(None)
 
     def _control(self, message: Message, answer: Answer) -> None:
-        """End an object's activation as a message asks, and answer once it has closed."""
+        """Carry out a message that acts on an activation. Each case answers for itself."""
 
-        def closed(error: Exception | None) -> None:
+        def done(error: Exception | None = None) -> None:
             answer.finish(None, error and encode_error(error, self._client))
 
         id, activation = message.id, self.activations.get(message.id.hex)
         match message.kind:
+            case Kind.EVICT | Kind.KILL if activation is None:
+                if message.kind is Kind.KILL:
+                    self.rooms.close(id, RESET)
+                done()
             case Kind.EVICT if activation is not None:
                 activation.evict()
-            case Kind.KILL:
-                if activation is not None:
-                    activation.end(Ending.KILLED, ObjectResetError(f"{activation.id!r} was killed"))
-                self.rooms.close(id, RESET)
+                activation.when_closed(lambda _: done())
+            case Kind.KILL if activation is not None:
+                activation.end(Ending.KILLED, ObjectResetError(f"{activation.id!r} was killed"))
+                self.rooms.close(id, RESET)  # It may have been leaving cleanly already.
+                activation.when_closed(lambda _: done())
             case Kind.DELETE:
                 (activation := self.activation(id)).delete()
+                activation.when_closed(done)
             case Kind.RESTORE:
                 (snapshot, replace), _ = decode_arguments(message.arguments, self._client, None)
                 if not replace and activation is not None and activation.may_have_written:
                     raise InvalidInputError(f"{id!r} is there already")
                 (activation := self.activation(id)).replace(snapshot)
-        if activation is None:
-            closed(None)
-        else:
-            disposes = message.kind in (Kind.DELETE, Kind.RESTORE)
-            activation.when_closed(lambda error: closed(error if disposes else None))
+                activation.when_closed(done)
 
     def _is_ours(self, caller: Caller) -> bool:
         activation = self.activations.get(caller.id.hex)
@@ -334,6 +345,7 @@ class Node:
         """For the simulator: die as the process would. `stop` then only clears up."""
         self._reporter.muted = True
         self.phase, self._refusal = Phase.STOPPED, ObjectResetError("the host crashed")
+        self._drained_by = trio.current_time()
         self._dispatcher.stop()
         self._end(list(self.activations.values()), Ending.KILLED, "the host crashed")
         self.rooms.close_all(RESET)

@@ -87,8 +87,14 @@ class File:
         self.check()
         connection = self.backing.connection(full=True)
         if not self.dirty:
-            self._check_owned()
-            self.read("BEGIN IMMEDIATE")
+            try:
+                self.backing.check_owned()
+                connection.execute("BEGIN IMMEDIATE")
+            except ActorHostError as error:
+                self.fail(error)
+                raise
+            except Exception as error:
+                self.raise_for(error)
             self.dirty = True
             self.gate.turn_began()
             self.backing.commit_soon()
@@ -123,13 +129,16 @@ class File:
 
     def when_durable(self, output: Output) -> None:
         """Call `output` with None once all writes so far are durable, or with the reason why they never will be."""
-        if self.gate.is_open:
-            try:
-                self._check_owned()
-            except ActorHostError as error:
-                output(error)
-                return
-        self.gate.hold(output)
+        if not self.gate.is_open:
+            self.gate.hold(output)
+            return
+        try:
+            self.backing.check_owned()
+        except ActorHostError as error:
+            self.fail(error)
+            output(error)
+        else:
+            output(None)
 
     async def sync(self) -> None:
         """Wait until all writes so far are durable."""
@@ -142,13 +151,6 @@ class File:
     def ask_for_commit(self) -> None:
         if self.dirty:
             self.backing.commit_soon()
-
-    def _check_owned(self) -> None:
-        try:
-            self.backing.check_owned()
-        except ActorHostError as error:
-            self.fail(error)
-            raise
 
     # For the backing
 

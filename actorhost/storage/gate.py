@@ -30,7 +30,9 @@ class Gate:
         self._behind_turn, self.is_open = [], False
 
     def turn_ended(self) -> None:
-        self._behind_commit = deque([*(self._behind_commit or ()), *(self._behind_turn or ())])
+        if self._behind_commit is None:
+            self._behind_commit = deque()
+        self._behind_commit += self._behind_turn or ()
         self._behind_turn = None
 
     def turn_is_durable(self) -> None:

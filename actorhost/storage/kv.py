@@ -19,6 +19,7 @@ PAGE_ROWS = 128
 CACHED_KEYS = 128
 CACHED_CHARACTERS = 512
 
+_GET = "SELECT value FROM _ah_kv WHERE key = ?"
 _PUT = "INSERT INTO _ah_kv VALUES (?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
 _VALUE = Codec("the value", "kv.get(key, type=...)", max_bytes=2 * MIB)
 
@@ -40,7 +41,9 @@ class KeyValues:
         try:
             text = file.cached_values[key]
         except (KeyError, TypeError):
-            rows = file.read("SELECT value FROM _ah_kv WHERE key = ?", (_check_key(key),))
+            _check_key(key)
+            # An object that has never written has no key, and finding that out is not worth a connection.
+            rows = file.read(_GET, (key,)) if file.backing.exists or file.dirty else None
             text = rows[0][0] if rows else None
             self._remember(key, text)
         return default if text is None else _decode(key, text, type)
@@ -53,6 +56,7 @@ class KeyValues:
     def delete(self, key: str) -> bool:
         """Remove `key`, and say whether it was there."""
         existed = self._file.write("DELETE FROM _ah_kv WHERE key = ?", (_check_key(key),)).rowcount > 0
+        self._file.may_have_freed = True
         self._remember(key, None)
         return existed
 

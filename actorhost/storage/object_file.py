@@ -72,6 +72,8 @@ class ObjectFile(File):
         self.authorizer = Authorizer(self.session.pragmas)
         self._readers: list[weakref.ref[Reader]] = []
         self.page_size = 0
+        self.may_have_freed = False
+        """Set by any write that could have freed much space. The backing clears it, once it has looked."""
         self._disowned_bytes = 0
 
     # For the backing
@@ -106,8 +108,9 @@ class ObjectFile(File):
         return self._disowned_bytes > 0
 
     def end_turn(self) -> SlowWork | None:
-        self.buffer_readers()
-        super().end_turn()
+        if self._readers:
+            self.buffer_readers()
+        File.end_turn(self)
         disowned, self._disowned_bytes = self._disowned_bytes, 0
         return drop_disowned if disowned else None
 
@@ -148,7 +151,7 @@ class ObjectFile(File):
     @trio.lowlevel.enable_ki_protection
     def wipe(self) -> None:
         """Remove all but who the object is. No savepoint may be open."""
-        connection = self.begin()
+        connection, self.may_have_freed = self.begin(), True
         self.buffer_readers()
         try:
             disown_tables(connection, keep="_ah_facts")

@@ -35,6 +35,7 @@ class Rows:
         if statement.writes:
             file.begin()
             file.buffer_readers()
+            file.may_have_freed = True
         elif statement.foreign_keys is not None:
             file.set_foreign_keys(statement.foreign_keys)
         self._file = file

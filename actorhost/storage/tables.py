@@ -43,6 +43,7 @@ class Tables:
     def write(self, sql: str, parameters: Sequence[object] = ()) -> sqlite3.Cursor:
         if self._key not in self._file.metadata:
             self._migrate(0)
+        self._file.may_have_freed = True
         return self._file.write(sql, parameters)
 
     def _migrate(self, version: int) -> None:

@@ -5,6 +5,9 @@ It prints each figure beside its target, and exits with 1 if one is missed. It n
 
 import argparse
 import contextlib
+import os
+import resource
+import sqlite3
 import sys
 import tempfile
 import time
@@ -14,7 +17,7 @@ from pathlib import Path
 import attrs
 import trio
 
-from actorhost import DurableObject, open_host
+from actorhost import Agent, DurableObject, open_host, task
 from objects.counter import Counter
 from tests.benchmarks.wide.probe import probing
 from tests.benchmarks.wide.processes import (
@@ -47,6 +50,26 @@ class Sleeper(DurableObject):
     async def alarm(self, info):
         self.ctx.storage.kv.put("fired", self.ctx.now())
         self.env(self.ctx.id.name)
+
+
+class Waiter(Agent):
+    async def wait_for_run(self):
+        return (await self.tasks.wait(self.tasks.run(self.flow, run_id="r"))).result
+
+    async def read_stream(self):
+        self.writer = self.streams.open("s")
+        self.env(None)
+        async for chunk in self.streams.read("s"):
+            return chunk.chunk
+        return None
+
+    async def tell(self, value):
+        self.tasks.send_event("r", "go", value) if self.tasks.get("r") else self.writer.append(value)
+
+    @task("flow")
+    async def flow(self, _, step):
+        await step.do("begin", self.env, None)
+        return await step.wait_for_event("go", "go")
 
 
 @attrs.frozen
@@ -193,6 +216,45 @@ async def wakes(folder, count):
     return figures
 
 
+async def waiters(folder, count):
+    """Half of the objects have a caller in `tasks.wait`, and half a reader of a stream."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+    figures, notes = [], []
+    async with open_host(folder, [Waiter, Sleeper, Counter], env=notes.append) as host:
+        stubs = [host.get(Waiter, str(number)) for number in range(count)]
+        with timed(figures, "have them all waiting"):
+            calls = [(stub.read_stream if number % 2 else stub.wait_for_run)() for number, stub in enumerate(stubs)]
+            while len(notes) < count:
+                await trio.sleep(0.1)
+        await trio.sleep(1)
+        figures.append(Figure("open descriptors", len(os.listdir("/proc/self/fd")), "", under=512))
+        figures.append(Figure("the process's memory", megabytes(), "MB"))
+        with timed(figures, "a write to another object", under=0.5):
+            assert await host.get(Counter, "other").add() == 1
+        await (sleeper := host.get(Sleeper, "alarm")).arm(due := datetime.now(UTC) + timedelta(seconds=1))
+        await host.evict(sleeper)
+        await trio.sleep(2)
+        figures.append(Figure("lateness of another's alarm", (await sleeper.fired() - due).total_seconds(), "s", 0.5))
+        with timed(figures, "tell them all at once, and get their answers"):
+            for call in [stub.tell(number) for number, stub in enumerate(stubs)]:
+                await call
+            assert [await call for call in calls] == list(range(count))
+        figures.append(Figure("the process's peak memory", megabytes("VmHWM"), "MB"))
+    return figures
+
+
+async def unknown_names(folder, count):
+    figures = []
+    async with open_host(folder, [Counter]) as host:
+        with timed(figures, "read them"):
+            await for_each(range(count), lambda number: host.get(Counter, f"unknown {number}").read())
+    with contextlib.closing(sqlite3.connect(folder / "index.sqlite")) as index:
+        figures.append(Figure("entries in the index", len(index.execute("SELECT 1 FROM objects").fetchall()), "", 1))
+    figures.append(Figure("files", len(list(folder.glob("objects/*/*"))), "", under=1))
+    figures.append(Figure("the process's peak memory", megabytes("VmHWM"), "MB"))
+    return figures
+
+
 async def commands(folder, count):
     figures = []
     with timed(figures, "actorhost ls"):
@@ -220,6 +282,8 @@ CLAIMS = {
     alarms: (ALARMS, "alarms due at one instant"),
     calls: (CALLS, "calls, of which half write"),
     wakes: (SLEEPERS, "wakes"),
+    waiters: (ALARMS, "objects with a waiting caller or reader, under `ulimit -n 1024`"),
+    unknown_names: (SLEEPERS, "reads of names that do not exist"),
     commands: (SLEEPERS, "sleeping objects, from the command line"),
 }
 ON_SLEEPERS = (sleepers, wakes, commands)

@@ -100,6 +100,7 @@ subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", directory.pare
 def fill_objects():
     host = open_host(directory, [Shelf])
     for name in "abc":
+        host.call(host.get(Shelf, name).run_sql, "CREATE TABLE first (n)")  # So that the rest goes to a WAL.
         host.call(host.get(Shelf, name).run_sql, "CREATE TABLE t AS SELECT 7 AS n, zeroblob(200000)")
     return host
 

@@ -63,7 +63,7 @@ def test_either_signal_is_a_clean_shutdown_and_the_run_resumes(tmp_path):
 
     interrupted = None
     for number in (signal.SIGTERM, signal.SIGINT, None):
-        with running(tmp_path) as (process, client):
+        with running(tmp_path, "--drain", "0.2") as (process, client):
             if interrupted:
                 with follow(client, interrupted, **{"last-event-id": "0"}) as response:
                     assert re.findall('"(.*)"|(done)', response.read().decode()) == [("resumed", ""), ("", "done")]
@@ -76,7 +76,7 @@ def test_either_signal_is_a_clean_shutdown_and_the_run_resumes(tmp_path):
                 lines = response.iter_lines()
                 assert 'data: "began"' in lines
                 process.send_signal(number)
-                errors = process.communicate(timeout=4)[1]  # Less than the host would wait for an open stream.
+                errors = process.communicate(timeout=4)[1]  # Less than the drain's default.
                 assert process.returncode == 0
                 assert "Traceback" not in errors
                 assert "event: done" not in list(lines)  # It ends cleanly, which has an EventSource reconnect.

@@ -136,7 +136,8 @@ async def test_a_capability_costs_no_table_and_no_write_until_it_is_used(sim):
     rig = Rig(sim, lambda: [capability(migrations=V1), Worker(rig)])
     async with rig.open():
         assert await rig.do(lambda t: (read_notes(t), t.worker.jobs.list(), t.worker.jobs.cancel("x"))) == ([], [], 0)
-        assert not any("commit" in line and "index" not in line for line in sim.trace)
+        assert not any("commit" in line for line in sim.trace)
+        await rig.do(lambda thing: thing.ctx.storage.kv.put("exists", True))
         before = rig.tables()
         await rig.do(write_note)
         assert rig.tables() - before == {"_ah_notes"}

@@ -31,7 +31,7 @@ EVICT_SECONDS = 5
 COMPACTED_AT_SHUTDOWN_BYTES = 64 << 20
 """A shutdown does not wait for more data than this to be copied, only to give free space back."""
 
-MakeInstance = Callable[[ObjectId, Opened, Checkout, InFlight, trio.Nursery, InstanceOwner], Instance]
+MakeInstance = Callable[[ObjectId, Opened, Checkout, InFlight[Invocation], trio.Nursery, InstanceOwner], Instance]
 
 
 class State(enum.Enum):
@@ -92,7 +92,7 @@ class Activation:
         self.state = State.OPENING
         self.ending: Ending | None = None
         """How it has ended, if it has."""
-        self.in_flight = InFlight()
+        self.in_flight: InFlight[Invocation] = InFlight()
         self.instance: Instance | None = None
         """It is there once the file is open."""
 
@@ -123,7 +123,7 @@ class Activation:
 
     # What is asked of it
 
-    def submit(self, invocation: Invocation, *, inline: bool) -> None:
+    def submit(self, invocation: Invocation, inline: bool) -> None:
         self._called, instance, message = True, self.instance, invocation.message
         waiting = len(self.in_flight.calls if instance is None else instance.admission.queue) + len(self._postponed)
         if waiting >= MAX_WAITING_CALLS and message.name not in LAST_HOOKS:
@@ -134,7 +134,7 @@ class Activation:
         else:
             self.in_flight.calls[invocation] = None
             if instance is not None:
-                instance.admit(invocation, inline=inline)
+                instance.admit(invocation, inline)
             elif message.nested:
                 self._nested = True
                 self._residency.admit_now(self)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Generic, TypeVar
+
 import trio
 
-from actorhost.host.activation.invocation import Invocation
+C = TypeVar("C")
 
 
-class InFlight:
+class InFlight(Generic[C]):
     __slots__ = ("_changed", "calls", "jobs")
 
     def __init__(self) -> None:
-        self.calls: dict[Invocation, None] = {}
+        self.calls: dict[C, None] = {}
         """Those that are waiting or running, in the order in which they came."""
         self.jobs = 0
         """How many alarms and jobs are running."""
@@ -20,16 +22,20 @@ class InFlight:
     def __bool__(self) -> bool:
         return bool(self.calls or self.jobs)
 
-    def call_finished(self, invocation: Invocation) -> None:
-        del self.calls[invocation]
+    def call_finished(self, call: C) -> bool:
+        """Say whether its answer still counts. It does not if the activation has ended meanwhile."""
+        if call not in self.calls:
+            return False
+        del self.calls[call]
         if self._changed is not None and not self.calls:
             self._notify()
+        return True
 
     def job_finished(self) -> None:
         self.jobs = max(self.jobs - 1, 0)
         self._notify()
 
-    def take_all(self) -> list[Invocation]:
+    def take_all(self) -> list[C]:
         """The activation has ended, so there is nothing left to wait for."""
         calls, self.calls, self.jobs = list(self.calls), {}, 0
         self._notify()

@@ -66,7 +66,7 @@ class Instance:
         id: ObjectId,
         opened: Opened,
         checkout: Checkout,
-        in_flight: InFlight,
+        in_flight: InFlight[Invocation],
         nursery: trio.Nursery,
         owner: InstanceOwner,
         *,
@@ -93,7 +93,7 @@ class Instance:
         self.tracer = client.tracer
         self.probing = world.probe is not None
 
-        self._in_flight = in_flight
+        self.in_flight = in_flight
         self._owner = owner
         self._client = client
         self._rooms = rooms
@@ -177,7 +177,7 @@ class Instance:
 
     # Events
 
-    def admit(self, invocation: Invocation, *, inline: bool) -> None:
+    def admit(self, invocation: Invocation, inline: bool) -> None:
         """Put a call in line. If it may run `inline` and cannot suspend, it runs now, in its caller's task."""
         invocation.callee = self
         if not (inline and invocation.instant and self.admission.is_clear()):
@@ -191,11 +191,6 @@ class Instance:
         if not (self.tasks.busy or self.stopped):
             self._owner.became_idle()
 
-    def finished(self, invocation: Invocation) -> bool:
-        if not self.stopped:
-            self._in_flight.call_finished(invocation)
-        return not self.stopped
-
     def post(self, work: Callable[[], Awaitable[object]]) -> None:
         self.tasks.keep_awake()
         event = _DueWork(functools.partial(self._run_due_work, work))
@@ -203,11 +198,11 @@ class Instance:
 
     async def _run_due_work(self, work: Callable[[], Awaitable[object]]) -> None:
         if not self.draining:  # Otherwise it stays due, for the next host.
-            self._in_flight.jobs += 1
+            self.in_flight.jobs += 1
             try:
                 await work()
             finally:
-                self._in_flight.job_finished()
+                self.in_flight.job_finished()
 
     def holding_events(self) -> contextlib.AbstractContextManager[None]:
         return self.admission.paused()

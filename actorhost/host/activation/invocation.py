@@ -11,6 +11,7 @@ import trio
 from actorhost.core.errors import UsageError, as_object_error
 from actorhost.core.ids import attributes_of
 from actorhost.core.tracing import span
+from actorhost.host.activation.in_flight import InFlight
 from actorhost.host.api.extension import ObjectHost
 from actorhost.host.calling.encoding import IMMUTABLE, StubMaker, decode_arguments, encode
 from actorhost.host.calling.exceptions import encode_error
@@ -19,8 +20,7 @@ from actorhost.host.calling.methods import Method, Methods, hook_method, refuse
 
 
 class Callee(ObjectHost, Protocol):
-    def finished(self, invocation: Invocation) -> bool:
-        """Note that an invocation is over, and say whether its answer still counts."""
+    in_flight: InFlight[Invocation]
 
 
 class Invocation:
@@ -36,6 +36,8 @@ class Invocation:
 
     callee: Callee
     """Set when an instance takes it."""
+    may_run_inline = True
+    """Whether its sender can have it run before `send` returns."""
 
     def __init__(self, message: Message, answer: Answer, methods: Methods, stubs: StubMaker) -> None:
         self.message = message
@@ -80,7 +82,7 @@ class Invocation:
         self.returned, error = True, self._error
         if error is not None:
             self._value = encode_error(error, self._stubs)
-        if self.callee.finished(self):
+        if self.callee.in_flight.call_finished(self):
             if error is not None and self._abandoned:  # Nobody is left to raise it in.
                 self.callee.emit("call:failed", {"method": self.message.name}, error)
             self.callee.file.when_durable(self.release)
@@ -105,7 +107,9 @@ class Invocation:
         if callee.probing:
             callee.probe(f"call:{method.name}")
             callee.file.check()
-        args, kwargs = decode_arguments(self.message.arguments, self._stubs, callee)
+        if type(arguments := self.message.arguments) is tuple:
+            return method.function(callee.object, *arguments)
+        args, kwargs = decode_arguments(arguments, self._stubs, callee)
         return method.function(callee.object, *args, **kwargs)
 
     def _encode(self, value: object) -> Encoded:
@@ -203,6 +207,8 @@ class SocketEventInvocation(SocketOpenInvocation):
     """Its answer says only whether the hook got to run to its end."""
 
     __slots__ = ()
+
+    may_run_inline = False  # The next may be sent as the last one is answered, from inside the object's code.
 
     def _finish(self) -> None:
         error, self._value, self._error = self._error, None, None

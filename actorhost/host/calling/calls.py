@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Coroutine
 from typing import Any
 
@@ -10,7 +10,7 @@ import trio
 
 from actorhost.core.errors import SerializationError
 from actorhost.core.reply import Reply
-from actorhost.host.calling.caller import Caller, send_from, senders_for
+from actorhost.host.calling.caller import Caller, current_caller, send_from, senders_for
 from actorhost.host.calling.client import Client
 from actorhost.host.calling.encoding import IMMUTABLE, decode
 from actorhost.host.calling.exceptions import decode_error
@@ -35,20 +35,19 @@ class Call(Reply):
         client = self._client
         if client.tracer is not None:
             message.trace = client.tracer.headers()
-        if not senders:
+        if senders:
+            self._receiver, message.nested = senders[0], True
+            send_from(senders, functools.partial(self._passed_gates, message))
+        else:
             self._pending = client.router.send(message, self)
+
+    def _passed_gates(self, message: Message, dropped: Exception | None) -> None:
+        if dropped is not None:
+            self.release(dropped)
             return
-
-        def passed(dropped: Exception | None) -> None:
-            if dropped is not None:
-                self.release(dropped)
-                return
-            self._pending = client.router.send(message, self)
-            if self._abandoned:
-                self.abandon()
-
-        self._receiver, message.nested = senders[0], True
-        send_from(senders, passed)
+        self._pending = self._client.router.send(message, self)
+        if self._abandoned:
+            self.abandon()
 
     def abandon(self) -> None:
         self._abandoned = True
@@ -76,8 +75,11 @@ class Call(Reply):
 
 
 def is_cancelled() -> bool:
-    """Whether the running code is a trio task that would raise `Cancelled` at its next checkpoint."""
-    return trio.lowlevel.in_trio_task() and trio.current_effective_deadline() == -math.inf
+    """Whether the running code is a trio task that would raise `Cancelled` at its next checkpoint.
+
+    `checkpoint_if_cancelled` suspends only then, and is several times quicker to ask than `current_effective_deadline`.
+    """
+    return trio.lowlevel.in_trio_task() and next(trio.lowlevel.checkpoint_if_cancelled().__await__(), None) is not None
 
 
 def make_call(client: Client, message: Message, owner: Caller | None = None) -> Coroutine[Any, Any, Any]:
@@ -89,7 +91,7 @@ def make_call(client: Client, message: Message, owner: Caller | None = None) -> 
     if is_cancelled():
         return _unless_cancelled(client, message, owner)
     call = Call(client)
-    call.send(message, senders_for(owner))
+    call.send(message, () if owner is None and current_caller.get() is None else senders_for(owner))
     return call.wait()
 
 

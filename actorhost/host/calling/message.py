@@ -14,7 +14,7 @@ Encoded: TypeAlias = object
 """A value or an exception as `encoding` makes it. It shares nothing mutable with the original, and can be pickled."""
 
 
-class Kind(enum.Enum):
+class Kind(enum.IntEnum):
     """What a message asks for."""
 
     CALL = enum.auto()
@@ -34,7 +34,7 @@ class Kind(enum.Enum):
     RESTORE = enum.auto()
 
 
-@attrs.define
+@attrs.define(weakref_slot=False)
 class Message:
     """Plain data, with no function, task or instance in it."""
 

@@ -32,7 +32,6 @@ SLOW_READ_SECONDS = 0.002
 BUSY_SECONDS = 0.25
 """An outside reader holds a lock that stops us only for an instant, as it opens or closes the file."""
 KEPT_WAL_BYTES = 2 << 20
-LOCK_TRUSTED_SECONDS = 0.001
 
 _PRAGMAS = (
     "PRAGMA wal_autocheckpoint=0; PRAGMA foreign_keys=ON;"
@@ -59,7 +58,7 @@ else:
 
 
 def syncs_at_once() -> int:
-    """How many files may be syncing at one time. Each takes a descriptor, so there are fewer under a low limit."""
+    """How many files may be syncing at one time. A new one takes a descriptor, so a low limit allows fewer."""
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return SYNCS_AT_ONCE // 2 if 0 <= limit < FEW_DESCRIPTORS else SYNCS_AT_ONCE
 
@@ -70,10 +69,9 @@ class Wal:
 
     path: Path
     descriptor: int
-    size: int
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):  # Its sync has told all that there is to tell.
+        with contextlib.suppress(OSError):  # Its syncs have told all that there is to tell.
             os.close(self.descriptor)
 
 
@@ -94,7 +92,8 @@ class Disk:
         self._reads_left_to_threads = 0
         self._durable_directories: set[Path] = set()
         self._lock: DirectoryLock | None = None
-        self._lock_trusted_until = 0.0
+        self.lock_trusted_until = 0.0
+        """For those who check the lock only now and then, by `time.monotonic`."""
 
     @contextlib.contextmanager
     def locking(self, directory: Path) -> Iterator[None]:
@@ -109,11 +108,10 @@ class Disk:
         if self._lock is not None:
             self._lock.check()
 
-    def check_lock_now_and_then(self) -> None:
-        """Like `check_lock`, at most once a millisecond. A read takes less time than the check does."""
-        if time.monotonic() >= self._lock_trusted_until:
-            self.check_lock()
-            self._lock_trusted_until = time.monotonic() + LOCK_TRUSTED_SECONDS
+    def check_links(self) -> None:
+        """The part of `check_lock` that finding one of the directory's files in its place does not cover."""
+        if self._lock is not None and self._lock.through_links:
+            self._lock.check()
 
     async def run(self, work: Callable[[], T]) -> T:
         """Do blocking work off the event loop."""
@@ -192,8 +190,7 @@ class Disk:
 
     def open_wal(self, path: Path) -> Wal:
         # Never the main file: closing any descriptor on that would drop SQLite's locks.
-        descriptor = os.open(f"{path}-wal", os.O_WRONLY | os.O_APPEND)
-        return Wal(path, descriptor, os.lseek(descriptor, 0, os.SEEK_END))
+        return Wal(path, os.open(f"{path}-wal", os.O_WRONLY | os.O_APPEND))
 
     def sync_wal(self, wal: Wal) -> None:
         started = time.perf_counter()

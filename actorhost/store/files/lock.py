@@ -33,6 +33,7 @@ class DirectoryLock:
         # The next host will follow the path as it was given, and this one uses it with its links resolved.
         self._paths = list(dict.fromkeys(map(str, (directory, directory.resolve()))))
         self._locked = locked
+        self.through_links = len(self._paths) > 1
 
     @classmethod
     @contextlib.contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -14,9 +15,11 @@ from actorhost.storage.backing import Backing
 from actorhost.storage.file import File
 from actorhost.store.files.disk import Disk
 from actorhost.store.files.lock import identity
-from actorhost.store.local.flush import Closing, Flush, Loan, WalFlush, moved_error
+from actorhost.store.local.flush import Closing, Flush, Loan, OpenWal, WalFlush, moved_error
 
 F = TypeVar("F", bound=File)
+
+LOCK_TRUSTED_SECONDS = 0.001
 
 
 class DiskBacking(Generic[F]):
@@ -43,7 +46,7 @@ class DiskBacking(Generic[F]):
         self._ask_for_commit = ask_for_commit
         self._loan: Loan | None = None
         self._waiting: list[Callable[[], None]] = []
-        self._commits_in_wal = self._wal_bytes = 0
+        self._wal: OpenWal | None = None
         self._names = str(path), f"{path}-wal"
         self._identities = list(map(identity, self._names))
         self.file = make_file(self)
@@ -66,10 +69,13 @@ class DiskBacking(Generic[F]):
         self._ask_for_commit(self)
 
     def check_owned(self) -> None:
-        try:
-            self._disk.check_lock_now_and_then()
-        except OSError as error:
-            raise StorageFaultError(f"storage failed for {self.path}: {error}") from error
+        """Every commit checks for itself. A read takes less time than a check, so reads share one a millisecond."""
+        if time.monotonic() >= self._disk.lock_trusted_until:
+            try:
+                self._disk.check_lock()
+            except OSError as error:
+                raise StorageFaultError(f"storage failed for {self.path}: {error}") from error
+            self._disk.lock_trusted_until = time.monotonic() + LOCK_TRUSTED_SECONDS
 
     def release(self) -> None:
         pass
@@ -100,25 +106,27 @@ class DiskBacking(Generic[F]):
         self.flush = flush = self._new_flush(self._connection)
         if not (flush.commit_syncs and self._disk.threaded):
             flush.use_connection()
-            self._end_loan(flush)
+            if flush.error is not None:
+                self._end_loan(flush)
         # While a large commit is synced, more could gather for the next than one commit may hold.
         if flush.commit_syncs or flush.large:
             self._loan = flush
         return flush
 
     def finish_flush(self, flush: Flush) -> None:
-        flush.close()
         if self.file.failure is None:
             try:
                 self._after_sync(flush)
             except (OSError, sqlite3.Error) as error:
                 flush.error = flush.error or error
-        self._end_loan(flush)
+        if self._loan is not None or flush.error is not None:
+            self._end_loan(flush)
         if self.file.failure is None:
             self.file.owner.probe("commit:synced")
             self.file.turn_is_durable()
         self.flush = None
-        self.file.ask_for_commit()
+        if self.file.dirty:
+            self.commit_soon()
         if self._waiting:
             self._tell_waiting()
 
@@ -126,24 +134,29 @@ class DiskBacking(Generic[F]):
         """For the simulator, which is about to crash the host: commit the open turn, and let nothing out."""
         flush = self._new_flush(self.connection(full=True))
         flush.use_connection()
-        flush.close()
 
-    def _new_flush(self, connection: sqlite3.Connection, *, shrink: bool = False) -> Flush:
-        return WalFlush(
-            self._disk,
-            self.path,
-            connection,
-            self.file.end_turn(),
-            earlier=self._commits_in_wal,
-            wal_bytes=self._wal_bytes,
-            shrink=shrink,
-        )
+    def _new_flush(self, connection: sqlite3.Connection, shrink: bool = False) -> Flush:
+        if self._wal is None:
+            self._wal = OpenWal(self._disk.open_wal(self.path), self._names[1])
+        return WalFlush(self._disk, connection, self.file.end_turn(), self._wal, shrink)
 
     def _after_sync(self, flush: Flush) -> None:
-        if isinstance(flush, WalFlush):
-            self._commits_in_wal = 0 if flush.checkpoint else self._commits_in_wal + 1
-            self._wal_bytes = 0 if flush.checkpoint else flush.wal_bytes
+        if not isinstance(flush, WalFlush) or flush.found is None:
+            self._after_rewrite(flush)
+            return
+        # This is `_check_in_place` in one system call, since the flush has just looked at the WAL.
+        self._disk.check_links()
+        if [identity(self._names[0]), flush.found] != self._identities:
+            self._check_in_place()
+
+    def _after_rewrite(self, flush: Flush) -> None:
+        """The main file has been written, by a checkpoint or whole."""
         self._check_in_place()
+
+    def _close_wal(self) -> None:
+        wal, self._wal = self._wal, None
+        if wal is not None:
+            wal.file.close()
 
     def _check_in_place(self) -> None:
         """Raise `OSError` unless the files that are open are the ones that the next host would find."""
@@ -179,6 +192,7 @@ class DiskBacking(Generic[F]):
             self.file.fail_for(error, "it could not be closed")
 
     def _close_connection(self) -> None:
+        self._close_wal()
         connection, self._connection = self._connection, None
         if connection is not None:
             if self.file.failure is None:

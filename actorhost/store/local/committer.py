@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextvars
 import functools
-import itertools
 from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Any, TypeAlias
@@ -56,8 +55,8 @@ class Committer:
 
     def _end_turns(self) -> Group:
         group: Group = []
-        for backing in list(itertools.islice(self._dirty, self._disk.syncs_at_once - self._syncing)):
-            del self._dirty[backing]
+        for _ in range(min(len(self._dirty), self._disk.syncs_at_once - self._syncing)):
+            backing = self._dirty.popitem(last=False)[0]
             file = backing.file
             try:
                 # One that is still syncing asks again when it is done.

@@ -9,6 +9,8 @@ import sqlite3
 import threading
 from pathlib import Path
 
+import attrs
+
 from actorhost.storage.file import SlowWork
 from actorhost.storage.space import Space
 from actorhost.store.files.disk import KEPT_WAL_BYTES, Disk, Wal
@@ -20,6 +22,29 @@ COMMITS_BEFORE_PADDING = 8
 PADDING_BYTES = 128 << 10
 
 
+@attrs.define
+class OpenWal:
+    """The WAL of a connection that has written."""
+
+    file: Wal
+    name: str
+    commits: int = 0
+    """Since its last checkpoint."""
+    size: int = 0
+
+    def pad(self) -> None:
+        """Fill up a WAL that has grown with zeros, which SQLite takes for its end.
+
+        Syncing what is written over those costs half of what syncing a file that grows does.
+        """
+        # The last blocks of a disk are better left to commits.
+        with contextlib.suppress(OSError):
+            size = os.lseek(self.file.descriptor, 0, os.SEEK_END)
+            zeros = bytes(-size % PADDING_BYTES)
+            if size < KEPT_WAL_BYTES and os.write(self.file.descriptor, zeros) < len(zeros):
+                os.ftruncate(self.file.descriptor, size)
+
+
 class Loan:
     """Work on a connection, which is meant for a thread.
 
@@ -27,12 +52,13 @@ class Loan:
     first does the work, and the other waits for it.
     """
 
-    __slots__ = ("_connection", "_lock", "error")
+    __slots__ = ("_connection", "_lock", "error", "worked")
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection: sqlite3.Connection | None = connection
         self._lock = threading.Lock()
         self.error: Exception | None = None
+        self.worked = False
 
     def use_connection(self) -> None:
         with self._lock:
@@ -42,37 +68,33 @@ class Loan:
                     self._work(connection)
                 except Exception as error:
                     self.error = error
+                self.worked = True
 
     def _work(self, connection: sqlite3.Connection) -> None:
         raise NotImplementedError
 
 
 class Flush(Loan):
-    """Commits a turn, and syncs it. `run` does whatever is left of both, in any thread; then comes `close`."""
+    """Commits a turn, and syncs it. `run` does whatever is left of both, in any thread."""
 
     __slots__ = ("_disk", "_path", "_slow_work", "commit_syncs", "large")
 
+    _disk: Disk
+    _path: Path
+    _slow_work: SlowWork | None
     large: bool
     """Whether it may take long enough to hold up other files."""
     commit_syncs: bool
     """Whether the commit itself waits for the disk, and so belongs in the thread too."""
 
-    def __init__(self, disk: Disk, path: Path, connection: sqlite3.Connection, slow_work: SlowWork | None) -> None:
-        super().__init__(connection)
-        self._disk = disk
-        self._path = path
-        self._slow_work = slow_work
-
     def run(self) -> None:
-        self.use_connection()
+        if not self.worked:
+            self.use_connection()
         if self.error is None:
             try:
                 self._sync()
             except Exception as error:
                 self.error = error
-
-    def close(self) -> None:
-        pass
 
     def _sync(self) -> None:
         raise NotImplementedError
@@ -81,53 +103,43 @@ class Flush(Loan):
 class WalFlush(Flush):
     """The usual commit, which appends to the WAL."""
 
-    __slots__ = ("_earlier", "_shrink", "_wal", "checkpoint", "wal_bytes")
+    __slots__ = ("_shrink", "_wal", "checkpoint", "found")
 
     def __init__(
-        self,
-        disk: Disk,
-        path: Path,
-        connection: sqlite3.Connection,
-        slow_work: SlowWork | None,
-        *,
-        earlier: int,
-        wal_bytes: int,
-        shrink: bool,
+        self, disk: Disk, connection: sqlite3.Connection, slow_work: SlowWork | None, wal: OpenWal, shrink: bool
     ) -> None:
-        """The WAL has had `earlier` commits, and is `wal_bytes` long."""
-        super().__init__(disk, path, connection, slow_work)
-        self._earlier = earlier
+        Loan.__init__(self, connection)
+        self._disk, self._path, self._slow_work = disk, wal.file.path, slow_work
+        self._wal = wal
         self._shrink = shrink
-        self._wal: Wal | None = None
-        self.wal_bytes = wal_bytes
-        self.large = wal_bytes > KEPT_WAL_BYTES or shrink or slow_work is not None
-        self.checkpoint = earlier >= COMMITS_PER_CHECKPOINT or self.large
+        self.found: Identity | None = None
+        """What was under the WAL's name just after the commit, if that was no checkpoint."""
+        self.large = wal.size > KEPT_WAL_BYTES or shrink or slow_work is not None
+        self.checkpoint = wal.commits >= COMMITS_PER_CHECKPOINT or self.large
         # SQLite itself syncs in a checkpoint and in a WAL's first commit. Other commits only reach the page cache.
-        self.commit_syncs = self.checkpoint or not earlier
-
-    def close(self) -> None:
-        if self._wal is not None:
-            self._wal.close()
+        self.commit_syncs = self.checkpoint or not wal.commits
 
     def _work(self, connection: sqlite3.Connection) -> None:
+        wal = self._wal
         if self._slow_work is not None:
             self._slow_work(connection)
         self._disk.commit(self._path, connection)
         if self.checkpoint:
-            self._disk.sync(self._path)
+            self._disk.sync_wal(wal.file)
             connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+            wal.commits = wal.size = 0
             if self._shrink and Space.of(connection).worth_shrinking:
                 self._disk.shrink(self._path, connection)
-        else:
-            self._wal = self._disk.open_wal(self._path)
-            self.wal_bytes = self._wal.size
-            self.large = self.wal_bytes > KEPT_WAL_BYTES
-            if self._earlier >= COMMITS_BEFORE_PADDING and self._disk.pads_wal:
-                _pad(self._wal)
+            return
+        status = os.stat(wal.name)
+        self.found, self.large = (status.st_dev, status.st_ino), status.st_size > KEPT_WAL_BYTES
+        wal.commits, wal.size = wal.commits + 1, status.st_size
+        if wal.commits > COMMITS_BEFORE_PADDING and wal.size % PADDING_BYTES and self._disk.pads_wal:
+            wal.pad()
 
     def _sync(self) -> None:
-        if self._wal is not None:
-            self._disk.sync_wal(self._wal)
+        if not self.checkpoint:
+            self._disk.sync_wal(self._wal.file)
 
 
 class ImageFlush(Flush):
@@ -145,7 +157,8 @@ class ImageFlush(Flush):
         replaces: Identity | None,
         size: int,
     ) -> None:
-        super().__init__(disk, path, connection, slow_work)
+        Loan.__init__(self, connection)
+        self._disk, self._path, self._slow_work = disk, path, slow_work
         self.identity = replaces
         """That of the file at the path: before the commit, and then after it."""
         self.large, self.commit_syncs = size > KEPT_WAL_BYTES, True
@@ -180,16 +193,3 @@ class Closing(Loan):
 
 def moved_error(path: str | Path) -> OSError:
     return OSError(errno.ESTALE, f"{path} has been moved, removed or replaced while it was open")
-
-
-def _pad(wal: Wal) -> None:
-    """Fill up a WAL that has grown with zeros, which SQLite takes for its end.
-
-    Syncing what is written over those costs half of what syncing a file that grows does.
-    """
-    if wal.size % PADDING_BYTES and wal.size < KEPT_WAL_BYTES:
-        zeros = bytes(-wal.size % PADDING_BYTES)
-        # The last blocks of a disk are better left to commits.
-        with contextlib.suppress(OSError):
-            if os.write(wal.descriptor, zeros) < len(zeros):
-                os.ftruncate(wal.descriptor, wal.size)

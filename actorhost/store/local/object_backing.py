@@ -24,7 +24,7 @@ from actorhost.store.files.disk import Disk, exists, load
 from actorhost.store.files.lock import identity
 from actorhost.store.files.opening import check_size, reopen
 from actorhost.store.local.backing import DiskBacking
-from actorhost.store.local.flush import Closing, Flush, ImageFlush, Loan, WalFlush
+from actorhost.store.local.flush import Closing, Flush, ImageFlush, Loan
 from actorhost.store.local.pool import Place, Pool
 
 SMALL_FILE_BYTES = 4 << 20
@@ -40,6 +40,9 @@ class Mode(enum.Enum):
     FULL = enum.auto()
     MEMORY = enum.auto()
     """To a copy of the file, or to a blank database. A commit writes the whole file, and leads back to `NONE`."""
+
+
+_READ_ONLY, _FULL = Mode.READ_ONLY, Mode.FULL  # On Python 3.11, looking up a member costs as much as a call.
 
 
 @attrs.frozen
@@ -89,7 +92,7 @@ class ObjectBacking(DiskBacking[ObjectFile]):
     def connection(self, *, full: bool) -> sqlite3.Connection:
         if self._loan is not None:
             self._recall_loan(self._loan)
-        if self._connection is None or (full and self._mode is Mode.READ_ONLY):
+        if self._connection is None or (self._mode is _READ_ONLY and full):
             return self._connect(full)
         self._pool.mark_used(self._place)
         return self._connection
@@ -139,7 +142,7 @@ class ObjectBacking(DiskBacking[ObjectFile]):
 
     def _detach(self, connection: sqlite3.Connection) -> None:
         self._connection, self._mode, self._identities[1] = None, Mode.NONE, None
-        self._commits_in_wal = self._wal_bytes = 0
+        self._close_wal()
         self.file.detach(connection)
         self._has_free_pages = pragma(connection, "freelist_count") > 0
 
@@ -180,7 +183,7 @@ class ObjectBacking(DiskBacking[ObjectFile]):
     # Commits
 
     def may_commit(self) -> bool:
-        owner_agrees = super().may_commit()
+        owner_agrees = self.file.owner.may_commit()
         if self.exists or not self.file.dirty:
             return owner_agrees
         assert self._connection is not None
@@ -206,9 +209,12 @@ class ObjectBacking(DiskBacking[ObjectFile]):
         self.file.turn_is_durable()
         self._pool.look_again()
 
-    def _new_flush(self, connection: sqlite3.Connection, *, shrink: bool = False) -> Flush:
-        if self._mode is Mode.FULL:
-            return super()._new_flush(connection, shrink=not self.file.owner.busy and self._should_shrink(connection))
+    def _new_flush(self, connection: sqlite3.Connection, shrink: bool = False) -> Flush:
+        if self._mode is _FULL:
+            file = self.file
+            if file.may_have_freed and not file.owner.busy:
+                file.may_have_freed, shrink = False, self._should_shrink(connection)
+            return DiskBacking._new_flush(self, connection, shrink)
         size = pragma(connection, "page_count") * self.file.page_size
         self.file.detach(connection)  # While the connection is still ours to roll back, should this raise.
         slow_work = self.file.end_turn()
@@ -228,16 +234,26 @@ class ObjectBacking(DiskBacking[ObjectFile]):
         self._free_when_shrunk = free if worth else 0
         return worth
 
-    def _after_sync(self, flush: Flush) -> None:
+    def finish_flush(self, flush: Flush) -> None:
+        if flush.large and flush.error is None and self._mode is _FULL:
+            self._limit_growth(flush)
+        DiskBacking.finish_flush(self, flush)
         self._pool.look_again()
+
+    def _after_rewrite(self, flush: Flush) -> None:
         if isinstance(flush, ImageFlush):
             self._identities[0] = flush.identity
-        elif (
-            isinstance(flush, WalFlush) and (flush.checkpoint or flush.large) and not (flush.error or self.file.revoked)
-        ):
-            assert self._connection is not None
-            self.file.limit_growth(self._connection)
-        super()._after_sync(flush)
+        elif flush.error is None:
+            self._limit_growth(flush)
+            self.file.may_have_freed = True  # Values that were overwritten add up.
+        super()._after_rewrite(flush)
+
+    def _limit_growth(self, flush: Flush) -> None:
+        if self._connection is not None and not self.file.revoked:
+            try:
+                self.file.limit_growth(self._connection)
+            except sqlite3.Error as error:
+                flush.error = error
 
     # Closing
 

@@ -14,8 +14,9 @@ import trio
 from actorhost.core.wakeup import Wakeup
 from actorhost.store.files.disk import syncs_at_once
 
-DESCRIPTORS_PER_FILE = 3
-MOST_OPEN_FILES = 16_384
+DESCRIPTORS_PER_FILE = 4
+"""SQLite has three. The fourth is ours, for syncing the WAL."""
+MOST_OPEN_FILES = 12_288
 STALL_SECONDS = 0.1
 
 
