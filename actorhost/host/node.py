@@ -114,10 +114,11 @@ class Node:
         self._client = client
         self.settings = settings
         self._world = world
-        self._reporter = reporter = Reporter(settings.on_event, self.now, interrupt)
+        self._reporter = reporter = Reporter(settings.on_event, self.now, self._got_ctrl_c)
+        self._interrupt = interrupt
         self._timers = Timers(world.clock)
         self.stalls = StallWatch(reporter, world.stopwatch, self._is_ours)
-        self._dispatcher = Dispatcher(store.index, settings.classes, self._timers, self.now, self._check_due_work)
+        self._dispatcher = Dispatcher(store.index, settings.classes, self._timers, self.now, self._wake_for_due_work)
         self._new_activation = functools.partial(
             Activation,
             store=store,
@@ -268,11 +269,11 @@ class Node:
 
     # For the dispatcher and the activations
 
-    def _check_due_work(self, id: ObjectId, entry: WakeEntry) -> None:
-        self.activation(id).check_due_work(entry)
+    def _wake_for_due_work(self, id: ObjectId, entry: WakeEntry) -> None:
+        self.activation(id).wake_for_due_work(entry)
 
-    def check_finished(self, id: ObjectId) -> None:
-        self._dispatcher.check_finished(id)
+    def wake_handled(self, id: ObjectId) -> None:
+        self._dispatcher.wake_handled(id)
 
     def resubmit(self, invocation: Invocation) -> None:
         if self.phase is Phase.SERVING:
@@ -298,6 +299,10 @@ class Node:
 
     # Stopping
 
+    def _got_ctrl_c(self) -> None:
+        self.stop_starting_work()  # Otherwise the work that it has cut off would begin again, and hold up the exit.
+        self._interrupt()
+
     def stop_starting_work(self) -> None:
         """Begin no more due work, and count the drain's time from now. `serve` does this as it stops listening."""
         if self._drained_by == math.inf:
@@ -311,24 +316,29 @@ class Node:
         if self.phase is Phase.SERVING:
             self.phase = Phase.DRAINING
         self.stop_starting_work()
-        with self.shield():
-            with trio.move_on_at(self._drained_by):
+        try:
+            with self.shield(), trio.move_on_at(self._drained_by):
                 while working := [each.in_flight for each in self.activations.values() if each.in_flight]:
                     for in_flight in working:
                         await in_flight.wait(for_jobs=True)
-            if self.phase is Phase.DRAINING:
-                self.phase, self._refusal = Phase.STOPPED, HostClosedError("the host has shut down")
-            self._end(list(self.activations.values()), Ending.EVICTED, "the host shut down")
-            with trio.CancelScope() as self._patience:
-                self._renew_patience()
-                await self._close_all()
-            if self._patience.cancelled_caught:
-                error = StorageFaultError("the host shut down without waiting any longer for its disk")
-                self._reporter.report("host:abandoned", None, {}, error)
-                self.store.abandon(error)
-                await self._close_all()
+        finally:  # A second Ctrl-C cuts only the drain short.
+            with self.shield():
+                await self._close_within_bounds()
         with trio.CancelScope(shield=True):
             await self._services_stopped.wait()
+
+    async def _close_within_bounds(self) -> None:
+        if self.phase is Phase.DRAINING:
+            self.phase, self._refusal = Phase.STOPPED, HostClosedError("the host has shut down")
+        self._end(list(self.activations.values()), Ending.EVICTED, "the host shut down")
+        with trio.CancelScope() as self._patience:
+            self._renew_patience()
+            await self._close_all()
+        if self._patience.cancelled_caught:
+            error = StorageFaultError("the host shut down without waiting any longer for its disk")
+            self._reporter.report("host:abandoned", None, {}, error)
+            self.store.abandon(error)
+            await self._close_all()
 
     async def _close_all(self) -> None:
         for activation in list(self.activations.values()):

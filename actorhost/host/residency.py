@@ -23,8 +23,9 @@ class Residency:
     """Hibernates each object that has been idle for `hibernate_after`, and the longest idle when there are too many.
 
     By default only the idle objects are counted, so nobody ever waits here. Under `max_resident` all are, and a new one
-    waits in line for a resident to go idle. That gives way, because the residents may be waiting for the newcomer: an
-    object that another one calls never waits, and a line that has stood still for `STALL_SECONDS` is let in.
+    waits in line for a resident to go idle. The limit may be passed, because the residents may be waiting for the
+    newcomer: an object that another one calls never waits, and a line that has stood still for `STALL_SECONDS` is let
+    in.
     """
 
     def __init__(self, hibernate_after: float, max_resident: int | None, store_capacity: int) -> None:

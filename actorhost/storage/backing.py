@@ -42,5 +42,5 @@ class Backing(Protocol):
     def check_owned(self) -> None:
         """Raise an `ActorHostError` if another host may have the database by now. Asked before any output leaves."""
 
-    def release(self) -> None:
+    def release_connection(self) -> None:
         """A hint that the connection will not be needed for a while."""

@@ -51,7 +51,11 @@ class Session:
     def save(self, connection: sqlite3.Connection) -> None:
         """Write down what only the connection knows, as statements with their rows."""
         script = self._script = []
-        for kind, name, root_page, sql in connection.execute(_TEMPORARY_SCHEMA).fetchall():
+        schema = connection.execute(_TEMPORARY_SCHEMA).fetchall()
+        if schema and connection.in_transaction:
+            connection.execute("SAVEPOINT _ah_flush")  # A full-text table keeps new terms in memory until one begins.
+            connection.execute("RELEASE _ah_flush")
+        for kind, name, root_page, sql in schema:
             if kind == "table" and not root_page:
                 # Creating a virtual table would also create its shadow tables, which are copied as they are.
                 script.append(("PRAGMA writable_schema=ON", None))

@@ -24,7 +24,7 @@ class WakeEntry:
     awake: bool = False
     """It is checked out: an activation keeps the time. If the host dies, the next one looks at the object at once."""
     held: bool = False
-    """Some work has lost its code, so each host looks at the object as it starts."""
+    """Some stored work has no handler in the running code, so each host looks at the object as it starts."""
     deaths: int = 0
     """Quick deaths in a row with work due. While the entry is checked out, the next one is counted already."""
     resume: int = 0
@@ -102,7 +102,7 @@ class Store(Protocol):
 
     @property
     def commits(self) -> int:
-        """How many it has made."""
+        """The number of commits since it began to run."""
 
     def running(self, listener: StoreListener) -> AbstractAsyncContextManager[None]:
         """Own the objects, and run the store's tasks, for the length of a block. All else is called within that."""

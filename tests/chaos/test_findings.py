@@ -29,13 +29,13 @@ async def test_a_busy_resident_that_keeps_calling_others_does_not_keep_everyone_
 
 
 def test_an_index_that_is_lost_while_an_object_has_its_entry_out_does_not_set_the_host_spinning(monkeypatch):
-    answers, answered = itertools.count(), Dispatcher.check_finished
+    answers, answered = itertools.count(), Dispatcher.wake_handled
 
     def answer_a_few_times(self, id):
         assert next(answers) < 100, "one object is woken without end"
         answered(self, id)
 
-    monkeypatch.setattr(Dispatcher, "check_finished", answer_a_few_times)
+    monkeypatch.setattr(Dispatcher, "wake_handled", answer_a_few_times)
     actions = [
         ("call", ("p0", "set_alarm"), {"seconds": 60, "lasts": 0}),
         ("lose_index", (), {}),

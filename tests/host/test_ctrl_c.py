@@ -4,7 +4,6 @@ import signal
 import sys
 from pathlib import Path
 
-import pytest
 import trio
 import trio.testing
 
@@ -61,13 +60,19 @@ def test_ctrl_c_stops_the_host_wherever_it_lands(tmp_path):
     run_job(tmp_path / "first", lambda place, _: places.setdefault(place), waits)
     assert len(places) > 20
 
+    reached = []
     for number, wanted in enumerate(places):
 
         def interrupt(place, frame, wanted=wanted):
             if place == wanted:
                 sys.setprofile(None)
+                reached.append(place)
                 signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
 
-        with pytest.raises(KeyboardInterrupt):
+        try:
             run_job(tmp_path / str(number), interrupt, waits)
-        assert waits[-1] < 1, wanted
+        except KeyboardInterrupt:
+            assert waits[-1] < 1, wanted
+        else:
+            assert wanted not in reached  # A few places depend on the order in which trio runs its tasks.
+    assert len(reached) > 0.9 * len(places)

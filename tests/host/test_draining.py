@@ -1,5 +1,6 @@
 """A clean shutdown begins nothing new, gives what is running the drain's time, and is bounded."""
 
+import sqlite3
 import threading
 
 import pytest
@@ -109,18 +110,33 @@ async def test_a_running_alarm_is_finished_and_no_other_begins(sim, stage):
     assert sorted(stage.alarm_names()) == ["asleep", "resident", "running"]
 
 
-@pytest.mark.parametrize("earlier_writes", [0, 2])
+@pytest.mark.parametrize(("operation", "earlier_writes"), [("flush", 0), ("flush", 2), ("commit", 0), ("commit", 1)])
 async def test_a_disk_that_hangs_bounds_the_shutdown_and_keeps_its_directory_until_it_answers(
-    tmp_path, monkeypatch, earlier_writes
+    tmp_path, monkeypatch, operation, earlier_writes
 ):
     monkeypatch.setattr("actorhost.host.node.CLOSING_PATIENCE_SECONDS", 0.05)
     stage, hanging, answers = Stage(), threading.Event(), threading.Event()
+    failures = []
+
+    def hang_and_then(real):
+        def hang(*args):
+            hanging.set()
+            if not answers.wait(10):
+                failures.append("the shutdown waited for the disk")
+            try:
+                real(*args)
+            except sqlite3.ProgrammingError:
+                failures.append("the connection was closed under its thread")
+
+        return hang
+
     try:
         async with open_host(tmp_path, [Actor], env=stage, drain=0, on_event=stage.events.append) as host:
             for _ in range(earlier_writes):
                 await host.get(Actor, "a").add()
             monkeypatch.setattr(Disk, "may_block", lambda _: False)
-            monkeypatch.setattr(Disk, "flush", lambda *_: hanging.set() or answers.wait(30))
+            await host.get(Actor, "reader").get("key")
+            monkeypatch.setattr(Disk, operation, hang_and_then(getattr(Disk, operation)))
             call = host.get(Actor, "a").add()
             await trio.to_thread.run_sync(hanging.wait)
         assert isinstance(await outcome(call), StorageFaultError)
@@ -140,3 +156,4 @@ async def test_a_disk_that_hangs_bounds_the_shutdown_and_keeps_its_directory_unt
         while isinstance(total := await outcome(reopened()), HostLockedError):
             await trio.sleep(0.01)
     assert total - earlier_writes in (1, 2)
+    assert failures == []

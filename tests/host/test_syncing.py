@@ -33,13 +33,14 @@ async def test_more_objects_write_at_once_than_are_synced_at_once(host):
 
 async def test_a_large_commit_holds_up_no_other_objects_reply(host, monkeypatch):
     large, small = host.get(Actor, "large"), host.get(Actor, "small")
-    await large.add(), await small.add()
+    for _ in range(2):
+        await large.add(), await small.add()
     may_end = threading.Event()
     monkeypatch.setattr(Disk, "flush", lambda _, fd: is_on(fd, f"{host.path(large)}-wal") and may_end.wait(30))
     try:
         calls = [large.put(key, "x" * 1_000_000) for key in "abc"]
         with trio.fail_after(20):
-            assert await small.add() == 2
+            assert await small.add() == 3
     finally:
         may_end.set()
     assert [await call for call in calls] == [None] * 3
@@ -97,3 +98,15 @@ async def test_what_follows_a_sync_is_logged_in_the_context_in_which_the_host_wa
             await call
     caplog.handler.removeFilter(note)
     assert seen == {"ours"}
+
+
+async def test_a_file_that_cannot_be_made_leaves_no_draft(host, monkeypatch):
+    actor = host.get(Actor, "a")
+
+    def full_for_drafts(_, descriptor):
+        if is_on(descriptor, host.path(actor).with_suffix(".new")):
+            raise OSError(errno.ENOSPC, "full")
+
+    monkeypatch.setattr(Disk, "flush", full_for_drafts)
+    assert isinstance(await outcome(actor.add()), StorageFaultError)
+    assert list(host.path(actor).parent.iterdir()) == []

@@ -85,6 +85,14 @@ async def test_a_registered_function_lasts(sim, across):
     assert await across(register, read("INSERT INTO t VALUES (4); SELECT twice(n) FROM t")) == [(8,)]
 
 
+async def test_a_full_text_table_that_is_written_outside_a_script_keeps_its_terms(sim, across):
+    def fill(storage):
+        storage.sql.exec("CREATE VIRTUAL TABLE temp.words USING fts5(body)")
+        storage.sql.exec("INSERT INTO words VALUES ('blue fish')")
+
+    assert await across(fill, read("SELECT body FROM words('blue')")) == [("blue fish",)]
+
+
 async def test_the_last_rowid_lasts(sim):
     async def insert_and_wait(storage):
         storage.sql.exec("CREATE TABLE t (n); INSERT INTO t (rowid) VALUES (41)")

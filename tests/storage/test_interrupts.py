@@ -63,7 +63,7 @@ def in_a_users_function(storage):
 )
 def test_ctrl_c_in_a_callback_stops_the_host_and_fails_no_run(tmp_path, interrupted):
     async def call(env, method):
-        async with open_host(tmp_path, [Job], env=env) as host:
+        async with open_host(tmp_path, [Job], env=env, drain=0) as host:
             with trio.fail_after(3):
                 return await method(host.get(Job, "a"))
 

@@ -55,7 +55,7 @@ class MemoryBacking:
     def check_owned(self):
         pass
 
-    def release(self):
+    def release_connection(self):
         pass
 
 

@@ -57,8 +57,8 @@ class ActivationOwner(Protocol):
     def resubmit(self, invocation: Invocation) -> None:
         """Give a call that has not begun to the object's next activation."""
 
-    def check_finished(self, id: ObjectId) -> None:
-        """What `check_due_work` asked for has been done."""
+    def wake_handled(self, id: ObjectId) -> None:
+        """After `wake_for_due_work`, the object has checked its entry out, or has closed."""
 
     def closed(self, activation: Activation) -> None: ...
 
@@ -107,7 +107,7 @@ class Activation:
 
         self._opened: tuple[Opened, Checkout] | None = None
         self._due_entry: WakeEntry | None = None
-        """The entry that made the dispatcher ask for a check, until that is finished."""
+        """The entry that made the dispatcher wake it, until it has checked that out."""
         self._called = self._nested = self._draining = False
         self._postponed: list[Invocation] = []
         self._evicting = trio.Event()
@@ -139,7 +139,7 @@ class Activation:
                 self._nested = True
                 self._residency.admit_now(self)
 
-    def check_due_work(self, entry: WakeEntry) -> None:
+    def wake_for_due_work(self, entry: WakeEntry) -> None:
         """The index says that it is time to look at this object."""
         self._due_entry = entry
         if self.state is not State.OPENING:
@@ -150,7 +150,7 @@ class Activation:
             self.instance.wakes.check_out()
             if self.ending is None:
                 self._due_entry = None
-                self._owner.check_finished(self.id)
+                self._owner.wake_handled(self.id)
 
     def drain(self) -> None:
         """Begin no more due work, since the host is shutting down."""
@@ -217,7 +217,7 @@ class Activation:
         """Thousands of objects may wake for due work at once, and most of an idle one's memory is its connection."""
         instance = self.instance
         if instance and not (self.ending or self.busy or instance.wakes.is_due_within(self._residency.hibernate_after)):
-            instance.file.backing.release()
+            instance.file.backing.release_connection()
 
     @property
     def busy(self) -> bool:
@@ -338,7 +338,7 @@ class Activation:
         self._become(State.CLOSED)
         self._owner.closed(self)
         if self._due_entry is not None:
-            self._owner.check_finished(self.id)
+            self._owner.wake_handled(self.id)
         for then in self._when_closed:
             then(self._disposal.error)
 

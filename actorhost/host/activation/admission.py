@@ -16,8 +16,8 @@ INSTANT_CALLS_PER_TASK = 128
 INSTANT_SECONDS_PER_TASK = 0.001
 
 
-class Event(Protocol):
-    """A call, or a piece of due work."""
+class Queued(Protocol):
+    """An event: a call, or a piece of due work."""
 
     @property
     def instant(self) -> bool:
@@ -39,7 +39,7 @@ class Admission:
     __slots__ = ("_backing", "_most_workers", "_pauses", "_pending_workers", "_stopwatch", "_tasks", "queue")
 
     def __init__(self, tasks: TaskGroup, backing: Backing, stopwatch: Callable[[], float]) -> None:
-        self.queue: deque[Event] = deque()
+        self.queue: deque[Queued] = deque()
         self._tasks = tasks
         self._backing = backing
         self._stopwatch = stopwatch
@@ -51,7 +51,7 @@ class Admission:
         """Whether an event could begin now, without passing another."""
         return not (self._pauses or self.queue) and self._backing.is_ready()
 
-    def enqueue(self, event: Event) -> None:
+    def enqueue(self, event: Queued) -> None:
         """The caller has called `keep_awake` for it."""
         if not self._tasks.cancelled:
             self.queue.append(event)
@@ -97,7 +97,7 @@ class Admission:
                     self._start_workers()
                 await event.run()
                 return
-            self._tasks.run_instant(event.run())
+            self._tasks.run_instant(event.run)
             if self._stopwatch() > enough:
                 break
         self._start_workers()

@@ -186,7 +186,7 @@ class Instance:
             return
         stopwatch = self._world.stopwatch
         began = stopwatch()
-        self.tasks.run_instant(invocation.run())
+        self.tasks.run_instant(invocation.run)
         self._stalls.note(self.id, stopwatch() - began)
         if not (self.tasks.busy or self.stopped):
             self._owner.became_idle()
@@ -266,11 +266,11 @@ class Instance:
     def task_failed(self, error: BaseException) -> None:
         self.contained(functools.partial(self.emit, "background:failed", {}, error))
 
-    def cut_short(self) -> None:
+    def killed_mid_turn(self) -> None:
         self.end(Ending.KILLED, ObjectResetError(f"{self.id!r} was interrupted"))
 
-    def interrupted(self) -> None:
-        self.cut_short()
+    def got_ctrl_c(self) -> None:
+        self.killed_mid_turn()
         self._reporter.interrupt()
 
     def contained(self, work: Callable[[], T]) -> T | None:

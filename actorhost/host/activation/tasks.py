@@ -21,10 +21,10 @@ class TaskOwner(Protocol):
 
     def task_failed(self, error: BaseException) -> None: ...
 
-    def cut_short(self) -> None:
+    def killed_mid_turn(self) -> None:
         """The object's code was stopped in the middle of a turn, by something that is being raised further."""
 
-    def interrupted(self) -> None:
+    def got_ctrl_c(self) -> None:
         """A Ctrl-C has landed in one of the tasks, where it cannot be raised further."""
 
 
@@ -64,13 +64,13 @@ class TaskGroup:
             start_soon: Callable[..., None] = self._nursery.start_soon
             self._context.run(start_soon, self.guard, fn, args, name="actorhost object")
 
-    def run_instant(self, coroutine: Awaitable[object]) -> None:
-        """Run a coroutine that cannot suspend, here and now, which costs a third of what a task would."""
+    def run_instant(self, fn: Callable[[], Awaitable[object]]) -> None:
+        """Run an async function that cannot suspend, here and now, which costs a third of what a task would."""
         try:
-            if self._context.copy().run(next, coroutine.__await__(), _RETURNED) is not _RETURNED:
+            if self._context.copy().run(next, fn().__await__(), _RETURNED) is not _RETURNED:
                 raise AssertionError("a method was taken to have no await, and has suspended")
         except BaseException:
-            self._owner.cut_short()
+            self._owner.killed_mid_turn()
             raise
 
     def cancel(self) -> None:
@@ -85,7 +85,7 @@ class TaskGroup:
                 await _open_to_ctrl_c(fn, args)
         except BaseException as error:
             if contains(error, KeyboardInterrupt):
-                self._owner.interrupted()
+                self._owner.got_ctrl_c()
             else:
                 self._owner.task_failed(error)
         finally:

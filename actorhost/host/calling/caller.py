@@ -31,7 +31,7 @@ class Caller(Protocol):
         """Raise if it has ended, or if the running code has lost its permission."""
 
     def send(self, output: Output) -> None:
-        """The only way out for its code: `check`, and then hold `output` until its writes so far are durable."""
+        """Send something from its code: `check`, and then hold `output` until its writes so far are durable."""
 
 
 current_caller: ContextVar[Caller | None] = ContextVar("actorhost.caller", default=None)

@@ -17,7 +17,7 @@ WAKING_AT_ONCE = 64
 
 
 class Dispatcher:
-    """Has each object whose entry is due check its due work, earliest first, with one timer for all of them.
+    """Wakes each object whose entry is due, earliest first, with one timer for all of them.
 
     An object counts against `WAKING_AT_ONCE` only until it has checked its entry out, which is before any of its code
     runs. So an object that is slow to start holds up no other.
@@ -29,13 +29,13 @@ class Dispatcher:
         namespaces: Collection[str],
         timers: Timers,
         now: Callable[[], int],
-        check_due_work: Callable[[ObjectId, WakeEntry], None],
+        wake_for_due_work: Callable[[ObjectId, WakeEntry], None],
     ) -> None:
         self._index = index
         self._namespaces = namespaces
         self._timers = timers
         self._now = now
-        self._check_due_work = check_due_work
+        self._wake_for_due_work = wake_for_due_work
         self._waking: set[ObjectId] = set()
         self._look_again = trio.Event()
         self._next_look = math.inf
@@ -47,7 +47,7 @@ class Dispatcher:
             self._next_look = when
             self._timers.set(self._look_now, when)
 
-    def check_finished(self, id: ObjectId) -> None:
+    def wake_handled(self, id: ObjectId) -> None:
         """An object has checked its entry out, or has closed."""
         self._waking.discard(id)
         self._look_now()
@@ -76,7 +76,7 @@ class Dispatcher:
                 return
             if id not in self._waking:
                 self._waking.add(id)
-                self._check_due_work(id, entry)
+                self._wake_for_due_work(id, entry)
 
     def _look_now(self) -> None:
         self._look_again.set()

@@ -89,6 +89,7 @@ class Disk:
         self._syncers = Workers(THREADS)  # Apart, so that no reply waits while many files are opened or closed.
         self.syncs_at_once = syncs_at_once()
         self._sync_seconds = QUICK_SYNC_SECONDS
+        self._loop_idle_until = 0.0
         self._reads_left_to_threads = 0
         self._durable_directories: set[Path] = set()
         self._lock: DirectoryLock | None = None
@@ -148,7 +149,11 @@ class Disk:
 
     def may_block(self) -> bool:
         """Whether one sync is better done on the event loop: it is about as quick as a thread, and nobody waits."""
-        return self._sync_seconds < QUICK_SYNC_SECONDS and not trio.lowlevel.current_statistics().tasks_runnable
+        if self._sync_seconds >= QUICK_SYNC_SECONDS:
+            return False
+        if time.monotonic() >= self._loop_idle_until and not trio.lowlevel.current_statistics().tasks_runnable:
+            self._loop_idle_until = time.monotonic() + SLOW_SYNC_SECONDS  # Asking is too slow to do for each commit.
+        return time.monotonic() < self._loop_idle_until
 
     def connect(self, path: Path, *, read_only: bool = False) -> sqlite3.Connection:
         """Open a database that exists. One that is opened `read_only` has no WAL, and nobody writes it meanwhile."""
@@ -217,12 +222,17 @@ class Disk:
     def replace(self, path: Path, content: bytes | bytearray) -> None:
         """Give a file all of `content`, or leave it as it was."""
         draft = draft_of(path)
-        with open(draft, "wb", buffering=len(content), opener=open_private) as file:
-            file.write(content)
-            file.flush()
-            self.flush(file.fileno())
-        self.check_lock()  # A copy of the directory may have only part of the draft.
-        draft.replace(path)
+        try:
+            with open(draft, "wb", buffering=len(content), opener=open_private) as file:
+                file.write(content)
+                file.flush()
+                self.flush(file.fileno())
+            self.check_lock()  # A copy of the directory may have only part of the draft.
+            draft.replace(path)
+        except OSError:
+            with contextlib.suppress(OSError):  # It may be what has filled the disk.
+                draft.unlink()
+            raise
 
     def shrink(self, path: Path, connection: sqlite3.Connection) -> None:
         """Rewrite a database without its free pages, in one durable commit. If no copy can be made, it stays as it is.

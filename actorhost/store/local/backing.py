@@ -19,7 +19,8 @@ from actorhost.store.local.flush import Closing, Flush, Loan, OpenWal, WalFlush,
 
 F = TypeVar("F", bound=File)
 
-LOCK_TRUSTED_SECONDS = 0.001
+TRUSTED_SECONDS = 0.001
+"""How long a file that was found in its place is taken to stay there, where no acknowledged write depends on it."""
 
 
 class DiskBacking(Generic[F]):
@@ -45,6 +46,8 @@ class DiskBacking(Generic[F]):
         self._connection = connection
         self._ask_for_commit = ask_for_commit
         self._loan: Loan | None = None
+        self._last_flush: Flush | None = None
+        self._main_file_trusted_until = 0.0
         self._waiting: list[Callable[[], None]] = []
         self._wal: OpenWal | None = None
         self._names = str(path), f"{path}-wal"
@@ -75,13 +78,13 @@ class DiskBacking(Generic[F]):
                 self._disk.check_lock()
             except OSError as error:
                 raise StorageFaultError(f"storage failed for {self.path}: {error}") from error
-            self._disk.lock_trusted_until = time.monotonic() + LOCK_TRUSTED_SECONDS
+            self._disk.lock_trusted_until = time.monotonic() + TRUSTED_SECONDS
 
-    def release(self) -> None:
+    def release_connection(self) -> None:
         pass
 
     def _recall_loan(self, loan: Loan) -> None:
-        loan.use_connection()
+        loan.finish_work()
         self._end_loan(loan)
         self.file.check()
 
@@ -103,9 +106,9 @@ class DiskBacking(Generic[F]):
     def start_flush(self) -> Flush:
         """End the turn. The flush is to be run, in any thread, and then finished."""
         assert self._connection is not None
-        self.flush = flush = self._new_flush(self._connection)
+        self.flush = self._last_flush = flush = self._new_flush(self._connection)
         if not (flush.commit_syncs and self._disk.threaded):
-            flush.use_connection()
+            flush.finish_work()
             if flush.error is not None:
                 self._end_loan(flush)
         # While a large commit is synced, more could gather for the next than one commit may hold.
@@ -133,7 +136,7 @@ class DiskBacking(Generic[F]):
     def commit_without_sync(self) -> None:
         """For the simulator, which is about to crash the host: commit the open turn, and let nothing out."""
         flush = self._new_flush(self.connection(full=True))
-        flush.use_connection()
+        flush.finish_work()
 
     def _new_flush(self, connection: sqlite3.Connection, shrink: bool = False) -> Flush:
         if self._wal is None:
@@ -144,10 +147,12 @@ class DiskBacking(Generic[F]):
         if not isinstance(flush, WalFlush) or flush.found is None:
             self._after_rewrite(flush)
             return
-        # This is `_check_in_place` in one system call, since the flush has just looked at the WAL.
-        self._disk.check_links()
-        if [identity(self._names[0]), flush.found] != self._identities:
+        # The commit is in the WAL, and the flush has just found that in its place, and so the folders above it too.
+        if flush.found != self._identities[1] or time.monotonic() >= self._main_file_trusted_until:
             self._check_in_place()
+            self._main_file_trusted_until = self._disk.lock_trusted_until = time.monotonic() + TRUSTED_SECONDS
+        else:
+            self._disk.check_links()
 
     def _after_rewrite(self, flush: Flush) -> None:
         """The main file has been written, by a checkpoint or whole."""
@@ -192,10 +197,12 @@ class DiskBacking(Generic[F]):
             self.file.fail_for(error, "it could not be closed")
 
     def _close_connection(self) -> None:
-        self._close_wal()
         connection, self._connection = self._connection, None
         if connection is not None:
+            if self._last_flush is not None:
+                self._last_flush.finish_work()  # If the store was abandoned, a thread may still have the connection.
+            self._close_wal()
             if self.file.failure is None:
-                Closing(connection).use_connection()
+                Closing(connection).finish_work()
             else:
                 connection.close()

@@ -48,7 +48,7 @@ class OpenWal:
 class Loan:
     """Work on a connection, which is meant for a thread.
 
-    Storage cannot await, so code that needs the connection meanwhile calls `use_connection` too. Whichever thread comes
+    Storage cannot await, so code that needs the connection meanwhile calls `finish_work` too. Whichever thread comes
     first does the work, and the other waits for it.
     """
 
@@ -60,7 +60,7 @@ class Loan:
         self.error: Exception | None = None
         self.worked = False
 
-    def use_connection(self) -> None:
+    def finish_work(self) -> None:
         with self._lock:
             connection, self._connection = self._connection, None
             if connection is not None:
@@ -89,7 +89,7 @@ class Flush(Loan):
 
     def run(self) -> None:
         if not self.worked:
-            self.use_connection()
+            self.finish_work()
         if self.error is None:
             try:
                 self._sync()

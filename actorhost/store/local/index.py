@@ -84,6 +84,8 @@ class LocalIndex:
         self._acquired = trio.Event()
         self._closed = False
         self._unsaved: dict[ObjectId, WakeEntry | None] = {}
+        self._deferred: dict[ObjectId, WakeEntry | None] = {}
+        """Changes that came while the connection was with a thread. Waiting for that would block the event loop."""
         self._unreported: Exception | None = None
         self._wakeup = Wakeup()
 
@@ -134,10 +136,14 @@ class LocalIndex:
                         await self._open()
 
     async def _wait_for_connection(self) -> None:
-        while self._backing is not None and not self._backing.is_ready():
+        while lent := self._lent():
             ready = trio.Event()
-            self._backing.when_ready(ready.set)
+            lent.when_ready(ready.set)
             await ready.wait()
+        self._put_deferred()
+
+    def _lent(self) -> DiskBacking[File] | None:
+        return None if self._backing is None or self._backing.is_ready() else self._backing
 
     async def _open(self) -> None:
         failure = self._backing.file.failure if self._backing else None
@@ -179,6 +185,7 @@ class LocalIndex:
             self._listener.lost(lambda id: True, "the wake index is being rebuilt")
 
     async def close(self) -> None:
+        await self._wait_for_connection()
         async with self._opening:
             self._closed = True
             if self._backing is not None:
@@ -204,6 +211,7 @@ class LocalIndex:
         await self._ready()
         if id in self._unsaved:
             await self._file().sync()
+            await self._wait_for_connection()
         return self.get(id)
 
     async def page(self, namespace: str, after: str, limit: int) -> list[ObjectId]:
@@ -214,8 +222,9 @@ class LocalIndex:
         return self._read(lambda connection: table.read_wakes(connection, namespace, limit))
 
     def get(self, id: ObjectId) -> WakeEntry | None:
-        if id in self._unsaved:
-            return self._unsaved[id]
+        for changes in (self._deferred, self._unsaved):
+            if id in changes:
+                return changes[id]
         return self._read(lambda connection: table.read_entry(connection, id))
 
     def _read(self, reader: Callable[[sqlite3.Connection], T]) -> T:
@@ -239,10 +248,22 @@ class LocalIndex:
     # Writing
 
     def put(self, id: ObjectId, entry: WakeEntry | None) -> None:
+        if lent := self._lent():
+            if not self._deferred:
+                lent.when_ready(self._put_deferred)
+            self._deferred[id] = entry
+            return
+        self._put_deferred()
         with contextlib.suppress(ActorHostError):
             if self.get(id) == entry:  # So that an object that only reads makes the index write nothing.
                 return
         self._write(id, entry)
+
+    def _put_deferred(self) -> None:
+        if self._deferred:
+            deferred, self._deferred = self._deferred, {}
+            for id, entry in deferred.items():
+                self.put(id, entry)
 
     async def put_durably(self, id: ObjectId, entry: WakeEntry | None) -> None:
         await self._ready()
@@ -251,15 +272,22 @@ class LocalIndex:
 
     def add(self, id: ObjectId, when_durable: Output) -> None:
         """List an object, unless it has an entry already."""
+        if lent := self._lent():
+            lent.when_ready(lambda: self.add(id, when_durable))
+            return
         try:
             if self.get(id) is None:
-                self._write(id, WakeEntry())
+                self.put(id, WakeEntry())
         except ActorHostError as error:
             when_durable(_not_written(error))
         else:
             self.when_durable(when_durable)
 
     def when_durable(self, output: Output) -> None:
+        if lent := self._lent():
+            lent.when_ready(lambda: self.when_durable(output))
+            return
+        self._put_deferred()
         try:
             file = self._file()
             file.check()
@@ -268,8 +296,12 @@ class LocalIndex:
         else:
             file.gate.hold(lambda failure: output(failure and _not_written(failure)))
 
-    def commit_without_sync(self) -> None:
-        if self._backing is not None and self._backing.file.dirty:
+    def add_without_sync(self, id: ObjectId) -> None:
+        """For the simulator, which is about to crash the host."""
+        file = self._file()
+        file.connection()  # So that it is not lent.
+        self.add(id, lambda _: None)
+        if file.dirty and self._backing is not None:
             self._backing.commit_without_sync()
 
     def _write(self, id: ObjectId, entry: WakeEntry | None) -> None:

@@ -105,7 +105,7 @@ class ObjectBacking(DiskBacking[ObjectFile]):
         if self._loan is None:
             self._pool.wait_in_line(self._place, self._tell_waiting)
 
-    def release(self) -> None:
+    def release_connection(self) -> None:
         self._pool.release_soon(self._place)
 
     def can_disconnect(self) -> bool:
@@ -128,7 +128,7 @@ class ObjectBacking(DiskBacking[ObjectFile]):
 
     async def _finish_closing(self, closing: Closing) -> None:
         with contextlib.suppress(OSError):  # The store has been abandoned.
-            await self._disk.run(closing.use_connection)
+            await self._disk.run(closing.finish_work)
         if self._loan is closing:
             self._end_loan(closing)
         self._tell_waiting()
@@ -153,8 +153,7 @@ class ObjectBacking(DiskBacking[ObjectFile]):
                 if (read_only := self._connection) is not None:
                     with contextlib.closing(read_only):
                         self._detach(read_only)
-                self._pool.take(self._place)
-                self._pool.mark_used(self._place)
+                self._pool.take_regardless(self._place)
                 self._connection, self._mode = connection, mode = self._open_connection(full)
                 self.file.attach(connection, full=mode is not Mode.READ_ONLY)
                 return connection
@@ -269,7 +268,7 @@ class ObjectBacking(DiskBacking[ObjectFile]):
 
     def _compact_and_close(self, loan: Loan | None, up_to: float) -> None:
         if loan is not None:
-            loan.use_connection()
+            loan.finish_work()
         # All that the object wrote is durable, and a file that cannot be shrunk is no worse than it was.
         with contextlib.suppress(OSError, sqlite3.Error):
             if self.file.failure is None and up_to:

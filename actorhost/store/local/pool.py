@@ -60,7 +60,7 @@ class Pool:
         self._places: OrderedDict[Place, None] = OrderedDict()
         self._line: OrderedDict[Place, Callable[[], None]] = OrderedDict()
         self._unwanted: dict[Place, None] = {}
-        self._closing = self._open_files = 0
+        self._closing = self._open_files = self._passed = 0
         self._stalls_at = 0.0
         self._wakeup = Wakeup()
         self.mark_used = self._places.move_to_end
@@ -69,11 +69,17 @@ class Pool:
 
     def try_take(self, place: Place) -> bool:
         if not self._line and self._has_room():
-            self.take(place)
+            self._take(place)
         return place.held
 
-    def take(self, place: Place) -> None:
-        """Take a place now, even if there is no room."""
+    def take_regardless(self, place: Place) -> None:
+        """Take a place now, even if there is no room. For each that passes the line, one in it is let in too."""
+        if not place.held:
+            self._passed = min(self._passed + 1, len(self._line))
+            self._take(place)
+        self.mark_used(place)
+
+    def _take(self, place: Place) -> None:
         self._places[place], place.held = None, True
         self.look_again()
 
@@ -141,9 +147,10 @@ class Pool:
     def _serve_line(self) -> bool:
         """Objects that never stop writing never give up their places, so a line that has stalled is let in anyway."""
         served, stalled = False, bool(self._line) and trio.current_time() >= self._stalls_at
-        while self._line and (self._has_room() or (stalled and not served)):
+        while self._line and (self._has_room() or self._passed or (stalled and not served)):
             place, then = self._line.popitem(last=False)
-            self.take(place)
+            self._passed = max(self._passed - 1, 0)
+            self._take(place)
             served, self._stalls_at = True, trio.current_time() + STALL_SECONDS
             then()
         return served

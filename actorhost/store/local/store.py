@@ -128,7 +128,7 @@ class LocalStore:
                 self._pool.wait_in_line(place, placed.set)
                 await placed.wait()
             with translating_errors(path):
-                found = await self._find(id, path, place, expect_write)
+                found = await self._find(id, path, place, expect_write, entry is not None)
                 try:
                     if found.exists and entry is None:  # Someone has put the file there by hand.
                         await self.index.put_durably(id, WakeEntry())
@@ -151,10 +151,12 @@ class LocalStore:
             raise
         return Opened(id, backing.file, entry or WakeEntry(), id in self._faulted)
 
-    async def _find(self, id: ObjectId, path: Path, place: Place, expect_write: bool) -> Found:
+    async def _find(self, id: ObjectId, path: Path, place: Place, expect_write: bool, listed: bool) -> Found:
         disk, faulted = self._disk, id in self._faulted
         disk.check_lock()
         if not exists(path):
+            if listed:  # A host has died as it made the file.
+                disk.remove_draft(path)
             return Found(identity_of(id), exists=False)
         slow, keep = expect_write or faulted or has_wal(path), self._pool.take_descriptors(place)
 
@@ -238,7 +240,6 @@ class LocalStore:
         if not (backing.file.owner.may_commit() and backing.file.dirty):
             return False
         if not backing.exists:
-            self.index.add(id, lambda _: None)
-            self.index.commit_without_sync()
+            self.index.add_without_sync(id)
         backing.commit_without_sync()
         return True

@@ -96,7 +96,7 @@ async def after_except(step, ship, other):
     raise LookupError
 
 
-async def cut_short(step, ship, other):
+async def killed_mid_turn(step, ship, other):
     with contextlib.suppress(StepFailedError):
         return await ship()
     with trio.move_on_after(0.5):
@@ -136,7 +136,7 @@ async def after_its_own_timeout(step, ship, other):
         in_finally,
         after_a_park,
         after_except,
-        cut_short,
+        killed_mid_turn,
         in_a_branch,
         after_an_error_of_its_own,
         after_its_own_timeout,

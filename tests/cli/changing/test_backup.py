@@ -140,7 +140,7 @@ def fill_the_disk():
     [fill_the_disk, lambda: signal.raise_signal(signal.SIGINT), lambda: signal.raise_signal(signal.SIGTERM)],
     ids=["full disk", "SIGINT", "SIGTERM"],
 )
-def test_a_backup_that_is_cut_short_leaves_nothing(data, copy, tmp_path, monkeypatch, mishap, existed):
+def test_a_backup_that_is_killed_mid_turn_leaves_nothing(data, copy, tmp_path, monkeypatch, mishap, existed):
     stock(data, a=1, b=2)
     if existed:
         copy.mkdir(parents=True)
