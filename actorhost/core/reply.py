@@ -7,6 +7,7 @@ import copy
 from typing import Any
 
 import trio
+from trio.lowlevel import current_task, in_trio_task
 
 from actorhost.core.wakeup import Wakeup
 
@@ -50,9 +51,9 @@ class Reply:
         """Give the value or raise the error. This is always a checkpoint."""
         try:
             if self.done:
-                await (trio.lowlevel.checkpoint() if trio.lowlevel.in_trio_task() else asyncio.sleep(0))
-            elif trio.lowlevel.in_trio_task():
-                self._task = trio.lowlevel.current_task()
+                await (trio.lowlevel.checkpoint() if in_trio_task() else asyncio.sleep(0))
+            elif in_trio_task():
+                self._task = current_task()
                 await trio.lowlevel.wait_task_rescheduled(self._abort)
             else:
                 self._future = asyncio.get_running_loop().create_future()

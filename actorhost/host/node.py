@@ -10,6 +10,7 @@ import math
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 
 import trio
+from trio.lowlevel import in_trio_task
 
 from actorhost.core.clock import Timers
 from actorhost.core.errors import (
@@ -61,7 +62,7 @@ class Phase(enum.Enum):
 
 
 def _fetch_invocation(message: Message, answer: Answer, methods: Methods, stubs: Client) -> Invocation:
-    return _import_http()(message, answer, methods, stubs)
+    return _import_http()(message, answer, methods.hooks, stubs)
 
 
 @functools.cache
@@ -133,7 +134,7 @@ class Node:
                 rooms=self.rooms,
                 timers=self._timers,
                 reporter=reporter,
-                stalls=self.stalls,
+                stall_watch=self.stalls,
                 world=world,
                 context=self.context,
                 env=settings.env,
@@ -183,8 +184,8 @@ class Node:
             return None
         self.calls_made += 1
         # A call runs in its caller's task only where no code of an object, or of the host, can be further up the stack.
-        inline = invocation.may_run_inline and not (message.nested or self._reporter.delivering)
-        self.activation(message.id).submit(invocation, inline and trio.lowlevel.in_trio_task())
+        inline = invocation.inline and not (message.nested or self._reporter.delivering) and in_trio_task()
+        self.activation(message.id).submit(invocation, inline)
         return invocation
 
     async def exists(self, id: ObjectId) -> bool:

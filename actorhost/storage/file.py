@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import sqlite3
-import threading
 from collections.abc import Callable, Sequence
+from threading import get_ident
 from typing import Any, NoReturn, Protocol, TypeAlias
 
 import trio
@@ -50,6 +50,7 @@ class File:
 
     fenced = False
     """Whether a write needs the permission of the current fence."""
+    _turn_connection: sqlite3.Connection
 
     def __init__(self, backing: Backing, owner: FileOwner) -> None:
         self.backing = backing
@@ -59,7 +60,7 @@ class File:
         self.dirty = False
         """Whether a turn is open."""
         self.failure: Exception | None = None
-        self._thread = threading.get_ident()
+        self._thread = get_ident()
         self._refusal: Exception | None = None
 
     # Statements
@@ -68,7 +69,7 @@ class File:
         """Raise unless the caller may use this file."""
         if self._refusal is not None:
             raise copy.copy(self._refusal)
-        if threading.get_ident() != self._thread:
+        if get_ident() != self._thread:
             raise UsageError(
                 "storage belongs to the event loop and cannot be used from a thread. "
                 "Return the data to the awaiting code, or go through trio.from_thread.run_sync."
@@ -85,8 +86,8 @@ class File:
         if self.fenced and (fence := current_fence.get()) is not None:
             fence.check()
         self.check()
-        connection = self.backing.connection(full=True)
         if not self.dirty:
+            self._turn_connection = connection = self.backing.connection(full=True)
             try:
                 self.backing.check_owned()
                 connection.execute("BEGIN IMMEDIATE")
@@ -98,7 +99,7 @@ class File:
             self.dirty = True
             self.gate.turn_began()
             self.backing.commit_soon()
-        return connection
+        return self._turn_connection
 
     def read(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         self.check()
@@ -120,7 +121,7 @@ class File:
         if self._refusal is None:
             if isinstance(error, sqlite3.Error) and (failure := as_file_error(error, self.path)):
                 self.fail(failure)
-            elif self.dirty and not self.backing.connection(full=True).in_transaction:
+            elif self.dirty and not self._turn_connection.in_transaction:
                 self.fail(reset_error(f"a statement rolled back the whole turn: {error}", error))
         self.check()
         raise error

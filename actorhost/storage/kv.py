@@ -50,7 +50,8 @@ class KeyValues:
 
     def put(self, key: str, value: object) -> None:
         text = _VALUE.encode_untyped(value)
-        self._file.write(_PUT, (_check_key(key), text))
+        is_checked = type(key) is str and key in self._file.cached_values
+        self._file.write(_PUT, (key if is_checked else _check_key(key), text))
         self._remember(key, text)
 
     def delete(self, key: str) -> bool:

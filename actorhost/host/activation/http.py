@@ -13,7 +13,6 @@ from actorhost.core.errors import UsageError, as_object_error
 from actorhost.host.activation.invocation import StreamInvocation
 from actorhost.host.calling.encoding import Live
 from actorhost.host.calling.fetch import close_body
-from actorhost.host.calling.methods import Method, Methods, hook_method
 
 
 class FetchInvocation(StreamInvocation):
@@ -24,9 +23,6 @@ class FetchInvocation(StreamInvocation):
     """
 
     __slots__ = ()
-
-    def _find(self, methods: Methods, name: str) -> Method:
-        return hook_method(name, getattr(methods.cls, name))
 
     @trio.lowlevel.disable_ki_protection
     async def run(self) -> None:

@@ -24,9 +24,10 @@ class InFlight(Generic[C]):
 
     def call_finished(self, call: C) -> bool:
         """Say whether its answer still counts. It does not if the activation has ended meanwhile."""
-        if call not in self.calls:
+        try:
+            del self.calls[call]
+        except KeyError:
             return False
-        del self.calls[call]
         if self._changed is not None and not self.calls:
             self._notify()
         return True

@@ -18,6 +18,7 @@ from actorhost.core.events import Reporter
 from actorhost.core.fence import Fence, check_fence, current_fence
 from actorhost.core.ids import ObjectId
 from actorhost.core.world import World
+from actorhost.host.activation import stalls
 from actorhost.host.activation.admission import Admission
 from actorhost.host.activation.in_flight import InFlight
 from actorhost.host.activation.invocation import Invocation
@@ -74,7 +75,7 @@ class Instance:
         rooms: Rooms,
         timers: Timers,
         reporter: Reporter,
-        stalls: StallWatch,
+        stall_watch: StallWatch,
         world: World,
         context: contextvars.Context,
         env: object,
@@ -99,7 +100,7 @@ class Instance:
         self._rooms = rooms
         self._timers = timers
         self._reporter = reporter
-        self._stalls = stalls
+        self._stalls = stall_watch
         self._world = world
         self._env = env
         self._incarnation = incarnation
@@ -110,7 +111,7 @@ class Instance:
         self._host_context, own_context = context, context.copy()
         own_context.run(current_caller.set, self)
         own_context.run(current_fence.set, self._fence)
-        self.tasks = TaskGroup(nursery, own_context, self, stalls)
+        self.tasks = TaskGroup(nursery, own_context, self, stall_watch)
         self.admission = Admission(self.tasks, self.file.backing, world.stopwatch)
         self.wakes = WakeTimer(self.file, checkout, self, timers, self.now, incarnation)
 
@@ -178,16 +179,17 @@ class Instance:
     # Events
 
     def admit(self, invocation: Invocation, inline: bool) -> None:
-        """Put a call in line. If it may run `inline` and cannot suspend, it runs now, in its caller's task."""
+        """Put a call in line. One that may run `inline` does so now if it can, in its caller's task."""
         invocation.callee = self
-        if not (inline and invocation.instant and self.admission.is_clear()):
+        if not (inline and self.admission.is_clear()):
             self.tasks.keep_awake()
             self.admission.enqueue(invocation)
             return
         stopwatch = self._world.stopwatch
         began = stopwatch()
         self.tasks.run_instant(invocation.run)
-        self._stalls.note(self.id, stopwatch() - began)
+        if (seconds := stopwatch() - began) > stalls.BLOCKED_SECONDS:
+            self._stalls.report(self.id, seconds)
         if not (self.tasks.busy or self.stopped):
             self._owner.became_idle()
 

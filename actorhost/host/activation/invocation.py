@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Protocol
 
 import trio
+from trio.lowlevel import current_task
 
 from actorhost.core.errors import UsageError, as_object_error
 from actorhost.core.ids import attributes_of
@@ -16,7 +17,7 @@ from actorhost.host.api.extension import ObjectHost
 from actorhost.host.calling.encoding import IMMUTABLE, StubMaker, decode_arguments, encode
 from actorhost.host.calling.exceptions import encode_error
 from actorhost.host.calling.message import Answer, Encoded, Message
-from actorhost.host.calling.methods import Method, Methods, hook_method, refuse
+from actorhost.host.calling.methods import Method, Methods, refuse
 
 
 class Callee(ObjectHost, Protocol):
@@ -31,18 +32,18 @@ class Invocation:
 
     __slots__ = (
         "_abandoned", "_answer", "_error", "_stubs", "_value",
-        "callee", "instant", "message", "method", "returned", "task",
+        "callee", "inline", "instant", "message", "method", "returned", "task",
     )  # fmt: skip
 
     callee: Callee
     """Set when an instance takes it."""
-    may_run_inline = True
-    """Whether its sender can have it run before `send` returns."""
+    inline: bool
+    """Whether it may run in its sender's task, before `send` returns."""
 
-    def __init__(self, message: Message, answer: Answer, methods: Methods, stubs: StubMaker) -> None:
+    def __init__(self, message: Message, answer: Answer, methods: Mapping[str, Method], stubs: StubMaker) -> None:
         self.message = message
-        self.method = method = self._find(methods, message.name)
-        self.instant = method.instant
+        self.method = method = methods[message.name]
+        self.instant = self.inline = method.instant
         self.returned = self._abandoned = False
         self.task: trio.lowlevel.Task | None = None
         """The task in which the method is running, while it is."""
@@ -50,9 +51,6 @@ class Invocation:
         self._stubs = stubs
         self._value: Encoded = None
         self._error: Exception | None = None
-
-    def _find(self, methods: Methods, name: str) -> Method:
-        return methods[name]
 
     def ask_next(self) -> None:
         pass
@@ -62,7 +60,7 @@ class Invocation:
 
     @trio.lowlevel.disable_ki_protection
     async def run(self) -> None:
-        self.task = trio.lowlevel.current_task()
+        self.task = current_task()
         try:
             if self.callee.tracer is None:
                 value = await self._call()
@@ -79,13 +77,13 @@ class Invocation:
     @trio.lowlevel.enable_ki_protection
     def _finish(self) -> None:
         """Once the callee no longer counts this as in flight, nothing but the gate would answer it."""
-        self.returned, error = True, self._error
+        self.returned, callee, error = True, self.callee, self._error
         if error is not None:
             self._value = encode_error(error, self._stubs)
-        if self.callee.in_flight.call_finished(self):
+        if callee.in_flight.call_finished(self):
             if error is not None and self._abandoned:  # Nobody is left to raise it in.
-                self.callee.emit("call:failed", {"method": self.message.name}, error)
-            self.callee.file.when_durable(self.release)
+                callee.emit("call:failed", {"method": self.message.name}, error)
+            callee.file.when_durable(self.release)
 
     def release(self, reason: Exception | None) -> None:
         """Answer now: with what the method gave, or with `reason` in its place. Only the first answer counts."""
@@ -126,7 +124,7 @@ class StreamInvocation(Invocation):
 
     __slots__ = ("_asked", "_scope")
 
-    def __init__(self, message: Message, answer: Answer, methods: Methods, stubs: StubMaker) -> None:
+    def __init__(self, message: Message, answer: Answer, methods: Mapping[str, Method], stubs: StubMaker) -> None:
         super().__init__(message, answer, methods, stubs)
         self._scope: trio.CancelScope | None = None
         self._asked: trio.Event | None = None
@@ -150,7 +148,7 @@ class StreamInvocation(Invocation):
                     await self._offer(self._encode(item))
 
     async def _stream(self, produce: Callable[[], Awaitable[None]]) -> None:
-        self.task = trio.lowlevel.current_task()
+        self.task = current_task()
         try:
             await produce()
         except BaseException as raised:
@@ -186,8 +184,9 @@ class CommandInvocation(Invocation):
 
     __slots__ = ()
 
-    def _find(self, methods: Methods, name: str) -> Method:
-        return Method("command", self._run_command, streams=False, instant=False)
+    def __init__(self, message: Message, answer: Answer, methods: Methods, stubs: StubMaker) -> None:
+        method = Method("command", self._run_command, streams=False, instant=False)
+        super().__init__(message, answer, {message.name: method}, stubs)
 
     async def _run_command(self, instance: object, /, **arguments: object) -> object:
         name, commands = self.message.name, self.callee.endpoints.commands
@@ -199,8 +198,8 @@ class CommandInvocation(Invocation):
 class SocketOpenInvocation(Invocation):
     __slots__ = ()
 
-    def _find(self, methods: Methods, name: str) -> Method:
-        return hook_method(name, getattr(methods.cls, name))
+    def __init__(self, message: Message, answer: Answer, methods: Methods, stubs: StubMaker) -> None:
+        super().__init__(message, answer, methods.hooks, stubs)
 
 
 class SocketEventInvocation(SocketOpenInvocation):
@@ -208,7 +207,9 @@ class SocketEventInvocation(SocketOpenInvocation):
 
     __slots__ = ()
 
-    may_run_inline = False  # The next may be sent as the last one is answered, from inside the object's code.
+    def __init__(self, message: Message, answer: Answer, methods: Methods, stubs: StubMaker) -> None:
+        super().__init__(message, answer, methods, stubs)
+        self.inline = False  # The next may be sent as the last one is answered, from inside the object's code.
 
     def _finish(self) -> None:
         error, self._value, self._error = self._error, None, None

@@ -62,16 +62,13 @@ class StallWatch(trio.abc.Instrument):
         if (seconds := self._began - began) > BLOCKED_SECONDS:
             caller = task.context.get(current_caller)
             if caller is not None and self._is_ours(caller):
-                self.note(caller.id, seconds)
+                self.report(caller.id, seconds)
                 self._began = self._stopwatch()  # The next task is not to blame for a slow report.
         if not self._tasks:
             self._steps_left -= 1
             if not self._steps_left:
                 trio.lowlevel.remove_instrument(self)
 
-    def note(self, id: ObjectId, seconds: float) -> None:
-        if seconds > BLOCKED_SECONDS:
-            logger.warning(
-                "%r blocked the event loop for %.1f s. Move such work to trio.to_thread.run_sync.", id, seconds
-            )
-            self._reporter.report("object:blocked", id, {"seconds": seconds})
+    def report(self, id: ObjectId, seconds: float) -> None:
+        logger.warning("%r blocked the event loop for %.1f s. Move such work to trio.to_thread.run_sync.", id, seconds)
+        self._reporter.report("object:blocked", id, {"seconds": seconds})

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Coroutine
+from threading import get_ident
 from typing import Any
 
 import trio
+from trio.lowlevel import checkpoint_if_cancelled, in_trio_task
 
 from actorhost.core.errors import SerializationError
 from actorhost.core.reply import Reply
@@ -79,7 +81,7 @@ def is_cancelled() -> bool:
 
     `checkpoint_if_cancelled` suspends only then, and is several times quicker to ask than `current_effective_deadline`.
     """
-    return trio.lowlevel.in_trio_task() and next(trio.lowlevel.checkpoint_if_cancelled().__await__(), None) is not None
+    return in_trio_task() and next(checkpoint_if_cancelled().__await__(), None) is not None
 
 
 def make_call(client: Client, message: Message, owner: Caller | None = None) -> Coroutine[Any, Any, Any]:
@@ -87,7 +89,8 @@ def make_call(client: Client, message: Message, owner: Caller | None = None) -> 
 
     `owner` is the instance that the stub belongs to.
     """
-    client.check_thread()
+    if get_ident() != client.thread:
+        client.check_thread()
     if is_cancelled():
         return _unless_cancelled(client, message, owner)
     call = Call(client)
@@ -96,5 +99,5 @@ def make_call(client: Client, message: Message, owner: Caller | None = None) -> 
 
 
 async def _unless_cancelled(client: Client, message: Message, owner: Caller | None) -> Any:
-    await trio.lowlevel.checkpoint_if_cancelled()
+    await checkpoint_if_cancelled()
     return await make_call(client, message, owner)

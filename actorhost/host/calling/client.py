@@ -34,7 +34,7 @@ class Client:
         self.token = trio.lowlevel.current_trio_token()
         self.closing = False
         self._make_stub = make_stub
-        self._thread = threading.get_ident()
+        self.thread = threading.get_ident()
 
     def stub(self, id: ObjectId, owner: Caller | None) -> object:
         return self._make_stub(self, id, owner)
@@ -50,7 +50,7 @@ class Client:
         return cls.__namespace__
 
     def check_thread(self) -> None:
-        if threading.get_ident() != self._thread:
+        if threading.get_ident() != self.thread:
             self.check_open()
             raise UsageError(
                 "a stub is awaited on its host's event loop, and this is another thread. "

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dis
-import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Protocol
@@ -40,6 +39,8 @@ class Methods(dict[str, Method]):
 
     def __init__(self, cls: type[Addressable]) -> None:
         self.cls = cls
+        self.hooks: Mapping[str, Method] = _Hooks(cls)
+        """Those that only the host calls."""
 
     def __missing__(self, name: str) -> Method:
         if (reason := _objection(self.cls, name)) is not None:
@@ -49,10 +50,13 @@ class Methods(dict[str, Method]):
         return self.setdefault(name, Method(name, function, streams, never_suspends(function)))
 
 
-@functools.lru_cache(maxsize=1024)
-def hook_method(name: str, function: Callable[..., Any]) -> Method:
-    """A hook, which the host calls and no stub can."""
-    return Method(name, function, streams=False, instant=never_suspends(function))
+class _Hooks(dict[str, Method]):
+    def __init__(self, cls: type[Addressable]) -> None:
+        self._cls = cls
+
+    def __missing__(self, name: str) -> Method:
+        function = getattr(self._cls, name)
+        return self.setdefault(name, Method(name, function, streams=False, instant=never_suspends(function)))
 
 
 def refuse(cls: type, name: str, reason: str) -> UnknownMethodError:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import sqlite3
-import time
 from collections.abc import Callable
 from pathlib import Path
+from time import monotonic
 from typing import Generic, TypeVar
 
 import trio
@@ -19,8 +19,9 @@ from actorhost.store.local.flush import Closing, Flush, Loan, OpenWal, WalFlush,
 
 F = TypeVar("F", bound=File)
 
-TRUSTED_SECONDS = 0.001
-"""How long a file that was found in its place is taken to stay there, where no acknowledged write depends on it."""
+# How long something that was found in its place is taken to stay there. Each commit looks for its own WAL regardless.
+DIRECTORY_TRUSTED_SECONDS = 0.001
+MAIN_FILE_TRUSTED_SECONDS = 0.01
 
 
 class DiskBacking(Generic[F]):
@@ -73,12 +74,12 @@ class DiskBacking(Generic[F]):
 
     def check_owned(self) -> None:
         """Every commit checks for itself. A read takes less time than a check, so reads share one a millisecond."""
-        if time.monotonic() >= self._disk.lock_trusted_until:
+        if monotonic() >= self._disk.lock_trusted_until:
             try:
                 self._disk.check_lock()
             except OSError as error:
                 raise StorageFaultError(f"storage failed for {self.path}: {error}") from error
-            self._disk.lock_trusted_until = time.monotonic() + TRUSTED_SECONDS
+            self._disk.lock_trusted_until = monotonic() + DIRECTORY_TRUSTED_SECONDS
 
     def release_connection(self) -> None:
         pass
@@ -148,11 +149,13 @@ class DiskBacking(Generic[F]):
             self._after_rewrite(flush)
             return
         # The commit is in the WAL, and the flush has just found that in its place, and so the folders above it too.
-        if flush.found != self._identities[1] or time.monotonic() >= self._main_file_trusted_until:
+        now = monotonic()
+        if flush.found != self._identities[1] or now >= self._main_file_trusted_until:
             self._check_in_place()
-            self._main_file_trusted_until = self._disk.lock_trusted_until = time.monotonic() + TRUSTED_SECONDS
+            self._main_file_trusted_until = now + MAIN_FILE_TRUSTED_SECONDS
         else:
             self._disk.check_links()
+        self._disk.lock_trusted_until = now + DIRECTORY_TRUSTED_SECONDS
 
     def _after_rewrite(self, flush: Flush) -> None:
         """The main file has been written, by a checkpoint or whole."""
