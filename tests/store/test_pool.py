@@ -12,7 +12,7 @@ class Writing:
 
 
 @pytest.fixture
-async def full(monkeypatch, nursery, autojump_clock):
+async def full(monkeypatch, nursery):
     """A pool with no room and twenty in its line, and the times at which those are let in."""
     monkeypatch.setattr("actorhost.store.local.pool.open_files_allowed", lambda: 4)
     pool, let_in = Pool(), []
@@ -24,7 +24,7 @@ async def full(monkeypatch, nursery, autojump_clock):
     return pool, let_in
 
 
-async def test_one_is_let_in_for_each_that_passes_the_line(full):
+async def test_one_is_let_in_for_each_that_passes_the_line(sim, full):
     pool, let_in = full
     for _ in range(15):
         pool.take_regardless(Place(Writing()))
@@ -32,7 +32,7 @@ async def test_one_is_let_in_for_each_that_passes_the_line(full):
     assert let_in == [0] * 15
 
 
-async def test_a_line_that_has_stalled_moves_by_itself(full):
+async def test_a_line_that_has_stalled_moves_by_itself(sim, full):
     _, let_in = full
     await trio.sleep(21 * STALL_SECONDS)
     assert let_in == pytest.approx([STALL_SECONDS * number for number in range(1, 21)])
