@@ -8,6 +8,8 @@ import pytest
 
 from actorhost import Agent, DurableObject, TaskOptions, callback, task
 from actorhost.capabilities.tasks.engine.queue import RunQueue
+from actorhost.host.wakes.checkout import Checkout
+from actorhost.host.wakes.rules import checked_out
 from actorhost.host.wakes.timer import Slot
 from actorhost.testing import explore
 from tests.promises import mechanisms
@@ -50,6 +52,13 @@ class NoRunJobs(RunQueue):
 
 
 @mechanisms.variant
+class NoCheckOut(Checkout):
+    def check_out(self, when_durable):
+        self.entry = self.durable = checked_out(self.entry)
+        when_durable(None)
+
+
+@mechanisms.variant
 class NoStoredWake(Slot):
     def store(self, when, *, held=False):
         pass
@@ -59,7 +68,7 @@ class NoStoredWake(Slot):
     ("removed", "scenario", "finding"),
     [
         (mechanisms.index_first, sets_an_alarm, "the index does not list"),
-        (mechanisms.wake_index, sets_an_alarm, "the index would wake it later than its file asks"),
+        (NoCheckOut, sets_an_alarm, "the index would wake it later than its file asks"),
         (
             mechanisms.journal_replay,
             leaves_a_run_parked,

@@ -88,11 +88,13 @@ class Till(Agent):
         return self.ctx.storage.kv.get("sales", 0), rows
 
 
+DRAIN = 0.01
+"""The tests leave work stuck on purpose."""
 CLASSES = [Box, Till]
 
 
 def running(directory, world=None, **options):
-    return blocking.open_host(directory, CLASSES, env=world or World(), **options)
+    return blocking.open_host(directory, CLASSES, env=world or World(), drain=DRAIN, **options)
 
 
 def stock(directory, **values):
@@ -117,7 +119,7 @@ def beside(kind, directory, world, scenario):
     """Run `scenario(call, get)` in a thread, beside a host of one of the three kinds."""
 
     async def on_trio():
-        async with open_host(directory, CLASSES, env=world) as host:
+        async with open_host(directory, CLASSES, env=world, drain=DRAIN) as host:
 
             def call(method, *args):
                 async def make():
@@ -129,7 +131,7 @@ def beside(kind, directory, world, scenario):
 
     async def on_asyncio():
         loop = asyncio.get_running_loop()
-        async with aio.open_host(directory, CLASSES, env=world) as host:
+        async with aio.open_host(directory, CLASSES, env=world, drain=DRAIN) as host:
 
             def call(method, *args):
                 async def make():

@@ -9,7 +9,7 @@ from tests.cli.looking.shop import CLASSES, fill
 @pytest.fixture(scope="package")
 def stopped(tmp_path_factory):
     directory = tmp_path_factory.mktemp("stopped")
-    with open_host(directory, CLASSES) as host:
+    with open_host(directory, CLASSES, drain=0) as host:
         fill(host)
     return directory
 
@@ -17,7 +17,7 @@ def stopped(tmp_path_factory):
 @pytest.fixture(scope="module")
 def host_and_directory(tmp_path_factory):
     directory = tmp_path_factory.mktemp("live")
-    with open_host(directory, CLASSES, hibernate_after=600) as host:
+    with open_host(directory, CLASSES, hibernate_after=600, drain=0) as host:
         fill(host)
         yield host, directory
 

@@ -78,7 +78,7 @@ def test_write_load_raises_no_false_alarm(tmp_path):
             if stop.is_set() and turn >= 3:
                 return
 
-    with open_host(tmp_path, CLASSES) as host, ThreadPoolExecutor() as pool:
+    with open_host(tmp_path, CLASSES, drain=0) as host, ThreadPoolExecutor() as pool:
         host.call(host.get(Order, "first").place, "fine")
         writers = [pool.submit(churn, name) for name in "abc"]
         try:

@@ -1,13 +1,18 @@
 """An object whose answer each test chooses, and ways to reach it."""
 
+import asyncio
 import contextlib
+import socket
 
 import httpx
+import uvicorn
+import uvloop
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
-from actorhost import DurableObject
+from actorhost import DurableObject, aio
 from actorhost.web import App
+from actorhost.web.server import Server
 
 
 class Site(DurableObject):
@@ -57,3 +62,47 @@ async def simulated(sim, handler, classes=(Site,), **options):
 
 def wakes(sim):
     return [line for line in sim.trace if "object:started" in line]
+
+
+@contextlib.asynccontextmanager
+async def served(app, **options):
+    """A client of a real server, on the running asyncio loop."""
+    server = uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none", log_config=None, **options))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        serving = asyncio.create_task(server.serve([listener]))
+        try:
+            async with httpx.AsyncClient(base_url=url, trust_env=False, verify=False) as client, asyncio.timeout(10):
+                yield client
+        finally:
+            server.should_exit = server.force_exit = True
+            await serving
+
+
+def against_server(folder, classes, env, client, make_app=App, *, plain=False, max_connections=100, **options):
+    """Runs `client(port)` against the server that `serve` uses, or against plain uvicorn."""
+
+    async def run():
+        async with aio.open_host(folder, classes, env=env) as host:
+            with socket.create_server(("127.0.0.1", 0)) as listener:
+                if plain:
+                    server = uvicorn.Server(uvicorn.Config(make_app(host), lifespan="off", log_config=None, **options))
+                else:
+                    server = Server(make_app(host), listener, max_connections, log_config=None, **options)
+                serving = asyncio.create_task(server.serve([listener]))
+                try:
+                    return await asyncio.wait_for(client(listener.getsockname()[1]), 30)
+                finally:
+                    server.should_exit = server.force_exit = True
+                    await serving
+
+    return uvloop.run(run())
+
+
+@contextlib.asynccontextmanager
+async def connected(port):
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    try:
+        yield reader, writer
+    finally:
+        writer.transport.abort()
