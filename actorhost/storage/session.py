@@ -32,6 +32,8 @@ PRAGMAS = frozenset(
 
 _TEMPORARY_SCHEMA = """SELECT type, name, rootpage, sql FROM sqlite_temp_master WHERE sql IS NOT NULL
     ORDER BY type != 'table', name = 'sqlite_sequence', rowid"""
+# `writable_schema=RESET` leaves the temporary schema alone in SQLite 3.36. A change that is undone resets it.
+_READ_SCHEMA_AGAIN = ("PRAGMA writable_schema=OFF", "BEGIN", "CREATE TEMP TABLE _ah_undone (x)", "ROLLBACK")
 _STORED_COLUMNS = """SELECT printf('"%w"', name) FROM pragma_table_xinfo(?, 'temp') WHERE NOT hidden"""
 
 
@@ -60,7 +62,7 @@ class Session:
                 # Creating a virtual table would also create its shadow tables, which are copied as they are.
                 script.append(("PRAGMA writable_schema=ON", None))
                 script.append(("INSERT INTO sqlite_temp_master VALUES ('table', ?, ?, 0, ?)", [(name, name, sql)]))
-                script.append(("PRAGMA writable_schema=RESET", None))
+                script.extend((statement, None) for statement in _READ_SCHEMA_AGAIN)
                 continue
             if name == "sqlite_sequence":
                 script.append(("DELETE FROM temp.sqlite_sequence", None))
