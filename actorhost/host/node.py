@@ -215,19 +215,20 @@ class Node:
         def done(error: Exception | None = None) -> None:
             answer.finish(None, error and encode_error(error, self._client))
 
+        def done_once_closed(activation: Activation | None) -> None:
+            done() if activation is None else activation.when_closed(lambda _: done())
+
         id, activation = message.id, self.activations.get(message.id.hex)
         match message.kind:
-            case Kind.EVICT | Kind.KILL if activation is None:
-                if message.kind is Kind.KILL:
-                    self.rooms.close(id, RESET)
-                done()
-            case Kind.EVICT if activation is not None:
-                activation.evict()
-                activation.when_closed(lambda _: done())
-            case Kind.KILL if activation is not None:
-                activation.end(Ending.KILLED, ObjectResetError(f"{activation.id!r} was killed"))
-                self.rooms.close(id, RESET)  # It may have been leaving cleanly already.
-                activation.when_closed(lambda _: done())
+            case Kind.EVICT:
+                if activation is not None:
+                    activation.evict()
+                done_once_closed(activation)
+            case Kind.KILL:
+                if activation is not None:
+                    activation.end(Ending.KILLED, ObjectResetError(f"{activation.id!r} was killed"))
+                self.rooms.close(id, RESET)  # It may be asleep, or have been leaving cleanly already.
+                done_once_closed(activation)
             case Kind.DELETE:
                 (activation := self.activation(id)).delete()
                 activation.when_closed(done)

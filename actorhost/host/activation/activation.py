@@ -281,7 +281,8 @@ class Activation:
         if self.id.name is None and stored_name is not None:
             self.id = attrs.evolve(self.id, name=name_from_column(stored_name))
         self.instance = instance = self._make_instance(self.id, opened, checkout, self.in_flight, nursery, self)
-        instance.draining = self._draining
+        if self._draining:
+            instance.drain()
         if stored_name is None:
             opened.file.set_metadata("name", name_to_column(self.id.name))
         for invocation in self.in_flight.calls:

@@ -24,7 +24,7 @@ from actorhost.store.files.disk import Disk, exists, load
 from actorhost.store.files.lock import identity
 from actorhost.store.files.opening import check_size, reopen
 from actorhost.store.local.backing import DiskBacking
-from actorhost.store.local.flush import Closing, Flush, ImageFlush, Loan
+from actorhost.store.local.flush import Closing, Flush, ImageFlush, Loan, WalFlush
 from actorhost.store.local.pool import Place, Pool
 
 SMALL_FILE_BYTES = 4 << 20
@@ -234,8 +234,8 @@ class ObjectBacking(DiskBacking[ObjectFile]):
         return worth
 
     def finish_flush(self, flush: Flush) -> None:
-        if flush.large and flush.error is None and self._mode is _FULL:
-            self._limit_growth(flush)
+        if flush.large and isinstance(flush, WalFlush) and not flush.checkpoint and flush.error is None:
+            self._limit_growth(flush)  # After a checkpoint, `_after_rewrite` does.
         DiskBacking.finish_flush(self, flush)
         self._pool.look_again()
 
