@@ -1,8 +1,6 @@
 """Tells the faults of a file or its disk from those of a statement."""
 
-import contextlib
 import sqlite3
-from collections.abc import Iterator
 from pathlib import Path
 
 from actorhost.core.errors import ActorHostError, CorruptFileError, ObjectResetError, StorageFaultError
@@ -35,13 +33,19 @@ def as_file_error(error: BaseException, path: Path) -> ActorHostError | None:
     return reported
 
 
-@contextlib.contextmanager
-def translating_errors(path: Path) -> Iterator[None]:
+class translating_errors:
     """Turn what goes wrong in opening, creating or removing a database into an error that names it."""
-    try:
-        yield
-    except (sqlite3.Error, OSError, UnicodeDecodeError) as error:  # SQLite's message may quote a damaged schema.
-        raise as_file_error(error, path) or CorruptFileError(path, str(error)) from error
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # SQLite's message may quote a damaged schema, and then cannot be decoded.
+        if isinstance(error, (sqlite3.Error, OSError, UnicodeDecodeError)):
+            raise as_file_error(error, self._path) or CorruptFileError(self._path, str(error)) from error
 
 
 def reset_error(reason: str, cause: Exception) -> ObjectResetError:

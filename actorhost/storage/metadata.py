@@ -60,8 +60,12 @@ def wake_of(metadata: Metadata, source: str, incarnation: int | None) -> int | N
 
 def stored_wake(metadata: Metadata, incarnation: int | None) -> int | None:
     """The earliest `wake_of` any source."""
-    wakes = (wake_of(metadata, source, incarnation) for source in wake_sources(metadata))
-    return min((wake for wake in wakes if wake is not None), default=None)
+    earliest = None
+    for source in wake_sources(metadata):
+        wake = wake_of(metadata, source, incarnation)
+        if earliest is None or (wake is not None and wake < earliest):
+            earliest = wake
+    return earliest
 
 
 def next_stored_wake(metadata: Metadata) -> int | None:

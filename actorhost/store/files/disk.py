@@ -57,6 +57,11 @@ else:
         os.fdatasync(descriptor)
 
 
+def _seconds_waited() -> float:
+    """A clock that stands still while this thread computes, so that collecting garbage is not taken for a slow disk."""
+    return time.perf_counter() - time.thread_time()
+
+
 def syncs_at_once() -> int:
     """How many files may be syncing at one time. A new one takes a descriptor, so a low limit allows fewer."""
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -123,9 +128,9 @@ class Disk:
         if self._reads_left_to_threads or not self.threaded:
             self._reads_left_to_threads = max(self._reads_left_to_threads - 1, 0)
             return await self.run(work)
-        started = time.perf_counter()
+        before = _seconds_waited()
         result = work()
-        if time.perf_counter() - started > SLOW_READ_SECONDS:
+        if _seconds_waited() - before > SLOW_READ_SECONDS:
             self._reads_left_to_threads = THREADS
         return result
 
@@ -280,9 +285,9 @@ class Disk:
 
     def make_directory(self, path: Path) -> None:
         """Make a folder, and any that lead to it, durable. Those that are new are private to their user."""
-        self.check_lock()
         # One that is there may have been made by a thread or a process that has not synced it.
         if path not in self._durable_directories or not path.is_dir():
+            self.check_lock()
             if not path.parent.is_dir():
                 self.make_directory(path.parent)
             path.mkdir(0o700, exist_ok=True)

@@ -14,7 +14,7 @@ LOCK_FILE = "host.lock"
 
 
 def object_path(directory: Path, id: ObjectId) -> Path:
-    return directory.joinpath(OBJECTS_FOLDER, id.namespace, f"{id.hex}.sqlite")
+    return directory / f"{OBJECTS_FOLDER}/{id.namespace}/{id.hex}.sqlite"
 
 
 def namespace_folders(directory: Path) -> list[Path]:

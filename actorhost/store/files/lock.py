@@ -1,4 +1,4 @@
-"""The lock that gives a data directory to one host, and the check that a path still leads where it did."""
+"""The lock that gives a data directory to one host, and the check that its path still leads there."""
 
 from __future__ import annotations
 
@@ -8,22 +8,10 @@ import fcntl
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeAlias
 
 from actorhost.core.forking import closed_in_children
+from actorhost.store.files.identity import Identity, identity
 from actorhost.store.files.layout import LOCK_FILE
-
-Identity: TypeAlias = tuple[int, int]
-"""A file's device and inode, which no other file can have while this one is open."""
-
-
-def identity(path: str | Path | int) -> Identity | None:
-    """None if there is no such file."""
-    try:
-        status = os.stat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return status.st_dev, status.st_ino
 
 
 class DirectoryLock:

@@ -28,6 +28,7 @@ def open_database(
     disk: Disk, path: Path, format: Format, inspect: Inspect[T], *, after_failed_sync: bool = False
 ) -> tuple[sqlite3.Connection, T]:
     """Open a database for writing. One that was left unclean is recovered, and an old one is migrated."""
+    disk.check_lock()
     check_size(path)
     unclean = has_wal(path)
     if unclean:
@@ -50,15 +51,22 @@ def open_database(
         return connection, inspect(connection, path)
 
 
-def open_read_only(disk: Disk, path: Path, format: Format, inspect: Inspect[T]) -> tuple[sqlite3.Connection, T] | None:
+def open_read_only(
+    disk: Disk, path: Path, size: int, format: Format, inspect: Inspect[T]
+) -> tuple[sqlite3.Connection, T] | None:
     """Open a database that has no WAL for reading, which creates no files and takes a third of the time.
 
-    None if it has to be migrated first.
+    None if it is too old, or too short to be a database. `open_database` migrates or refuses those.
     """
-    check_size(path)
-    with _closed_on_error(disk.connect(path, read_only=True)) as connection:
+    if size < _SMALLEST_PAGE_BYTES:
+        return None
+    connection = disk.connect(path, read_only=True)
+    try:
         if format.version(connection, path) == len(format.migrations):
             return connection, inspect(connection, path)
+    except BaseException:
+        connection.close()
+        raise
     connection.close()
     return None
 

@@ -14,7 +14,7 @@ from actorhost.core.errors import StorageFaultError
 from actorhost.storage.backing import Backing
 from actorhost.storage.file import File
 from actorhost.store.files.disk import Disk
-from actorhost.store.files.lock import identity
+from actorhost.store.files.identity import Identities, identity
 from actorhost.store.local.flush import Closing, Flush, Loan, OpenWal, WalFlush, moved_error
 
 F = TypeVar("F", bound=File)
@@ -36,6 +36,7 @@ class DiskBacking(Generic[F]):
         disk: Disk,
         path: Path,
         connection: sqlite3.Connection | None,
+        identities: Identities,
         make_file: Callable[[Backing], F],
         ask_for_commit: Callable[[DiskBacking[F]], None],
     ) -> None:
@@ -52,7 +53,7 @@ class DiskBacking(Generic[F]):
         self._waiting: list[Callable[[], None]] = []
         self._wal: OpenWal | None = None
         self._names = str(path), f"{path}-wal"
-        self._identities = list(map(identity, self._names))
+        self._identities = list(identities)
         self.file = make_file(self)
 
     # For the file
@@ -148,13 +149,14 @@ class DiskBacking(Generic[F]):
         if not isinstance(flush, WalFlush) or flush.found is None:
             self._after_rewrite(flush)
             return
-        # The commit is in the WAL, and the flush has just found that in its place, and so the folders above it too.
-        now = monotonic()
-        if flush.found != self._identities[1] or now >= self._main_file_trusted_until:
+        if flush.found != self._identities[1]:
             self._check_in_place()
+        # The commit is in the WAL, and the flush has just found that in its place, and so the folders above it too.
+        self._disk.check_links()
+        if (now := monotonic()) >= self._main_file_trusted_until:
+            if identity(self._names[0]) != self._identities[0]:
+                raise moved_error(self.path)
             self._main_file_trusted_until = now + MAIN_FILE_TRUSTED_SECONDS
-        else:
-            self._disk.check_links()
         self._disk.lock_trusted_until = now + DIRECTORY_TRUSTED_SECONDS
 
     def _after_rewrite(self, flush: Flush) -> None:

@@ -14,7 +14,7 @@ import attrs
 from actorhost.storage.file import SlowWork
 from actorhost.storage.space import Space
 from actorhost.store.files.disk import KEPT_WAL_BYTES, Disk, Wal
-from actorhost.store.files.lock import Identity, identity
+from actorhost.store.files.identity import Identity, identity, identity_and_size
 
 COMMITS_PER_CHECKPOINT = 128
 COMMITS_BEFORE_PADDING = 8
@@ -131,9 +131,9 @@ class WalFlush(Flush):
             if self._shrink and Space.of(connection).worth_shrinking:
                 self._disk.shrink(self._path, connection)
             return
-        status = os.stat(wal.name)
-        self.found, self.large = (status.st_dev, status.st_ino), status.st_size > KEPT_WAL_BYTES
-        wal.commits, wal.size = wal.commits + 1, status.st_size
+        self.found, wal.size = identity_and_size(wal.name)
+        self.large = wal.size > KEPT_WAL_BYTES
+        wal.commits += 1
         if wal.commits > COMMITS_BEFORE_PADDING and wal.size % PADDING_BYTES and self._disk.pads_wal:
             wal.pad()
 

@@ -21,6 +21,7 @@ from actorhost.storage.gate import Output
 from actorhost.storage.metadata import stored_wake
 from actorhost.store.api import Listing, StoreListener, WakeEntry
 from actorhost.store.files.disk import Disk, exists
+from actorhost.store.files.identity import identities
 from actorhost.store.files.layout import INDEX_FILE, file_ids, object_path
 from actorhost.store.files.opening import open_database, peek
 from actorhost.store.files.reading import has_wal
@@ -155,7 +156,7 @@ class LocalIndex:
                 await self._backing.close()
             connection = await self._connect(failure)
         self._backing = DiskBacking(
-            self._disk, self.path, connection, lambda own: File(own, self), self._ask_for_commit
+            self._disk, self.path, connection, identities(self.path), lambda own: File(own, self), self._ask_for_commit
         )
         for id, entry in list(self._unsaved.items()):
             self._write(id, entry)
@@ -275,9 +276,10 @@ class LocalIndex:
         if lent := self._lent():
             lent.when_ready(lambda: self.add(id, when_durable))
             return
+        self._put_deferred()
         try:
             if self.get(id) is None:
-                self.put(id, WakeEntry())
+                self._write(id, WakeEntry())
         except ActorHostError as error:
             when_durable(_not_written(error))
         else:

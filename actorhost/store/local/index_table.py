@@ -46,15 +46,26 @@ def _row(id: ObjectId, entry: WakeEntry) -> tuple[object, ...]:
 
 
 def _listing(row: tuple[Any, ...]) -> Listing:
-    namespace, digits, name, wake, awake, held, deaths, resume = row
+    namespace, digits, name, *entry = row
     try:
         id = ObjectId(namespace, parse_id(namespace, digits).hex, name_from_column(name))
         if id.hex != digits:
             raise ValueError(f"{digits!r} is not an id")
-        awake, held, deaths, resume = map(index, (awake, held, deaths, resume))
-        return id, WakeEntry(None if wake is None else index(wake), bool(awake), bool(held), deaths, resume)
     except (ValueError, TypeError, AttributeError) as error:
-        raise sqlite3.DatabaseError(f"an entry cannot be read: {error}") from error
+        raise _unreadable(error) from error
+    return id, _entry(*entry)
+
+
+def _entry(wake: Any, awake: Any, held: Any, deaths: Any, resume: Any) -> WakeEntry:
+    try:
+        wake = None if wake is None else index(wake)
+        return WakeEntry(wake, bool(index(awake)), bool(index(held)), index(deaths), index(resume))
+    except TypeError as error:
+        raise _unreadable(error) from error
+
+
+def _unreadable(error: Exception) -> sqlite3.DatabaseError:
+    return sqlite3.DatabaseError(f"an entry cannot be read: {error}")
 
 
 def write_entries(connection: sqlite3.Connection, listings: Iterable[Listing]) -> None:
@@ -73,8 +84,9 @@ def read_entries(connection: sqlite3.Connection, namespace: str | None, after: s
 
 
 def read_entry(connection: sqlite3.Connection, id: ObjectId) -> WakeEntry | None:
-    row = connection.execute(f"{_SELECT} WHERE namespace = ? AND id = ?", (id.namespace, id.hex)).fetchone()
-    return None if row is None else _listing(row)[1]
+    query = "SELECT wake, awake, held, deaths, resume FROM objects WHERE namespace = ? AND id = ?"
+    row = connection.execute(query, (id.namespace, id.hex)).fetchone()
+    return None if row is None else _entry(*row)
 
 
 def read_wakes(connection: sqlite3.Connection, namespace: str, limit: int) -> list[Listing]:

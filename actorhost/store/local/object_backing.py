@@ -21,7 +21,7 @@ from actorhost.storage.metadata import IDENTITY, Metadata
 from actorhost.storage.object_file import OBJECT_FORMAT, ObjectFile, create_blank
 from actorhost.storage.space import BUSY_SHRINKING_BYTES, Space, pragma
 from actorhost.store.files.disk import Disk, exists, load
-from actorhost.store.files.lock import identity
+from actorhost.store.files.identity import Identities, identity
 from actorhost.store.files.opening import check_size, reopen
 from actorhost.store.local.backing import DiskBacking
 from actorhost.store.local.flush import Closing, Flush, ImageFlush, Loan, WalFlush
@@ -50,9 +50,13 @@ class Found:
     """What the store found when it opened an object."""
 
     metadata: Metadata
-    exists: bool = True
+    identities: Identities = (None, None)
     mode: Mode = Mode.NONE
     connection: sqlite3.Connection | None = None
+
+    @property
+    def exists(self) -> bool:
+        return self.identities[0] is not None
 
 
 class ObjectBacking(DiskBacking[ObjectFile]):
@@ -75,13 +79,12 @@ class ObjectBacking(DiskBacking[ObjectFile]):
         list_in_index: Callable[[Output], None],
     ) -> None:
         make_file = functools.partial(ObjectFile, owner=owner, metadata=found.metadata)
-        super().__init__(disk, path, found.connection, make_file, ask_for_commit)
-        self.exists = self._listed = found.exists
+        super().__init__(disk, path, found.connection, found.identities, make_file, ask_for_commit)
+        self.exists = self._listed = self._has_free_pages = found.exists
         self._mode = found.mode
         self._pool = pool
         self._place = place
         self._list_in_index = list_in_index
-        self._has_free_pages = found.exists
         self._free_when_shrunk = 0
         if found.connection is not None:
             self.file.attach(found.connection, full=found.mode is Mode.FULL)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
 import itertools
+import os
 import resource
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
@@ -26,6 +29,15 @@ def open_files_allowed() -> int:
     if limit == resource.RLIM_INFINITY:
         return MOST_OPEN_FILES
     return max(4, min((limit // 2 - syncs_at_once() - 8) // DESCRIPTORS_PER_FILE, MOST_OPEN_FILES))
+
+
+def _grow_descriptor_table(size: int) -> None:
+    """Make room for `size` descriptors at once.
+
+    Linux doubles the table as it fills, and once there are threads each doubling stalls the process for some 10 ms.
+    """
+    with contextlib.suppress(OSError), open(os.devnull, "rb", buffering=0) as any_file:
+        os.close(fcntl.fcntl(any_file, fcntl.F_DUPFD_CLOEXEC, size))
 
 
 class Occupant(Protocol):
@@ -56,6 +68,7 @@ class Pool:
 
     def __init__(self) -> None:
         self._most = open_files_allowed()
+        _grow_descriptor_table(self._most * DESCRIPTORS_PER_FILE)
         self.capacity = self._most * 3 // 4
         self._places: OrderedDict[Place, None] = OrderedDict()
         self._line: OrderedDict[Place, Callable[[], None]] = OrderedDict()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from actorhost.storage.metadata import identity_of
 from actorhost.storage.object_file import OBJECT_FORMAT
 from actorhost.store.api import Opened, Snapshot, StoreListener, WakeEntry
 from actorhost.store.files.disk import Disk, exists
+from actorhost.store.files.identity import identity
 from actorhost.store.files.layout import namespace_folders, object_path
 from actorhost.store.files.opening import inspect_object, open_database, open_read_only
 from actorhost.store.files.reading import has_wal
@@ -153,25 +155,28 @@ class LocalStore:
 
     async def _find(self, id: ObjectId, path: Path, place: Place, expect_write: bool, listed: bool) -> Found:
         disk, faulted = self._disk, id in self._faulted
-        disk.check_lock()
-        if not exists(path):
+        try:
+            status = os.stat(path)
+        except FileNotFoundError:
+            disk.check_lock()
             if listed:  # A host has died as it made the file.
                 disk.remove_draft(path)
-            return Found(identity_of(id), exists=False)
+            return Found(identity_of(id))
+        main = status.st_dev, status.st_ino
         slow, keep = expect_write or faulted or has_wal(path), self._pool.take_descriptors(place)
 
         def connect() -> Found:
             if faulted:
                 disk.recover_folder(path.parent)  # That may be the sync that failed.
-            opened = None if slow else open_read_only(disk, path, OBJECT_FORMAT, inspect_object)
+            opened = None if slow else open_read_only(disk, path, status.st_size, OBJECT_FORMAT, inspect_object)
             mode = Mode.READ_ONLY if opened else Mode.FULL
             connection, metadata = opened or open_database(
                 disk, path, OBJECT_FORMAT, inspect_object, after_failed_sync=faulted
             )
             if keep:
-                return Found(metadata, mode=mode, connection=connection)
+                return Found(metadata, (main, None if opened else identity(f"{path}-wal")), mode, connection)
             connection.close()
-            return Found(metadata)
+            return Found(metadata, (main, None))
 
         return await (disk.run(connect) if slow else disk.run_reading(connect))
 
