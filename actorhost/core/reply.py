@@ -21,14 +21,12 @@ A guest with nothing to do waits in a thread, and getting it back from there cos
 class Reply:
     """A future that a task of either library can await. Set `value` or `error`, and then call `release`."""
 
-    __slots__ = ("_future", "_task", "done", "error", "value")
-
-    def __init__(self) -> None:
-        self.done = False
-        self.value: object = None
-        self.error: BaseException | None = None
-        self._task: trio.lowlevel.Task | None = None
-        self._future: asyncio.Future[None] | None = None
+    # Every call makes one, and defaults on the class cost it nothing.
+    done = False
+    value: object = None
+    error: BaseException | None = None
+    _task: trio.lowlevel.Task | None = None
+    _future: asyncio.Future[None] | None = None
 
     @trio.lowlevel.enable_ki_protection
     def release(self, reason: Exception | None) -> None:

@@ -61,6 +61,9 @@ class Phase(enum.Enum):
     STOPPED = enum.auto()
 
 
+_SERVING = Phase.SERVING  # An enum is slow to give its members.
+
+
 def _fetch_invocation(message: Message, answer: Answer, methods: Methods, stubs: Client) -> Invocation:
     return _import_http()(message, answer, methods.hooks, stubs)
 
@@ -171,7 +174,7 @@ class Node:
 
     def send(self, message: Message, answer: Answer) -> Pending | None:
         try:
-            if self._drained_by < math.inf:
+            if self.phase is not _SERVING:
                 self._check_accepts(message)
             if (make := _INVOCATIONS[message.kind]) is None:
                 self._control(message, answer)
@@ -184,12 +187,15 @@ class Node:
             return None
         self.calls_made += 1
         # A call runs in its caller's task only where no code of an object, or of the host, can be further up the stack.
-        inline = invocation.inline and not (message.nested or self._reporter.delivering) and in_trio_task()
-        self.activation(message.id).submit(invocation, inline)
+        inline = invocation.instant and not (message.nested or self._reporter.delivering) and in_trio_task()
+        if (activation := self.activations.get(message.id.hex)) is None or activation.ending is not None:
+            activation = self.activation(message.id)
+        activation.submit(invocation, inline and invocation.may_inline)
         return invocation
 
     async def exists(self, id: ObjectId) -> bool:
-        self._client.check_open()
+        if self.phase is Phase.STOPPED:
+            raise HostClosedError("the host has shut down")
         return await self.store.exists(id)
 
     def ids(self, namespace: str) -> AsyncIterator[ObjectId]:

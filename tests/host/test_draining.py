@@ -157,3 +157,15 @@ async def test_a_disk_that_hangs_bounds_the_shutdown_and_keeps_its_directory_unt
             await trio.sleep(0.01)
     assert total - earlier_writes in (1, 2)
     assert failures == []
+
+
+async def test_an_object_can_still_ask_whether_another_exists(sim, stage):
+    async def ask_later(actor):
+        await trio.sleep(2)
+        stage.log.append(await actor.ctx.namespace(Actor).exists("other"))
+
+    async with stage.open() as host:
+        call = stage.run(host.get(Actor, "a"), ask_later)
+        await trio.sleep(1)
+    await call
+    assert stage.log == [False]

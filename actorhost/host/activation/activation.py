@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import enum
-import math
 from collections.abc import Callable
+from math import inf
 from typing import Protocol
 
 import attrs
@@ -111,7 +111,7 @@ class Activation:
         self._called = self._nested = self._draining = False
         self._postponed: list[Invocation] = []
         self._evicting = trio.Event()
-        self._evicted_by = math.inf
+        self._evicted_by = inf
         self._lifetime = trio.CancelScope()
         self._disposal = _Disposal()
         self._when_closed: list[Callable[[Exception | None], None]] = []
@@ -124,20 +124,23 @@ class Activation:
     # What is asked of it
 
     def submit(self, invocation: Invocation, inline: bool) -> None:
-        self._called, instance, message = True, self.instance, invocation.message
-        waiting = len(self.in_flight.calls if instance is None else instance.admission.queue) + len(self._postponed)
-        if waiting >= MAX_WAITING_CALLS and message.name not in LAST_HOOKS:
+        self._called, instance, calls = True, self.instance, self.in_flight.calls
+        if (calls or self._postponed) and self._is_full() and invocation.message.name not in LAST_HOOKS:
             reason = f"{self.id!r} has {MAX_WAITING_CALLS:,} calls waiting. Make fewer at once."
             invocation.release(OverloadedError(reason))
-        elif self._evicted_by < math.inf and not message.nested:
+        elif self._evicted_by < inf and not invocation.message.nested:
             self._postponed.append(invocation)
         else:
-            self.in_flight.calls[invocation] = None
+            calls[invocation] = None
             if instance is not None:
                 instance.admit(invocation, inline)
-            elif message.nested:
+            elif invocation.message.nested:
                 self._nested = True
                 self._residency.admit_now(self)
+
+    def _is_full(self) -> bool:
+        waiting = self.in_flight.calls if self.instance is None else self.instance.admission.queue
+        return len(waiting) + len(self._postponed) >= MAX_WAITING_CALLS
 
     def wake_for_due_work(self, entry: WakeEntry) -> None:
         """The index says that it is time to look at this object."""
@@ -329,7 +332,7 @@ class Activation:
         if self._opened is not None:
             opened, checkout = self._opened
             opened.file.revoke(ObjectResetError(f"{self.id!r} has left memory"))
-            limit = COMPACTED_AT_SHUTDOWN_BYTES if self._draining else math.inf
+            limit = COMPACTED_AT_SHUTDOWN_BYTES if self._draining else inf
             await self._store.close(opened, compact_up_to=0 if self._disposal.deleting else limit)
             checkout.check_in(opened.file, self.ending, was_due=was_due, incarnation=self._incarnation)
         elif was_due and self._due_entry is not None:

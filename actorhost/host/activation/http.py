@@ -22,8 +22,6 @@ class FetchInvocation(StreamInvocation):
     it is played inside the object, and its ASGI messages pass the output gate one by one, as items.
     """
 
-    __slots__ = ()
-
     @trio.lowlevel.disable_ki_protection
     async def run(self) -> None:
         callee, self.task = self.callee, trio.lowlevel.current_task()

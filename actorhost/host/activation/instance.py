@@ -62,6 +62,13 @@ class Instance:
     neither write nor send.
     """
 
+    __slots__ = (
+        "__weakref__", "_alarm", "_client", "_env", "_fence", "_host_context", "_incarnation", "_owner", "_probe",
+        "_reporter", "_rooms", "_stalls", "_stopwatch", "_timers", "_when_draining", "admission", "draining",
+        "endpoints", "file", "follows_storage_fault", "id", "in_flight", "left_cleanly", "now", "object", "probing",
+        "random", "reading", "stopped", "tasks", "tracer", "transactions", "wakes",
+    )  # fmt: skip
+
     def __init__(
         self,
         id: ObjectId,
@@ -101,7 +108,8 @@ class Instance:
         self._timers = timers
         self._reporter = reporter
         self._stalls = stall_watch
-        self._world = world
+        self._stopwatch = world.stopwatch
+        self._probe = world.probe
         self._env = env
         self._incarnation = incarnation
         self._alarm: Alarm | None = None
@@ -185,12 +193,12 @@ class Instance:
             self.tasks.keep_awake()
             self.admission.enqueue(invocation)
             return
-        stopwatch = self._world.stopwatch
+        stopwatch, tasks = self._stopwatch, self.tasks
         began = stopwatch()
-        self.tasks.run_instant(invocation.run)
-        if (seconds := stopwatch() - began) > stalls.BLOCKED_SECONDS:
-            self._stalls.report(self.id, seconds)
-        if not (self.tasks.busy or self.stopped):
+        tasks.run_instant(invocation.run)
+        if stopwatch() - began > stalls.BLOCKED_SECONDS:
+            self._stalls.report(self.id, stopwatch() - began)
+        if not (tasks.busy or tasks.cancelled):
             self._owner.became_idle()
 
     def post(self, work: Callable[[], Awaitable[object]]) -> None:
@@ -244,8 +252,8 @@ class Instance:
         self._reporter.report(type, self.id, payload, error)
 
     def probe(self, point: str) -> None:
-        if self._world.probe is not None and not self.stopped:
-            self._world.probe(point, self.id)
+        if self._probe is not None and not self.stopped:
+            self._probe(point, self.id)
 
     # Tasks
 

@@ -30,27 +30,22 @@ class Invocation:
     There is a subclass for each other kind of message that runs an object's code.
     """
 
-    __slots__ = (
-        "_abandoned", "_answer", "_error", "_stubs", "_value",
-        "callee", "inline", "instant", "message", "method", "returned", "task",
-    )  # fmt: skip
-
     callee: Callee
     """Set when an instance takes it."""
-    inline: bool
-    """Whether it may run in its sender's task, before `send` returns."""
+    task: trio.lowlevel.Task | None = None
+    """The task in which the method is running, while it is."""
+    may_inline = True
+    """Whether an instant one may run in its sender's task, before `send` returns."""
+    returned = _abandoned = False
+    _value: Encoded = None
+    _error: Exception | None = None
 
     def __init__(self, message: Message, answer: Answer, methods: Mapping[str, Method], stubs: StubMaker) -> None:
         self.message = message
         self.method = method = methods[message.name]
-        self.instant = self.inline = method.instant
-        self.returned = self._abandoned = False
-        self.task: trio.lowlevel.Task | None = None
-        """The task in which the method is running, while it is."""
+        self.instant = method.instant
         self._answer: Answer | None = answer
         self._stubs = stubs
-        self._value: Encoded = None
-        self._error: Exception | None = None
 
     def ask_next(self) -> None:
         pass
@@ -122,12 +117,8 @@ class Invocation:
 class StreamInvocation(Invocation):
     """Runs an async generator, and has it make one item for each that its reader asks for."""
 
-    __slots__ = ("_asked", "_scope")
-
-    def __init__(self, message: Message, answer: Answer, methods: Mapping[str, Method], stubs: StubMaker) -> None:
-        super().__init__(message, answer, methods, stubs)
-        self._scope: trio.CancelScope | None = None
-        self._asked: trio.Event | None = None
+    _scope: trio.CancelScope | None = None
+    _asked: trio.Event | None = None
 
     def ask_next(self) -> None:
         if self._asked is not None:
@@ -182,8 +173,6 @@ class StreamInvocation(Invocation):
 class CommandInvocation(Invocation):
     """Runs a plain function that one of the object's extensions has registered."""
 
-    __slots__ = ()
-
     def __init__(self, message: Message, answer: Answer, methods: Methods, stubs: StubMaker) -> None:
         method = Method("command", self._run_command, streams=False, instant=False)
         super().__init__(message, answer, {message.name: method}, stubs)
@@ -196,8 +185,6 @@ class CommandInvocation(Invocation):
 
 
 class SocketOpenInvocation(Invocation):
-    __slots__ = ()
-
     def __init__(self, message: Message, answer: Answer, methods: Methods, stubs: StubMaker) -> None:
         super().__init__(message, answer, methods.hooks, stubs)
 
@@ -205,12 +192,9 @@ class SocketOpenInvocation(Invocation):
 class SocketEventInvocation(SocketOpenInvocation):
     """Its answer says only whether the hook got to run to its end."""
 
-    __slots__ = ()
+    may_inline = False  # The next may be sent as the last one is answered, from inside the object's code.
 
-    def __init__(self, message: Message, answer: Answer, methods: Methods, stubs: StubMaker) -> None:
-        super().__init__(message, answer, methods, stubs)
-        self.inline = False  # The next may be sent as the last one is answered, from inside the object's code.
-
+    @trio.lowlevel.enable_ki_protection
     def _finish(self) -> None:
         error, self._value, self._error = self._error, None, None
         if error is not None:

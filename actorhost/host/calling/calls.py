@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
 from collections.abc import Coroutine
 from threading import get_ident
 from typing import Any
 
 import trio
-from trio.lowlevel import checkpoint_if_cancelled, in_trio_task
+from trio.lowlevel import cancel_shielded_checkpoint, checkpoint_if_cancelled, in_trio_task
 
 from actorhost.core.errors import SerializationError
 from actorhost.core.reply import Reply
@@ -22,14 +23,12 @@ from actorhost.host.calling.message import Encoded, Message, Pending
 class Call(Reply):
     """The `Answer` of one message, and the reply that its sender awaits."""
 
-    __slots__ = ("_abandoned", "_client", "_pending", "_receiver")
+    _receiver: Caller | None = None
+    _pending: Pending | None = None
+    _abandoned = False
 
     def __init__(self, client: Client) -> None:
-        Reply.__init__(self)
         self._client = client
-        self._receiver: Caller | None = None
-        self._pending: Pending | None = None
-        self._abandoned = False
 
     @trio.lowlevel.enable_ki_protection
     def send(self, message: Message, senders: tuple[Caller, ...]) -> None:
@@ -77,13 +76,14 @@ class Call(Reply):
 
 
 def is_cancelled() -> bool:
-    """Whether the running code is a trio task that would raise `Cancelled` at its next checkpoint.
+    """Whether the running trio task would raise `Cancelled` at its next checkpoint.
 
     `checkpoint_if_cancelled` suspends only then, and is several times quicker to ask than `current_effective_deadline`.
     """
-    return in_trio_task() and next(checkpoint_if_cancelled().__await__(), None) is not None
+    return next(checkpoint_if_cancelled().__await__(), None) is not None
 
 
+@trio.lowlevel.enable_ki_protection
 def make_call(client: Client, message: Message, owner: Caller | None = None) -> Coroutine[Any, Any, Any]:
     """Send a message now, so that calls start in the order written even if their tasks do not. Await the result.
 
@@ -91,11 +91,20 @@ def make_call(client: Client, message: Message, owner: Caller | None = None) -> 
     """
     if get_ident() != client.thread:
         client.check_thread()
-    if is_cancelled():
+    if (in_trio := in_trio_task()) and is_cancelled():
         return _unless_cancelled(client, message, owner)
     call = Call(client)
-    call.send(message, () if owner is None and current_caller.get() is None else senders_for(owner))
-    return call.wait()
+    if owner is None and client.tracer is None and current_caller.get() is None:
+        call._pending = client.router.send(message, call)
+    else:
+        call.send(message, senders_for(owner))
+    return _answered(call.value) if call.done and in_trio and call.error is None else call.wait()
+
+
+async def _answered(value: object) -> Any:
+    """The other half of a checkpoint. As elsewhere in trio, what has taken effect is not cancelled afterwards."""
+    await (cancel_shielded_checkpoint() if in_trio_task() else asyncio.sleep(0))
+    return value
 
 
 async def _unless_cancelled(client: Client, message: Message, owner: Caller | None) -> Any:

@@ -49,7 +49,7 @@ def fetch_unread(
 def _send(client: Client, id: ObjectId, request: Request, owner: Caller | None = None) -> Coroutine[Any, Any, Response]:
     client.check_thread()
     stream = Stream(client, messages.Message(id, messages.Kind.FETCH, "fetch", Live(((request,), {}))), owner)
-    if not is_cancelled():
+    if not (in_trio_task() and is_cancelled()):
         stream.begin()
     return _response(stream)
 

@@ -19,8 +19,6 @@ from actorhost.host.calling.message import Encoded, Message
 class _Items(Call):
     """A call that gives one item for each that is asked for. Its own reply is the end."""
 
-    __slots__ = ("next",)
-
     def __init__(self, client: Client) -> None:
         super().__init__(client)
         self.next = Reply()
