@@ -50,6 +50,7 @@ from actorhost.core.errors import (
     FencedError,
     HostClosedError,
     HostLockedError,
+    HostUnavailableError,
     InvalidInputError,
     NewerFormatError,
     ObjectFailedError,
@@ -70,13 +71,13 @@ from actorhost.host.api.context import Context
 from actorhost.host.api.current import current_object
 from actorhost.host.api.object import AlarmInfo, DurableObject
 from actorhost.host.calling.stub import Namespace
-from actorhost.host.handle import Host
+from actorhost.host.handle import Host, HostClient
 from actorhost.host.sockets import WebSocket
 from actorhost.host.stats import HostStats, Resident
 from actorhost.lifecycle.capability import Again, Capability, GiveUp, Hold, Outcome, RetryAt, Services
 from actorhost.lifecycle.jobs import Job, JobState
 from actorhost.lifecycle.lifecycle import Lifecycle
-from actorhost.opening import open_host
+from actorhost.opening import connect, open_host
 from actorhost.storage.sql import Cursor
 from actorhost.storage.storage import Storage
 
@@ -103,9 +104,11 @@ __all__ = [
     "GiveUp",
     "Hold",
     "Host",
+    "HostClient",
     "HostClosedError",
     "HostLockedError",
     "HostStats",
+    "HostUnavailableError",
     "Instant",
     "InterruptedStep",
     "InvalidInputError",
@@ -168,6 +171,7 @@ __all__ = [
     "WaitingRun",
     "WebSocket",
     "callback",
+    "connect",
     "current_object",
     "current_step",
     "open_host",

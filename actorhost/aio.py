@@ -4,28 +4,31 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import os
 import signal
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeVar, TypeVarTuple, Unpack
 
 import outcome
 import trio
 
+from actorhost import opening
 from actorhost.core import crossing
 from actorhost.core.crossing import LINGER_SECONDS, TrioTask, in_trio_task, to_the_end
 from actorhost.core.errors import ObjectResetError, UsageError
 from actorhost.core.reply import guest_wakeup
+from actorhost.core.times import Duration
 from actorhost.core.wakeup import Wakeup
 from actorhost.host.api.current import current_host
 from actorhost.host.api.ending import Ending
 from actorhost.host.api.object import Classes
-from actorhost.host.handle import Host
+from actorhost.host.handle import Host, HostClient
 from actorhost.host.settings import HostOptions
-from actorhost.opening import open_host as open_trio_host
 
-__all__ = ["open_host", "run_in_asyncio"]
+__all__ = ["connect", "open_host", "run_in_asyncio"]
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -34,16 +37,28 @@ EXIT_NOTICE_SECONDS = 0.1
 """How long a host is given to begin closing, once its loop may have cancelled every task."""
 
 
-@contextlib.asynccontextmanager
-async def open_host(
+def open_host(
     directory: str | os.PathLike[str], classes: Classes, **options: Unpack[HostOptions]
-) -> AsyncIterator[Host]:
+) -> AbstractAsyncContextManager[Host]:
     """Like `actorhost.open_host`, in an asyncio task. Its stubs can be awaited from any task on this loop."""
-    opened: asyncio.Future[Host]
+    return _as_guest(functools.partial(opening.open_host, directory, classes, **options))
+
+
+def connect(
+    location: str | os.PathLike[str], *, wait: Duration = opening.WAIT
+) -> AbstractAsyncContextManager[HostClient]:
+    """Like `actorhost.connect`, in an asyncio task. Its stubs can be awaited from any task on this loop."""
+    return _as_guest(functools.partial(opening.connect, location, wait=wait))
+
+
+@contextlib.asynccontextmanager
+async def _as_guest(open: Callable[[], AbstractAsyncContextManager[T]]) -> AsyncIterator[T]:
+    """Keep a block of trio's open for the length of one of asyncio's."""
+    opened: asyncio.Future[T]
 
     async def hold() -> None:
-        async with open_trio_host(directory, classes, **options) as host:
-            opened.set_result(host)
+        async with open() as handle:
+            opened.set_result(handle)
             await trio.sleep_forever()
 
     guest = await _Guest.acquire()
@@ -141,7 +156,9 @@ class _Guest:
     @classmethod
     async def acquire(cls) -> _Guest:
         if in_trio_task():
-            raise UsageError("actorhost.aio is for asyncio programs. Under trio, use actorhost.open_host.")
+            raise UsageError(
+                "actorhost.aio is for asyncio programs. Under trio, use actorhost.open_host or actorhost.connect."
+            )
         guest: _Guest | None
         while (guest := getattr(cls._current, "guest", None)) and not guest._users and not guest._ended.done():
             await asyncio.shield(guest._ended)

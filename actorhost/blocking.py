@@ -9,8 +9,9 @@ import functools
 import os
 import threading
 from collections import deque
-from collections.abc import AsyncIterable, Awaitable, Callable, Generator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Generator
 from concurrent.futures import Future, InvalidStateError
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, ParamSpec, Self, TypeVar, Unpack
@@ -18,40 +19,66 @@ from typing import Any, ParamSpec, Self, TypeVar, Unpack
 import outcome
 import trio
 
+from actorhost import opening
 from actorhost.core.crossing import LINGER_SECONDS, in_trio_task
 from actorhost.core.errors import HostClosedError, HostLockedError, InvalidInputError, UsageError
 from actorhost.core.events import logger
 from actorhost.core.ids import ObjectId
+from actorhost.core.times import Duration
 from actorhost.host.api.object import Classes
 from actorhost.host.calling.stub import Namespace, O
-from actorhost.host.handle import Host, Target, client_of
+from actorhost.host.handle import Host, HostClient, Target, client_of, leave_node
 from actorhost.host.settings import HostOptions
 from actorhost.host.stats import HostStats
-from actorhost.opening import open_host as open_trio_host
-from actorhost.store.local.store import ONE_PROCESS
+from actorhost.store.local.store import ONE_HOST
 
-__all__ = ["BlockingHost", "open_host"]
+__all__ = ["BlockingClient", "BlockingHost", "connect", "open_host"]
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_reconnecting: dict[int, threading.Lock] = {}
+"""By process, since a lock may have been inherited while it was held."""
+_inherited: list[object] = []
+"""What a child has of its parent's host. Collecting it would close the parent's databases."""
+
 
 def open_host(directory: str | os.PathLike[str], classes: Classes, **options: Unpack[HostOptions]) -> BlockingHost:
     """Open a host now. It closes at the end of a `with` block, on `close()`, or when the program exits."""
-    return BlockingHost(directory, classes, options)
+    open = functools.partial(opening.open_host, directory, classes, **options)
+    return BlockingHost(open, opening.directory_at(directory), opening.WAIT if options.get("shared") else None)
 
 
-class BlockingHost:
-    """Like `actorhost.Host`, from any number of threads. Calls are written `host.call(stub.add, 1)`."""
+def connect(location: str | os.PathLike[str], *, wait: Duration = opening.WAIT) -> BlockingClient:
+    """Like `actorhost.connect`. It closes at the end of a `with` block, on `close()`, or when the program exits."""
+    open = functools.partial(opening.connect, location, wait=wait)
+    return BlockingClient(open, opening.directory_at(location), opening.check_wait(wait))
 
-    def __init__(self, directory: str | os.PathLike[str], classes: Classes, options: HostOptions) -> None:
-        opened: Future[Host] = Future()
+
+class BlockingClient:
+    """Like `actorhost.HostClient`, from any number of threads. Calls are written `client.call(stub.add, 1)`.
+
+    In a forked child, such as a worker of gunicorn's or Celery's, it connects again by itself, and its stubs carry on.
+    """
+
+    _host: HostClient
+
+    def __init__(
+        self, open: Callable[[], AbstractAsyncContextManager[HostClient]], directory: Path, wait: float | None
+    ) -> None:
+        """`wait` is for a forked child. With None, such a child is refused."""
+        self._directory = directory
+        self._wait = wait
+        self._start(open)
+
+    def _start(self, open: Callable[[], AbstractAsyncContextManager[HostClient]]) -> None:
+        opened: Future[HostClient] = Future()
         self._closing = trio.CancelScope()
         self._closed = threading.Event()
 
         async def hold() -> None:
             try:
-                async with open_trio_host(directory, classes, **options) as host:
+                async with open() as host:
                     opened.set_result(host)
                     with self._closing:
                         await trio.sleep_forever()
@@ -64,7 +91,6 @@ class BlockingHost:
             finally:
                 self._closed.set()
 
-        self._process = os.getpid()
         run = functools.partial(contextvars.copy_context().run, trio.run, hold)
         self._thread = threading.Thread(target=run, name="actorhost", daemon=True)
         try:
@@ -77,7 +103,26 @@ class BlockingHost:
             raise
         self._token = client_of(self._host).token
         self._inbox = _Inbox(self._token)
+        self._process = os.getpid()
         atexit.register(self.close)
+
+    def _connect_after_fork(self) -> None:
+        """A child never takes over. SQLite would trust what it has inherited of the parent's locks."""
+        host, client, wait = self._host, client_of(self._host), self._wait
+        if wait is None:
+            raise HostLockedError(f"this host was opened before a fork, and stays with the parent. {ONE_HOST}")
+
+        @contextlib.asynccontextmanager
+        async def reconnect() -> AsyncIterator[HostClient]:
+            client.bind()
+            _inherited.append((client.router, leave_node(host)))
+            async with opening.linked(client, self._directory, wait):
+                yield host
+
+        with _reconnecting.setdefault(os.getpid(), threading.Lock()):
+            if os.getpid() != self._process:
+                client.check_open()
+                self._start(reconnect)
 
     def __enter__(self) -> Self:
         return self
@@ -100,7 +145,7 @@ class BlockingHost:
         if not callable(method):
             raise InvalidInputError("call takes a method and its arguments: host.call(stub.add, 1)")
         if os.getpid() != self._process:
-            raise HostLockedError(f"this host was opened before a fork, and stays with the parent. {ONE_PROCESS}")
+            self._connect_after_fork()
         self._check_thread()
         if in_trio_task():
             raise UsageError("this would block trio's loop. Use trio.to_thread.run_sync, or actorhost.open_host.")
@@ -142,18 +187,6 @@ class BlockingHost:
     def id_of(self, stub: Target) -> ObjectId:
         return self._host.id_of(stub)
 
-    def path(self, stub: Target) -> Path:
-        return self._host.path(stub)
-
-    def is_resident(self, stub: Target) -> bool:
-        return self._host.is_resident(stub)
-
-    def stats(self) -> HostStats:
-        async def read() -> HostStats:
-            return self._host.stats()
-
-        return self.call(read)
-
     def evict(self, stub: Target) -> None:
         self.call(self._host.evict, stub)
 
@@ -166,6 +199,28 @@ class BlockingHost:
     def _check_thread(self) -> None:
         if threading.current_thread() is self._thread:
             raise UsageError("an object's code cannot block on its own host. Await the stub's method instead.")
+
+
+class BlockingHost(BlockingClient):
+    """Like `actorhost.Host`, from any number of threads. In a forked child, a shared one only forwards."""
+
+    _host: Host
+
+    @property
+    def holds_objects(self) -> bool:
+        return self._host.holds_objects and os.getpid() == self._process
+
+    def path(self, stub: Target) -> Path:
+        return self._host.path(stub)
+
+    def is_resident(self, stub: Target) -> bool:
+        return self._host.is_resident(stub)
+
+    def stats(self) -> HostStats:
+        async def read() -> HostStats:
+            return self._host.stats()
+
+        return self.call(read)
 
 
 class _Inbox:

@@ -1,25 +1,41 @@
-"""`open_host`, which chooses the store and the router, and puts a host together from them."""
+"""`open_host` and `connect`, which choose the store and the router, and put a host or a client together."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
+import math
 import os
-from collections.abc import AsyncIterator, Callable, Iterable
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from pathlib import Path
+from random import SystemRandom
 
-from actorhost.control import listening
+import trio
+
 from actorhost.core.clock import MockedClock, time_is_mocked
-from actorhost.core.events import Event
-from actorhost.core.times import Duration
+from actorhost.core.errors import HostLockedError, InvalidInputError
+from actorhost.core.events import Event, logger
+from actorhost.core.times import SECOND, Duration, duration_us
 from actorhost.core.versions import check_sqlite
 from actorhost.core.world import World
 from actorhost.host.api.classes import public_methods
 from actorhost.host.api.object import Classes
-from actorhost.host.handle import Host, HostRunner, node_of
+from actorhost.host.calling.client import Client
+from actorhost.host.calling.message import Router
+from actorhost.host.calling.stub import Stub
+from actorhost.host.handle import Host, HostClient, HostRunner, client_of, detached_context, node_of
 from actorhost.host.settings import DRAIN, HIBERNATE_AFTER, Settings, check_settings
+from actorhost.remote import unix
+from actorhost.remote.router import RemoteRouter, Role
+from actorhost.remote.server import Server
 from actorhost.store.files.disk import Disk, InlineDisk
+from actorhost.store.files.layout import object_path
 from actorhost.store.local.classes import ClassOutline
 from actorhost.store.local.store import LocalStore
+
+WAIT = 10
+RETRY_TAKEOVER_SECONDS = 1
 
 
 @contextlib.asynccontextmanager
@@ -27,6 +43,7 @@ async def open_host(
     directory: str | os.PathLike[str],
     classes: Classes,
     *,
+    shared: bool = False,
     env: object = None,
     hibernate_after: Duration = HIBERNATE_AFTER,
     max_resident: int | None = None,
@@ -41,6 +58,9 @@ async def open_host(
     `self.env`. An object leaves memory when it has been idle for `hibernate_after`, or is the longest idle of more than
     `max_resident`.
 
+    With `shared`, several processes can open one directory. The first holds the objects. The others forward to it, and
+    one of them takes over when it exits or dies.
+
     A class that looks like another one renamed is refused, since its objects would all seem empty. `retired` lists the
     namespaces that have lost their class on purpose.
     """
@@ -53,14 +73,124 @@ async def open_host(
         retired=retired,
         on_event=on_event,
     )
-    world, disk = (World(MockedClock()), InlineDisk()) if time_is_mocked() else (World(), Disk())
-    store = local_store(directory, settings, disk, world)
-    async with HostRunner(settings, world).run(store, store.path) as host:
-        with node_of(host).stalls.enabled(), listening(host, store.directory):
+    if not isinstance(shared, bool):
+        raise InvalidInputError(f"shared is True or False, not {shared!r}")
+    async with hosting(directory_at(directory), settings, shared=shared) as host:
+        yield host
+
+
+@contextlib.asynccontextmanager
+async def connect(location: str | os.PathLike[str], *, wait: Duration = WAIT) -> AsyncIterator[HostClient]:
+    """Call the objects of a directory that another process hosts, for the length of an `async with` block.
+
+    The client follows the objects from one host to the next. A call that no host has taken within `wait` raises
+    `HostUnavailableError`.
+    """
+    directory, seconds = directory_at(location), check_wait(wait)
+    client = Client(None, SystemRandom(), Stub, str(directory.resolve()))
+    async with linked(client, directory, seconds):
+        yield HostClient(client)
+
+
+@contextlib.asynccontextmanager
+async def linked(client: Client, directory: Path, wait: float, role: Role = Role.CLIENT) -> AsyncIterator[None]:
+    """For the length of a block, send a client's messages to whichever process hosts `directory`."""
+    dial = functools.partial(unix.dial, directory, as_operator=role is Role.OPERATOR)
+    client.router = router = RemoteRouter(client, dial, wait, detached_context(client), role)
+    try:
+        await router.wait_for_first_try()
+        yield
+    finally:
+        client.closing = True
+        await router.close(DRAIN)
+
+
+@contextlib.asynccontextmanager
+async def hosting(
+    directory: Path, settings: Settings, *, shared: bool = False, reachable: bool = True
+) -> AsyncIterator[Host]:
+    """`open_host`, with its options checked. Other processes cannot call one that is not `reachable`."""
+    world, make_disk = (World(MockedClock()), InlineDisk) if time_is_mocked() else (World(), Disk)
+    resolved = directory.resolve()
+    runner = HostRunner(settings, world, functools.partial(object_path, resolved), str(resolved))
+    host, client = runner.host, client_of(runner.host)
+    until_stopped = contextlib.AsyncExitStack()
+
+    def new_store() -> LocalStore:
+        return local_store(directory, settings, make_disk(), world)
+
+    def serve() -> None:
+        until_stopped.enter_context(node_of(host).stalls.enabled())
+        if reachable:
+            until_stopped.push_async_callback(Server(resolved, client, functools.partial(node_of, host)).close)
+
+    async def take_over() -> Router | None:
+        try:
+            router = await runner.take_over(new_store())
+        except HostLockedError:
+            return None
+        serve()
+        return router
+
+    async with until_stopped, runner.run(None if shared else new_store()):
+        if shared:
+            async with _standing_by(runner, directory, settings, take_over):
+                if not host.holds_objects:
+                    new_store().check_classes()  # Otherwise it would be found out when it is too late to back out.
+                yield host
+        else:
+            serve()
             yield host
 
 
-def local_store(directory: str | os.PathLike[str], settings: Settings, disk: Disk, world: World) -> LocalStore:
+@contextlib.asynccontextmanager
+async def _standing_by(
+    runner: HostRunner, directory: Path, settings: Settings, take_over: Callable[[], Awaitable[Router | None]]
+) -> AsyncIterator[None]:
+    """Forward to the process that holds the objects, until `take_over` succeeds.
+
+    A directory that cannot be opened is an error at first. Later it is logged, and tried again.
+    """
+    client, failure, opened = client_of(runner.host), None, False
+
+    async def try_to_take_over() -> Router | None:
+        nonlocal failure
+        try:
+            return await take_over()
+        except Exception as error:
+            if opened and repr(error) != repr(failure):
+                logger.error("this process cannot take over the objects of %s: %s", directory, error)
+            failure = error
+            router.report(f"this process cannot take over: {error}")
+            await trio.sleep(RETRY_TAKEOVER_SECONDS)
+            return None
+
+    dial = functools.partial(unix.dial, directory)
+    client.router = router = RemoteRouter(client, dial, WAIT, runner.context, Role.STANDBY, try_to_take_over)
+    try:
+        await router.wait_for_first_try()
+        if failure is not None:
+            raise failure
+        opened = True
+        yield
+    finally:
+        client.closing = True
+        await router.close(settings.drain)
+
+
+def check_wait(wait: Duration) -> float:
+    return math.inf if wait == math.inf else duration_us(wait, "wait") / SECOND
+
+
+def directory_at(location: str | os.PathLike[str]) -> Path:
+    if not isinstance(location, str | os.PathLike):
+        raise InvalidInputError(f"a location is the path of a directory, not {location!r}")
+    if isinstance(location, str) and (url := re.match(r"([a-zA-Z][a-zA-Z0-9+.-]*)://", location)):
+        raise InvalidInputError(f"a location is the path of a directory, and this is a {url[1]}:// URL")
+    return Path(location).expanduser().absolute()
+
+
+def local_store(directory: Path, settings: Settings, disk: Disk, world: World) -> LocalStore:
     check_sqlite()
     outlines = {name: ClassOutline(cls.__name__, public_methods(cls)) for name, cls in settings.classes.items()}
-    return LocalStore(Path(directory).expanduser().absolute(), outlines, settings.retired, disk, world)
+    return LocalStore(directory, outlines, settings.retired, disk, world)

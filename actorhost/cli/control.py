@@ -11,14 +11,15 @@ from actorhost.cli.decorators import an_object, command
 from actorhost.cli.output import fields, table, tell
 from actorhost.core.errors import InvalidInputError
 from actorhost.core.ids import ObjectId
+from actorhost.host.calling.message import Kind
 from actorhost.ops import remote
 from actorhost.ops.directory import Directory
-from actorhost.ops.remote import ask
+from actorhost.ops.remote import ask, message
 from actorhost.ops.views import View, resident, run_id_of
 
 
 def _steer(directory: Directory, id: ObjectId, action: str, run: str, /, **args: Any) -> object:
-    return ask(directory.path, "tasks", id, action=action, run_id=run_id_of(directory, id, run), **args)
+    return ask(directory.path, message(Kind.COMMAND, id, "tasks", action, run_id_of(directory, id, run), **args))
 
 
 @command("cancel", tell)
@@ -60,7 +61,7 @@ def send_event(directory: Directory, id: ObjectId, run: str, type: str, payload:
 @an_object
 def evict(directory: Directory, id: ObjectId) -> View:
     """Take an object out of memory."""
-    evicted = ask(directory.path, "evict", id)
+    evicted = ask(directory.path, message(Kind.EVICT, id))
     return {"evicted": evicted, "message": f"Evicted {id!r}." if evicted else f"{id!r} was not in memory."}
 
 
@@ -76,7 +77,7 @@ def delete(directory: Directory, id: ObjectId, yes: bool) -> View:
 
 
 def _show_status(stats: View) -> None:
-    fields(stats, ("calls", "commits", "wakes", "sockets"))
+    fields(stats, ("pid", "calls", "commits", "wakes", "sockets"))
     click.echo()
     rows = [resident(each) for each in stats["residents"]]
     table(rows, ("namespace", "name", "why"), title="In memory", empty="No object is in memory.")
@@ -85,7 +86,7 @@ def _show_status(stats: View) -> None:
 @command("status", _show_status)
 def status(directory: Directory) -> object:
     """Show what the running host has done, and which objects are awake and why."""
-    return ask(directory.path, "stats")
+    return ask(directory.path, message(Kind.STATS))
 
 
 COMMANDS = (status, cancel, retry, send_event, evict, delete)

@@ -54,6 +54,12 @@ class HostClosedError(UsageError):
     """The host has shut down."""
 
 
+class HostUnavailableError(ActorHostError):
+    """No host took the call in time. It has not started, so it is safe to repeat."""
+
+    retryable = True
+
+
 class ObjectResetError(ActorHostError):
     """The object died before it answered. The call may or may not have taken effect."""
 
@@ -115,9 +121,9 @@ class ErrorInfo:
     def _of(cls, error: BaseException) -> ErrorInfo:
         """A group stands for its one exception, or lists its several. This raises nothing, whatever `error` does."""
         real = only_leaf(error)
-        message = _message(real)
+        message = message_of(real)
         if isinstance(real, BaseExceptionGroup):
-            message = "; ".join(f"{type(leaf).__name__}: {_message(leaf)}" for leaf in islice(leaves(real), 100))
+            message = "; ".join(f"{type(leaf).__name__}: {message_of(leaf)}" for leaf in islice(leaves(real), 100))
         try:
             text = "".join(traceback.format_exception(real))
         except Exception:  # Its notes or its causes cannot be printed.
@@ -132,7 +138,7 @@ class ErrorInfo:
         return json.dumps(attrs.asdict(self))
 
 
-def _message(error: BaseException) -> str:
+def message_of(error: BaseException) -> str:
     try:
         return str(error)
     except Exception:

@@ -11,6 +11,7 @@ import attrs
 
 from actorhost.core.errors import InvalidInputError
 
+NAMESPACE_PATTERN = r"\w[\w.@-]{0,59}"
 _HALF = 16
 
 

@@ -32,6 +32,10 @@ class Tracer:
     def parent_from(self, headers: Mapping[str, str] | None) -> object:
         return self._propagator.extract(headers or {})
 
+    def join_trace(self, headers: Mapping[str, str] | None) -> None:
+        """Go on with the trace of `headers` from here on, in this context."""
+        self._context.attach(self._propagator.extract(headers or {}))
+
     def leave_trace(self) -> None:
         """Have no current span from here on, in this context."""
         self._context.attach(self._trace.set_span_in_context(self._trace.INVALID_SPAN))

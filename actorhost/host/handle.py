@@ -1,4 +1,4 @@
-"""`Host`, the handle that a program holds, and running a node behind it."""
+"""The handles that a program holds, and running a node behind one."""
 
 from __future__ import annotations
 
@@ -27,13 +27,13 @@ from actorhost.store.api import Store
 Target: TypeAlias = DurableObject[Any] | ObjectId
 
 
-class Host:
-    """Addresses and controls the objects of one data directory. Get one from `open_host`."""
+class HostClient:
+    """Addresses and controls the objects of one data directory, wherever their host is. Get one from `connect`."""
 
-    def __init__(self, client: Client, node: Node, path_of: Callable[[ObjectId], Path]) -> None:
+    def __init__(self, client: Client) -> None:
         self._client = client
-        self._node = node
-        self._path_of = path_of
+        self._node: Node | None = None
+        self._settings: Settings | None = None
 
     def namespace(self, cls: type[O]) -> Namespace[O]:
         return Namespace(self._client, cls, None)
@@ -44,19 +44,6 @@ class Host:
 
     def id_of(self, stub: Target) -> ObjectId:
         return id_of(stub)
-
-    def path(self, stub: Target) -> Path:
-        """The object's SQLite file, which is there from its first write. Other processes may read it."""
-        return self._path_of(id_of(stub))
-
-    def is_resident(self, stub: Target) -> bool:
-        """Whether an instance of the object is in memory."""
-        activation = self._node.activations.get(id_of(stub).hex)
-        return activation is not None and activation.instance is not None and activation.instance.object is not None
-
-    def stats(self) -> HostStats:
-        """What the host has done since it opened, and what is in memory now."""
-        return statistics(self._node)
 
     async def evict(self, stub: Target) -> None:
         """Give calls in flight up to five seconds, then take the object out of memory. Its jobs resume."""
@@ -80,53 +67,124 @@ class Host:
         await call.wait()
 
 
-def client_of(host: Host) -> Client:
+class Host(HostClient):
+    """A `HostClient` that holds the objects, or is ready to. Get one from `open_host`."""
+
+    def __init__(self, client: Client, settings: Settings, path_of: Callable[[ObjectId], Path]) -> None:
+        super().__init__(client)
+        self._settings = settings
+        self._path_of = path_of
+
+    @property
+    def holds_objects(self) -> bool:
+        """False while a shared host forwards to another process."""
+        return self._node is not None
+
+    def path(self, stub: Target) -> Path:
+        """The object's SQLite file, which is there from its first write. Other processes may read it."""
+        return self._path_of(id_of(stub))
+
+    def is_resident(self, stub: Target) -> bool:
+        """Whether an instance of the object is in this process's memory."""
+        activation = None if self._node is None else self._node.activations.get(id_of(stub).hex)
+        return activation is not None and activation.instance is not None and activation.instance.object is not None
+
+    def stats(self) -> HostStats:
+        """What this process has done since it took the objects, and what is in its memory now."""
+        return statistics(self._node)
+
+
+def client_of(host: HostClient) -> Client:
     return host._client
 
 
-def node_of(host: Host) -> Node:
+def settings_of(host: HostClient) -> Settings | None:
+    return host._settings
+
+
+def local_node(host: HostClient) -> Node | None:
+    """None while the objects are in another process."""
     return host._node
+
+
+def leave_node(host: HostClient) -> Node | None:
+    """For a forked child: forget the node, which is the parent's."""
+    node, host._node = host._node, None
+    return node
+
+
+def node_of(host: Host) -> Node:
+    assert host._node is not None
+    return host._node
+
+
+def detached_context(client: Client) -> contextvars.Context:
+    """The running code's context, without what belongs to one call. A host's own tasks and its objects inherit it."""
+    context = contextvars.copy_context()
+    context.run(current_caller.set, None)
+    context.run(current_fence.set, None)
+    if client.tracer is not None:
+        # Otherwise every attempt, for as long as the host lives, would join the trace in which it was opened.
+        context.run(client.tracer.leave_trace)
+    return context
 
 
 class HostRunner:
     """Runs a `Node` on a store, behind a `Host`. Whoever builds one has chosen the store and the router."""
 
-    def __init__(self, settings: Settings, world: World, route: Callable[[Node], Router] = lambda node: node) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        world: World,
+        path_of: Callable[[ObjectId], Path],
+        location: str | None = None,
+        route: Callable[[Node], Router] = lambda node: node,
+    ) -> None:
         """`route` gives the router through which stubs are to reach a node."""
         self._settings = settings
         self._world = world
         self._route = route
-        self._client = Client(settings.classes.values(), world.random, Stub)
+        self._client = Client(settings.classes.values(), world.random, Stub, location)
         self._interrupted = trio.CancelScope()
-        self._context = contextvars.copy_context()
-        self._context.run(current_caller.set, None)
-        self._context.run(current_fence.set, None)
-        if self._client.tracer is not None:
-            # Otherwise every attempt, for as long as the host lives, would join the trace in which it was opened.
-            self._context.run(self._client.tracer.leave_trace)
+        self.host = Host(self._client, settings, path_of)
+        self.context = detached_context(self._client)
 
     @contextlib.asynccontextmanager
-    async def run(self, store: Store, path_of: Callable[[ObjectId], Path]) -> AsyncIterator[Host]:
+    async def run(self, store: Store | None) -> AsyncIterator[Host]:
+        """Give the host for the length of a block, and then stop any node that it has.
+
+        Without a store, the caller gives the host a router, and may call `take_over` later.
+        """
         await trio.lowlevel.checkpoint()
-        host = Host(self._client, self._start_node(store), path_of)
         try:
-            await host._node.started.wait()
+            if store is not None:
+                await self.restart(store).started.wait()
             with self._interrupted:
-                yield host
+                yield self.host
         finally:
             self._client.closing = True
-            await host._node.stop()
+            if self.host._node is not None:
+                await self.host._node.stop()
             # The block may well have ended first, with the error of the call that was interrupted.
             if self._interrupted.cancel_called:
                 raise KeyboardInterrupt
 
-    def restart(self, host: Host, store: Store) -> None:
-        """For the simulator: put a new node behind a host whose last one has crashed. Its stubs carry on."""
-        host._node = self._start_node(store)
-
-    def _start_node(self, store: Store) -> Node:
-        node = self._context.copy().run(
-            Node, store, self._client, self._settings, self._world, self._interrupted.cancel
-        )
+    def restart(self, store: Store) -> Node:
+        """Put a new node behind the host at once, as the simulator does after a crash. Stubs carry on."""
+        self.host._node = node = self._new_node(store)
         self._client.router = self._route(node)
         return node
+
+    async def take_over(self, store: Store) -> Router:
+        """Start a node, or raise why it cannot start. Stubs go on using their router until the caller changes it."""
+        node = self._new_node(store)
+        try:
+            await node.started.wait()
+        except BaseException:
+            await node.stop()
+            raise
+        self.host._node = node
+        return self._route(node)
+
+    def _new_node(self, store: Store) -> Node:
+        return self.context.copy().run(Node, store, self._client, self._settings, self._world, self._interrupted.cancel)

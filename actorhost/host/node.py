@@ -7,7 +7,7 @@ import contextvars
 import enum
 import functools
 import math
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 
 import trio
 from trio.lowlevel import in_trio_task
@@ -86,6 +86,10 @@ _INVOCATIONS: Mapping[Kind, Callable[[Message, Answer, Methods, Client], Invocat
     Kind.KILL: None,
     Kind.DELETE: None,
     Kind.RESTORE: None,
+    Kind.EXISTS: None,
+    Kind.LIST: None,
+    Kind.PING: None,
+    Kind.SOCKET: None,
 }
 """What runs each kind of message inside its object. Those with None run none of its code, and go to `Node._control`."""
 
@@ -109,6 +113,8 @@ class Node:
         self.incarnation = world.random.getrandbits(62)
         """Tells this host's life from earlier ones."""
         self.phase = Phase.SERVING
+        self.on_phase: list[Callable[[Phase], None]] = []
+        """These are told as a shutdown enters each phase."""
         self.calls_made = self.activations_begun = 0
         self.started = Reply()
         """Released once the store has given us its objects, or with the reason why it has not."""
@@ -118,7 +124,7 @@ class Node:
         self._client = client
         self.settings = settings
         self._world = world
-        self._reporter = reporter = Reporter(settings.on_event, self.now, self._got_ctrl_c)
+        self._reporter = reporter = Reporter(settings.on_event, self.now, self.got_ctrl_c)
         self._interrupt = interrupt
         self._timers = Timers(world.clock)
         self.stalls = StallWatch(reporter, world.stopwatch, self._is_ours)
@@ -173,14 +179,18 @@ class Node:
     # As the router
 
     def send(self, message: Message, answer: Answer) -> Pending | None:
+        if self.phase is not _SERVING and (self.phase is Phase.STOPPED or not message.nested):
+            answer.refused(encode_error(self._refusal, self._client))
+            return None
         try:
-            if self.phase is not _SERVING:
-                self._check_accepts(message)
             if (make := _INVOCATIONS[message.kind]) is None:
                 self._control(message, answer)
                 return None
             if (methods := self._client.methods.get(message.id.namespace)) is None:
-                raise UsageError(f"the running host has no class for the namespace {message.id.namespace!r}")
+                known = ", ".join(self._client.methods) or "none"
+                raise InvalidInputError(
+                    f"the running host has no class for the namespace {message.id.namespace!r} (it has: {known})"
+                )
             invocation = make(message, answer, methods, self._client)
         except ActorHostError as error:
             answer.finish(None, encode_error(error, self._client))
@@ -188,18 +198,8 @@ class Node:
         self.calls_made += 1
         # A call runs in its caller's task only where no code of an object, or of the host, can be further up the stack.
         inline = invocation.instant and not (message.nested or self._reporter.delivering) and in_trio_task()
-        if (activation := self.activations.get(message.id.hex)) is None or activation.ending is not None:
-            activation = self.activation(message.id)
-        activation.submit(invocation, inline and invocation.may_inline)
+        self.activation(message.id).submit(invocation, inline and invocation.may_inline)
         return invocation
-
-    async def exists(self, id: ObjectId) -> bool:
-        if self.phase is Phase.STOPPED:
-            raise HostClosedError("the host has shut down")
-        return await self.store.exists(id)
-
-    def ids(self, namespace: str) -> AsyncIterator[ObjectId]:
-        return self.store.ids(namespace)
 
     def activation(self, id: ObjectId) -> Activation:
         """The object's live activation, which is begun if there is none."""
@@ -211,10 +211,6 @@ class Node:
                 activation.drain()
         return activation
 
-    def _check_accepts(self, message: Message) -> None:
-        if self.phase is Phase.STOPPED or (self.phase is Phase.DRAINING and not message.nested):
-            raise self._refusal.with_traceback(None)
-
     def _control(self, message: Message, answer: Answer) -> None:
         """Carry out a message that acts on an activation. Each case answers for itself."""
 
@@ -222,7 +218,10 @@ class Node:
             answer.finish(None, error and encode_error(error, self._client))
 
         def done_once_closed(activation: Activation | None) -> None:
-            done() if activation is None else activation.when_closed(lambda _: done())
+            """The answer says whether the object was in memory."""
+            answer.finish(False, None) if activation is None else activation.when_closed(
+                lambda _: answer.finish(True, None)
+            )
 
         id, activation = message.id, self.activations.get(message.id.hex)
         match message.kind:
@@ -242,8 +241,31 @@ class Node:
                 (snapshot, replace), _ = decode_arguments(message.arguments, self._client, None)
                 if not replace and activation is not None and activation.may_have_written:
                     raise InvalidInputError(f"{id!r} is there already")
+                self.store.check_replacement(id, snapshot, overwrite=replace)  # Nothing is stopped for a bad copy.
                 (activation := self.activation(id)).replace(snapshot)
                 activation.when_closed(done)
+            case Kind.EXISTS:
+                self._ask_store(answer, self.store.exists, id)
+            case Kind.LIST:
+                self._ask_store(answer, self.store.page, id.namespace, message.name)
+            case Kind.PING:
+                done()
+            case Kind.SOCKET:  # It was meant for another process, and this one has taken over meanwhile.
+                answer.refused(encode_error(UsageError("this process holds the objects itself"), self._client))
+
+    def _ask_store(self, answer: Answer, question: Callable[..., Awaitable[object]], *args: object) -> None:
+        async def ask() -> None:
+            try:
+                value = await question(*args)
+            except Exception as error:
+                if self.phase is Phase.STOPPED:
+                    answer.refused(encode_error(self._refusal, self._client))
+                else:
+                    answer.finish(None, encode_error(error, self._client))
+            else:
+                answer.finish(value, None)
+
+        trio.lowlevel.spawn_system_task(ask, context=self.context.copy())
 
     def _is_ours(self, caller: Caller) -> bool:
         activation = self.activations.get(caller.id.hex)
@@ -287,7 +309,7 @@ class Node:
         if self.phase is Phase.SERVING:
             self.activation(invocation.message.id).submit(invocation, inline=False)
         else:
-            invocation.release(self._refusal)
+            invocation.refuse(self._refusal)
 
     def closed(self, activation: Activation) -> None:
         if self.activations.get(activation.id.hex) is activation:
@@ -307,7 +329,7 @@ class Node:
 
     # Stopping
 
-    def _got_ctrl_c(self) -> None:
+    def got_ctrl_c(self) -> None:
         self.stop_starting_work()  # Otherwise the work that it has cut off would begin again, and hold up the exit.
         self._interrupt()
 
@@ -322,22 +344,37 @@ class Node:
     async def stop(self) -> None:
         """Give calls and jobs in flight the drain's time, and close all. This is bounded, and cannot be cancelled."""
         if self.phase is Phase.SERVING:
-            self.phase = Phase.DRAINING
+            self._enter(Phase.DRAINING)
         self.stop_starting_work()
         try:
             with self.shield(), trio.move_on_at(self._drained_by):
-                while working := [each.in_flight for each in self.activations.values() if each.in_flight]:
-                    for in_flight in working:
-                        await in_flight.wait(for_jobs=True)
+                await self._drain()
         finally:  # A second Ctrl-C cuts only the drain short.
             with self.shield():
                 await self._close_within_bounds()
         with trio.CancelScope(shield=True):
             await self._services_stopped.wait()
 
+    def _enter(self, phase: Phase) -> None:
+        self.phase = phase
+        for tell in self.on_phase:
+            tell(phase)
+
+    async def _drain(self) -> None:
+        while any(each.in_flight for each in self.activations.values()):
+            await trio.lowlevel.checkpoint()  # A watcher that has just been woken may be about to finish.
+            in_flight = [each.in_flight for each in self.activations.values()]
+            if not (working := [each for each in in_flight if each.can_finish_something_by(self._drained_by)]):
+                return
+            for each in working:
+                await each.wait_while(functools.partial(each.can_finish_something_by, self._drained_by))
+
     async def _close_within_bounds(self) -> None:
         if self.phase is Phase.DRAINING:
-            self.phase, self._refusal = Phase.STOPPED, HostClosedError("the host has shut down")
+            self._refusal = HostClosedError("the host has shut down")
+            self._enter(Phase.STOPPED)
+            for activation in list(self.activations.values()):
+                activation.refuse_those_waiting(ObjectResetError(f"{activation.id!r} was stopped: the host shut down"))
         self._end(list(self.activations.values()), Ending.EVICTED, "the host shut down")
         with trio.CancelScope() as self._patience:
             self._renew_patience()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypedDict
@@ -11,8 +12,9 @@ import attrs
 from actorhost.core.checks import check_count
 from actorhost.core.events import Event, check_sink
 from actorhost.core.times import SECOND, Duration, duration_us
-from actorhost.host.api.classes import by_namespace, check_retired
+from actorhost.host.api.classes import by_namespace, check_retired, outline_of
 from actorhost.host.api.object import Classes, DurableObject
+from actorhost.host.calling.methods import Outline
 
 HIBERNATE_AFTER = 10
 DRAIN = 10
@@ -21,6 +23,7 @@ DRAIN = 10
 class HostOptions(TypedDict, total=False):
     """See `open_host`."""
 
+    shared: bool
     env: object
     hibernate_after: Duration
     max_resident: int | None
@@ -41,6 +44,10 @@ class Settings:
     max_resident: int | None
     drain: float
     on_event: Callable[[Event], object] | None
+
+    @functools.cached_property
+    def outlines(self) -> dict[str, Outline]:
+        return {namespace: outline_of(cls) for namespace, cls in self.classes.items()}
 
 
 def check_settings(

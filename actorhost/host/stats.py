@@ -30,7 +30,9 @@ class HostStats:
     residents: list[Resident]
 
 
-def statistics(node: Node) -> HostStats:
+def statistics(node: Node | None) -> HostStats:
+    if node is None:
+        return HostStats(calls=0, commits=0, wakes=0, sockets=0, residents=[])
     return HostStats(
         calls=node.calls_made,
         commits=node.store.commits,

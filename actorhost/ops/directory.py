@@ -13,11 +13,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from actorhost.control import find_sockets
 from actorhost.core.checks import suggest
 from actorhost.core.errors import ActorHostError, CorruptFileError, InvalidInputError
 from actorhost.core.ids import ObjectId, named_id, parse_id
 from actorhost.core.versions import check_sqlite
+from actorhost.remote.unix import find_sockets
 from actorhost.storage.errors import translating_errors
 from actorhost.storage.metadata import Metadata
 from actorhost.store.api import Listing, WakeEntry
@@ -54,7 +54,7 @@ class Directory:
         return False
 
     def is_stopped(self) -> bool:
-        """Whether there is surely no host. One that was killed has left a control socket that nobody listens on."""
+        """Whether there is surely no host. One that was killed has left a socket that nobody listens on."""
         if len(stamp(self.index_path)) < 2:
             return True
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as probe:

@@ -1,86 +1,110 @@
-"""The operator's end of a host's control socket."""
+"""An operator's commands to the host of a directory."""
 
 from __future__ import annotations
 
 import contextlib
-import json
 import os
-import socket
+import pickle
 from pathlib import Path
+from random import SystemRandom
 from typing import Any
 
 import trio
 
-from actorhost.control import carry_out, find_sockets
-from actorhost.core.errors import ActorHostError, HostClosedError, HostLockedError, StorageFaultError, UsageError
+from actorhost.core.errors import (
+    HostClosedError,
+    HostLockedError,
+    HostUnavailableError,
+    ObjectResetError,
+    StorageFaultError,
+    UsageError,
+)
 from actorhost.core.ids import ObjectId
-from actorhost.opening import open_host
+from actorhost.host.calling.calls import make_call
+from actorhost.host.calling.client import Client
+from actorhost.host.calling.encoding import Pickled
+from actorhost.host.calling.message import NO_OBJECT, Kind, Message
+from actorhost.host.calling.stub import Stub
+from actorhost.host.handle import Host, client_of
+from actorhost.host.settings import check_settings
+from actorhost.opening import WAIT, hosting, linked
+from actorhost.remote.router import CommandFailedError, Role
+from actorhost.remote.unix import SAME_TMP, dial
 from actorhost.storage.errors import translating_errors
 from actorhost.store.files.disk import Disk, exists
 from actorhost.store.files.layout import LOCK_FILE, object_path
 from actorhost.store.local.store import locked
 
 PATIENCE_SECONDS = 60
-
-_SAME_TMP = "If it runs in a container or with a private /tmp, run this command there."
-
-
-class CommandFailedError(ActorHostError):
-    """The host refused a command, or could not carry it out."""
+TAKEOVER_SECONDS = 0.5
+"""How long a command waits for a successor, where a host has left its socket behind."""
 
 
-def ask(
-    directory: Path, command: str, id: ObjectId | None = None, /, *, patience: float = PATIENCE_SECONDS, **args: object
-) -> Any:
+def message(kind: Kind, id: ObjectId = NO_OBJECT, name: str = "", /, *args: object, **kwargs: object) -> Message:
+    return Message(id, kind, name, Pickled(pickle.dumps((args, kwargs)), "the command's arguments", []))
+
+
+def ask(directory: Path, message: Message, *, patience: float = PATIENCE_SECONDS) -> Any:
     """Have the running host do something. `HostClosedError` means that there is none."""
-    try:
-        address = find_sockets(directory, (directory / LOCK_FILE).stat().st_uid)[0]
-        with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(patience)
-            connection.connect(str(address))
-            connection.sendall(json.dumps(_request(command, id, args)).encode())
-            connection.shutdown(socket.SHUT_WR)
-            with connection.makefile("rb") as answers:
-                text = answers.read()
-    except (IndexError, FileNotFoundError, ConnectionRefusedError):
-        raise HostClosedError(
-            f"no host is running on {directory}. Start the program, and ask again. {_SAME_TMP}"
-        ) from None
-    except PermissionError:
-        raise UsageError(f"only the user who runs the host on {directory} may control it") from None
-    except OSError:
-        text = b""
-    try:
-        answer = json.loads(text)
-    except ValueError:
-        raise CommandFailedError("the host did not answer. The command may or may not have been carried out.") from None
-    if "error" in answer:
-        raise CommandFailedError(answer["error"])
-    return answer["result"]
+
+    async def run() -> Any:
+        await _check_running(directory)
+        try:
+            with trio.fail_after(patience):
+                return await send(directory, message, min(patience, WAIT))
+        except (trio.TooSlowError, ObjectResetError):
+            raise CommandFailedError(
+                "the host did not answer. The command may or may not have been carried out."
+            ) from None
+        except HostUnavailableError as error:
+            raise CommandFailedError(str(error)) from None
+
+    return trio.run(run)
 
 
-def ask_any_host(directory: Path, command: str, id: ObjectId, **args: Any) -> Any:
+async def send(directory: Path, message: Message, wait: float) -> Any:
+    """Send a message as an operator, to whichever host takes it within `wait`."""
+    client = Client(None, SystemRandom(), Stub, str(directory))
+    async with linked(client, directory, wait, Role.OPERATOR):
+        return await make_call(client, message)
+
+
+async def _check_running(directory: Path) -> None:
+    with trio.move_on_after(TAKEOVER_SECONDS), contextlib.suppress(FileNotFoundError):
+        while True:
+            with contextlib.suppress(ConnectionRefusedError), dial(directory, as_operator=True):
+                return
+            await trio.sleep(TAKEOVER_SECONDS / 25)
+    raise HostClosedError(f"no host is running on {directory}. Start the program, and ask again. {SAME_TMP}")
+
+
+def ask_any_host(directory: Path, message: Message) -> Any:
     """For a command that runs none of the program's code: if no host is running, one with no classes will do."""
 
     async def alone() -> Any:
-        async with open_host(directory, []) as host:
-            return await carry_out(host, directory, _request(command, id, args))
+        async with _host_without_classes(directory) as host:
+            return await make_call(client_of(host), message)
 
     with contextlib.suppress(HostClosedError):
-        return ask(directory, command, id, **args)
+        return ask(directory, message)
     check_owner(directory)
     try:
         return trio.run(alone)
     except HostLockedError:
         raise HostLockedError(
-            f"a host has {directory} open and cannot be reached. If it is starting or stopping, ask again. {_SAME_TMP}"
+            f"a host has {directory} open and cannot be reached. If it is starting or stopping, ask again. {SAME_TMP}"
         ) from None
+
+
+def _host_without_classes(directory: Path) -> contextlib.AbstractAsyncContextManager[Host]:
+    """Clients that are waiting for the program must not find this one."""
+    return hosting(directory, check_settings([]), reachable=False)
 
 
 def delete(directory: Path, id: ObjectId) -> None:
     """Remove an object. On a full disk no host can start, and this is how an operator makes room."""
     try:
-        ask_any_host(directory, "delete", id)
+        ask_any_host(directory, message(Kind.DELETE, id))
     except StorageFaultError:
         disk, path = Disk(), object_path(directory, id)
         with locked(directory, disk), translating_errors(path):
@@ -90,7 +114,7 @@ def delete(directory: Path, id: ObjectId) -> None:
 
 
 async def _forget(directory: Path, id: ObjectId) -> None:
-    async with open_host(directory, []) as host:
+    async with _host_without_classes(directory) as host:
         if not exists(host.path(id)):
             await host.delete(id)
 
@@ -100,7 +124,3 @@ def check_owner(directory: Path) -> None:
     with contextlib.suppress(FileNotFoundError):
         if (owner := (directory / LOCK_FILE).stat().st_uid) != os.geteuid():
             raise UsageError(f"the host of {directory} runs as user {owner}. Run this command as that user.")
-
-
-def _request(command: str, id: ObjectId | None, args: dict[str, object]) -> dict[str, Any]:
-    return {"command": command, "object": id and [id.namespace, id.hex, id.name], "args": args}

@@ -16,10 +16,11 @@ import trio
 
 from actorhost.core.errors import HostLockedError, InvalidInputError
 from actorhost.core.ids import ObjectId
+from actorhost.host.calling.message import Kind
 from actorhost.opening import open_host
 from actorhost.ops.backup import DRAFT_PREFIX, copy_object, drafting, make_durable
 from actorhost.ops.directory import Directory, stamp
-from actorhost.ops.remote import ask_any_host, check_owner
+from actorhost.ops.remote import ask_any_host, check_owner, message
 from actorhost.store.files.disk import Disk, exists
 from actorhost.store.files.layout import object_path
 
@@ -118,4 +119,5 @@ def _drafted(source: Directory, id: ObjectId, destination: Path, disk: Disk, *, 
 
 
 def _adopt(destination: Path, id: ObjectId, copy: Path, *, replace: bool) -> None:
-    ask_any_host(destination, "adopt", id, folder=copy.parent.name, replace=replace)
+    # The host may know the directory by another path, as in a container, so it is given the copy's place within it.
+    ask_any_host(destination, message(Kind.RESTORE, id, "restore", copy.relative_to(destination), replace))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol, TypeAlias
 
@@ -122,13 +122,16 @@ class Store(Protocol):
     async def remove(self, id: ObjectId) -> None:
         """Remove an object for good, with its entry."""
 
+    def check_replacement(self, id: ObjectId, snapshot: Snapshot, *, overwrite: bool) -> None:
+        """Raise if `snapshot` could not be opened as this object, or if the object exists and is to be kept."""
+
     async def replace(self, id: ObjectId, snapshot: Snapshot) -> None:
         """Give an object another state, and have it looked at at once. If this fails, it has one or the other."""
 
     async def exists(self, id: ObjectId) -> bool: ...
 
-    def ids(self, namespace: str) -> AsyncIterator[ObjectId]:
-        """The objects that exist, in the order of their digits."""
+    async def page(self, namespace: str, after: str) -> tuple[list[ObjectId], str | None]:
+        """Some objects that exist, in the order of their digits; and the digits to go on after, or None at the end."""
 
     def abandon(self, reason: Exception) -> None:
         """Fail every open file with `reason`, and wait for nothing from now on. This bounds a shutdown."""

@@ -20,7 +20,7 @@ from actorhost.core.world import World
 from actorhost.host.api.object import Classes
 from actorhost.host.handle import Host, HostRunner
 from actorhost.host.settings import check_settings
-from actorhost.opening import local_store
+from actorhost.opening import directory_at, local_store
 from actorhost.store.files.disk import Disk
 from actorhost.testing.errors import SimulationError
 from actorhost.testing.faults import Strike, Trigger, await_point
@@ -117,8 +117,8 @@ def _child(
     async def main() -> None:
         trio.lowlevel.spawn_system_task(executioner.give_up_after, seconds)
         settings, world = check_settings(classes, **options), World(probe=executioner.probe)
-        store = local_store(directory, settings, Disk(), world)
-        async with HostRunner(settings, world).run(store, store.path) as host:
+        store = local_store(directory_at(directory), settings, Disk(), world)
+        async with HostRunner(settings, world, store.path).run(store) as host:
             if program is not None:
                 await program(host)
             await trio.sleep_forever()

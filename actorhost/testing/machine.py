@@ -93,10 +93,11 @@ class Machine:
                 sink(event)
 
         settings = check_settings(classes, on_event=notice, **options)
-        runner, (disk, store) = HostRunner(settings, self._world), self._new_store(settings)
+        disk, store = self._new_store(settings)
+        runner = HostRunner(settings, self._world, store.path)
         host = None
         try:
-            async with runner.run(store, store.path) as host:
+            async with runner.run(store) as host:
                 self._open = _OpenHost(host, runner, settings, disk, store)
                 while self._postponed:
                     self.strike(*self._postponed.pop(0))
@@ -157,7 +158,7 @@ class Machine:
 
     def _new_store(self, settings: Settings) -> tuple[SimulatedDisk, LocalStore]:
         disk = SimulatedDisk(self.disk_state, self._disk_random)
-        return disk, local_store(self.directory, settings, disk, self._world)
+        return disk, local_store(self.directory.absolute(), settings, disk, self._world)
 
     def _task_stepped(self, task: trio.lowlevel.Task) -> None:
         self.spin_watch.notice_step(task)
@@ -193,4 +194,4 @@ class Machine:
         if not client_of(opened.host).closing:
             trio.lowlevel.spawn_system_task(old.stop)
             opened.disk, opened.store = self._new_store(opened.settings)
-            opened.runner.restart(opened.host, opened.store)
+            opened.runner.restart(opened.store)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, TypeAlias
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import TypeAlias
 from urllib.parse import unquote, urlsplit
 
 from starlette.exceptions import HTTPException
@@ -15,35 +15,44 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from actorhost.core.checks import check_count
-from actorhost.core.errors import HostClosedError, InvalidInputError, ObjectResetError, OverloadedError
+from actorhost.core.errors import (
+    HostClosedError,
+    HostUnavailableError,
+    InvalidInputError,
+    ObjectResetError,
+    OverloadedError,
+)
 from actorhost.core.events import logger
 from actorhost.core.ids import ObjectId, named_id
 from actorhost.core.values import MIB
-from actorhost.host.api.object import DurableObject, overrides
-from actorhost.host.handle import Host, node_of
+from actorhost.host.calling.calls import make_call
+from actorhost.host.calling.message import NO_OBJECT, Kind, Message
+from actorhost.host.calling.methods import Outline
+from actorhost.host.handle import HostClient, client_of, settings_of
+from actorhost.host.settings import DRAIN
 from actorhost.web.exchange import Exchange
 from actorhost.web.shutdown import Shutdown
-from actorhost.web.socket import Connection
 from actorhost.web.sse import RECONNECT
+from actorhost.web.upgrade import Upgrade
 
 Authorize: TypeAlias = Callable[[HTTPConnection, ObjectId], bool | Response | Awaitable[bool | Response]]
 
 MAX_NAME_CHARACTERS = 1024
 
-_HOOKS = {"http": ("fetch", "on_request"), "websocket": ("web_socket_open", "web_socket_message")}
-
 
 class App:
     """Routes `/<namespace>/<name>/...` to an object's `fetch` or its sockets, and to nothing else.
 
-    `host` is a host, or a function that gives one, for an app that is mounted before its host is open. `authorize` gets
-    each request or upgrade and the id that it is for. It returns True to let it in, False, or a response of its own.
-    An upgrade from a page of another origin is refused unless that is in `allow_origins`.
+    `host` is a host or a client, or a function that gives one, for an app that is mounted before that is open. What is
+    for objects in another process is forwarded there.
+
+    `authorize` gets each request or upgrade and the id that it is for. It returns True to let it in, False, or a
+    response of its own. An upgrade from a page of another origin is refused unless that is in `allow_origins`.
     """
 
     def __init__(
         self,
-        host: Host | Callable[[], Host],
+        host: HostClient | Callable[[], HostClient],
         *,
         authorize: Authorize | None = None,
         allow_origins: Iterable[str] = (),
@@ -52,8 +61,8 @@ class App:
         max_send_queue_bytes: int = 16 * MIB,
         max_requests: int = 10_000,
     ) -> None:
-        if not (isinstance(host, Host) or callable(host)):
-            raise InvalidInputError(f"App takes a host from actorhost.aio.open_host, not {host!r}")
+        if not (isinstance(host, HostClient) or callable(host)):
+            raise InvalidInputError(f"App takes what actorhost.aio.open_host or connect gives, not {host!r}")
         if not (authorize is None or callable(authorize)):
             raise InvalidInputError(f"authorize must be a function of (connection, id), not {authorize!r}")
         self._host = host
@@ -77,7 +86,7 @@ class App:
         party = (
             Exchange(receive, send, self._max_body, self._shutdown)
             if scope["type"] == "http"
-            else Connection(receive, send, self._max_message, self._max_queue)
+            else Upgrade(receive, send, self._max_message, self._max_queue)
         )
         self._unanswered += 1
         try:
@@ -97,12 +106,16 @@ class App:
             if not self._shutdown.has_begun:
                 raise
 
-    async def _answer(self, scope: Scope, party: Exchange | Connection) -> Response | None:
+    async def _answer(self, scope: Scope, party: Exchange | Upgrade) -> Response | None:
         if self._unanswered > self._max_requests:
             raise OverloadedError
-        host = self._host if isinstance(self._host, Host) else self._host()
-        self._shutdown.limit_wait_to(node_of(host).settings.drain)
-        id, scope = _route(host, scope)
+        host = self._host if isinstance(self._host, HostClient) else self._host()
+        if (settings := settings_of(host)) is None:
+            self._shutdown.limit_wait_to(DRAIN)
+            id, scope = await _route_from_afar(host, scope)
+        else:
+            self._shutdown.limit_wait_to(settings.drain)
+            id, scope = _route(settings.outlines, scope)
         if scope["type"] == "websocket" and not self._trusts_origin(HTTPConnection(scope)):
             raise HTTPException(403, "This origin may not open sockets here")
         if self._authorize is not None:
@@ -133,23 +146,28 @@ def _origin(text: str) -> str:
 _id_from_name = functools.lru_cache(maxsize=1024)(named_id)
 
 
-@functools.lru_cache(maxsize=256)
-def _serves(cls: type[DurableObject[Any]], protocol: str) -> bool:
-    return any(overrides(cls, hook) for hook in _HOOKS[protocol])
-
-
-def _route(host: Host, scope: Scope) -> tuple[ObjectId, Scope]:
+async def _route_from_afar(host: HostClient, scope: Scope) -> tuple[ObjectId, Scope]:
+    """A client has only what the last host said of its classes, and the next may have more."""
+    client = client_of(host)
     try:
-        namespace, name, *rest = _segments(scope)
+        return _route(client.outlines, scope)
+    except HTTPException:
+        await make_call(client, Message(NO_OBJECT, Kind.PING, "ping", ()))
+        return _route(client.outlines, scope)
+
+
+def _route(classes: Mapping[str, Outline], scope: Scope) -> tuple[ObjectId, Scope]:
+    try:
+        given, name, *rest = _segments(scope)
     except ValueError:
         raise HTTPException(404) from None
-    cls: Any = _find_class(host, namespace)
-    if cls is None or not name or not _serves(cls, scope["type"]):
+    namespace = given if given in classes else _only_match(classes, given)
+    if namespace is None or not name or scope["type"] not in classes[namespace]["protocols"]:
         raise HTTPException(404)
     if len(name) > MAX_NAME_CHARACTERS:
         raise HTTPException(414)
-    parameters = {**scope.get("path_params", {}), "namespace": cls.__namespace__, "name": name, "path": "/".join(rest)}
-    return _id_from_name(cls.__namespace__, name), {**scope, "path_params": parameters}
+    parameters = {**scope.get("path_params", {}), "namespace": namespace, "name": name, "path": "/".join(rest)}
+    return _id_from_name(namespace, name), {**scope, "path_params": parameters}
 
 
 def _segments(scope: Scope) -> list[str]:
@@ -172,11 +190,8 @@ def _segments(scope: Scope) -> list[str]:
     return path.split("/")[1:]
 
 
-def _find_class(host: Host, namespace: str) -> type[DurableObject[Any]] | None:
-    classes = node_of(host).settings.classes
-    if namespace in classes:
-        return classes[namespace]
-    alike = [cls for name, cls in classes.items() if name.lower() == namespace.lower()]
+def _only_match(namespaces: Iterable[str], given: str) -> str | None:
+    alike = [namespace for namespace in namespaces if namespace.lower() == given.lower()]
     return alike[0] if len(alike) == 1 else None
 
 
@@ -185,7 +200,7 @@ def _refusal(error: Exception, scope: Scope) -> Response:
     if isinstance(error, HTTPException):
         text = None if error.status_code in (204, 304) else str(error.detail)
         return PlainTextResponse(text, error.status_code, error.headers)
-    if isinstance(error, OverloadedError | ObjectResetError | HostClosedError):
+    if isinstance(error, OverloadedError | ObjectResetError | HostClosedError | HostUnavailableError):
         if scope.get("method") == "GET" and (b"accept", b"text/event-stream") in scope["headers"]:
             # An EventSource, which can only GET, gives up for good at any status but 200.
             return Response(RECONNECT, media_type="text/event-stream")

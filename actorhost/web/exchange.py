@@ -14,7 +14,7 @@ from starlette.types import Message, Receive, Scope, Send
 from actorhost.core.errors import ObjectResetError
 from actorhost.core.ids import ObjectId
 from actorhost.host.calling.fetch import close_body, fetch_unread
-from actorhost.host.handle import Host, client_of
+from actorhost.host.handle import HostClient, client_of
 from actorhost.web.shutdown import Shutdown
 
 LOOK_SECONDS = 0.001
@@ -49,7 +49,7 @@ class Exchange:
         """All of the body that has come and not been read, as one message, in however many pieces it came."""
         self._gone = False
 
-    async def begin(self, host: Host, id: ObjectId, scope: Scope) -> Response:
+    async def begin(self, host: HostClient, id: ObjectId, scope: Scope) -> Response:
         for name, value in scope["headers"]:
             if name == b"content-length" and value.isdigit() and (len(value) > 18 or int(value) > self._allowance):
                 raise HTTPException(413)

@@ -107,7 +107,7 @@ def test_a_fork_is_refused_and_the_parents_host_closes_at_exit(script, tmp_path)
             try:
                 host.call(stub.add)
             except HostLockedError as error:
-                print("without --preload" in str(error))
+                print("shared=True" in str(error))
             sys.exit()
         os.wait()
         print(host.call(stub.add))
@@ -116,7 +116,7 @@ def test_a_fork_is_refused_and_the_parents_host_closes_at_exit(script, tmp_path)
         assert host.call(host.get(Subject, "a").add, 0) == 2
 
 
-def test_a_second_process_is_told_to_run_one_worker(script, tmp_path):
+def test_a_second_process_is_told_how_to_share(script, tmp_path):
     with blocking.open_host(tmp_path, CLASSES):
         [message] = script("""
             try:
@@ -125,4 +125,4 @@ def test_a_second_process_is_told_to_run_one_worker(script, tmp_path):
                 print(error)
         """)
     assert str(tmp_path) in message
-    assert "--workers 1" in message
+    assert "shared=True" in message

@@ -5,11 +5,22 @@ import pytest
 from actorhost.host.handle import HostRunner
 from tests.host.bytes_router import BytesRouter
 from tests.host.stage import Actor, Stage
+from tests.remote.afar import reach_simulated_hosts_through_links
+
+THROUGH_CONNECT = {"calls", "generators", "ids", "stubs", "telemetry", "unwritten", "ways_out"}
+"""These are about what a caller sees. The others look at the host itself, and so need it in their own hands."""
 
 
-@pytest.fixture(autouse=True, params=["direct", "bytes"])
+def pytest_generate_tests(metafunc):
+    afar = "connect" if metafunc.definition.path.stem.removeprefix("test_") in THROUGH_CONNECT else "bytes"
+    metafunc.parametrize("router", ["direct", afar], indirect=True)
+
+
+@pytest.fixture(autouse=True)
 def router(request, monkeypatch):
     """Each test runs twice, so that nothing comes to rely on a caller and an object sharing their memory."""
+    if request.param == "connect":
+        reach_simulated_hosts_through_links(monkeypatch)
     if request.param == "bytes":
         for root in ("actorhost.opening", "actorhost.testing.machine"):
             monkeypatch.setattr(f"{root}.HostRunner", functools.partial(HostRunner, route=BytesRouter))

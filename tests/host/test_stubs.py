@@ -123,9 +123,16 @@ async def test_a_stub_takes_no_name_away_from_its_object(sim, varied):
 
 
 @pytest.mark.parametrize("cls", [DurableObject, "Actor", [Actor]])
-async def test_an_unregistered_class_is_refused_with_those_that_are_known(sim, host, cls):
-    with pytest.raises(InvalidInputError, match="Actor, Varied"):
-        host.get(cls, "a")
+async def test_an_unregistered_class_is_refused_with_those_that_are_known(sim, host, cls, router):
+    if router == "direct":
+        with pytest.raises(InvalidInputError, match="Actor, Varied"):
+            host.get(cls, "a")
+    elif isinstance(cls, type):  # A client learns it from the host.
+        with pytest.raises(InvalidInputError, match="Actor, Varied"):
+            await host.get(type("Other", (Actor,), {}), "a").echo()
+    else:
+        with pytest.raises(InvalidInputError, match="not a subclass of DurableObject"):
+            host.get(cls, "a")
 
 
 async def test_stubs_of_one_object_are_equal(sim, host, actor):

@@ -163,9 +163,12 @@ class MemoryStore:
         await self._all_shipped()
         return id in self.truth.images
 
-    async def ids(self, namespace):
-        for id in sorted((id for id in self.truth.images if id.namespace == namespace), key=str):
-            yield id
+    async def page(self, namespace, after):
+        ids = sorted((id for id in self.truth.images if id.namespace == namespace and id.hex > after), key=str)[:2]
+        return ids, ids[-1].hex if ids else None
+
+    def check_replacement(self, id, snapshot, *, overwrite):
+        assert overwrite or id not in self.truth.images
 
     def abandon(self, reason):
         self._abandoned = True

@@ -47,8 +47,8 @@ class Rig:
     @contextlib.asynccontextmanager
     async def open(self, **options):
         self.settings = check_settings([Actor, Worker], env=self.stage, **options)
-        self.runner = HostRunner(self.settings, self.world)
-        async with self.runner.run(self.new_store(), None) as self.host:
+        self.runner = HostRunner(self.settings, self.world, None)
+        async with self.runner.run(self.new_store()) as self.host:
             yield self.host
 
     def lose_power(self):
@@ -56,7 +56,7 @@ class Rig:
         with self.losing_what_is_not_durable():
             old.crash()
         trio.lowlevel.spawn_system_task(old.stop)
-        self.runner.restart(self.host, self.new_store())
+        self.runner.restart(self.new_store())
 
 
 class LocalRig(Rig):
@@ -244,7 +244,7 @@ async def test_a_replaced_object_has_the_snapshots_state_and_its_wake(sim, rig):
         alarm = {"alarm:time": due, "alarm:serial": 1, "wake:alarm": due}
         with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as snapshot:
             create_blank(snapshot, identity_of(id) | alarm)
-            (path := sim.directory / "snapshot").write_bytes(snapshot.serialize())
+            (path := sim.directory / f"{id}.sqlite").write_bytes(snapshot.serialize())
         await make_call(client, Message(id, Kind.RESTORE, "restore", encode_arguments((path, True), {}, client, "")))
         await sim.advance("2 hours")
         assert (rig.stage.alarm_names(), await actor.get("key")) == (["a"], None)

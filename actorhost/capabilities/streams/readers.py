@@ -17,6 +17,7 @@ from typing_extensions import TypeVar
 
 from actorhost.capabilities.streams.errors import StreamSerializationError
 from actorhost.capabilities.streams.log import Log, Stream, StreamState
+from actorhost.host.api.current import watching
 
 T = TypeVar("T", default=Any)
 
@@ -79,7 +80,8 @@ class BatchReader(Generic[T]):
             if self._on_up_to_date is None:
                 if state != "streaming":
                     break
-                await self._audience.lot.park()
+                with watching():
+                    await self._audience.lot.park()
         raise StopAsyncIteration
 
     async def aclose(self) -> None:

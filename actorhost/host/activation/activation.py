@@ -161,6 +161,12 @@ class Activation:
         if self.instance is not None:
             self.instance.drain()
 
+    def refuse_those_waiting(self, reason: Exception) -> None:
+        """Refuse the calls that have not begun, just before a shutdown ends it."""
+        for event in list(self.in_flight.calls if self.instance is None else self.instance.admission.queue):
+            if isinstance(event, Invocation):
+                event.refuse(reason)
+
     def evict(self) -> None:
         """End once the calls in flight have, or after `EVICT_SECONDS`. Later ones go to the successor."""
         self._evicted_by = min(self._evicted_by, trio.current_time() + EVICT_SECONDS)
@@ -253,7 +259,7 @@ class Activation:
                         predecessor = None
                     await self._open(nursery)
                     await self._evicting.wait()
-                    await self.in_flight.wait(for_jobs=False)
+                    await self.in_flight.wait_while(lambda: self.in_flight.calls)
                 if self.state is State.STARTING and self._lifetime.deadline < self._evicted_by:
                     reason = f"{self.id!r} was reset: on_start() took over {START_SECONDS} s"
                     self.end(Ending.ABORTED, ObjectResetError(reason))

@@ -35,7 +35,7 @@ class FetchInvocation(StreamInvocation):
                 name = type(callee.object).__name__
                 raise UsageError(f"{name}.fetch must return a Starlette Response, not {response!r:.80}")
             if type(response).__call__ is Response.__call__:
-                self._value = Live(_copy(response))
+                self._value = _parts_of(response)
                 rest = None if response.background is None else self._answer_then_run_background
             else:
                 rest = self._play
@@ -59,11 +59,16 @@ class FetchInvocation(StreamInvocation):
         assert isinstance(self.message.arguments, Live)
         request: Request = self.message.arguments.value[0][0]
 
+        if _is_event_stream(request, response):
+            self.callee.in_flight.do_not_wait_for(self)  # Its reader resumes, under the next host.
+
         async def send(message: Message) -> None:
+            if "body" in message:
+                message = {**message, "body": bytes(message["body"])}
             if message["type"] == "http.response.start" or message.get("more_body"):
-                await self._offer(Live(message))
+                await self._offer(message)
                 return
-            self._send(Live(message))
+            self._send(message)
             self._scope, self._abandoned = None, True  # From here on the reader's leaving stops nothing.
             if response.background is not None:
                 await self.callee.file.sync()
@@ -85,9 +90,10 @@ class FetchInvocation(StreamInvocation):
             await response.background()
 
 
-def _copy(response: Response) -> Response:
-    """The object may keep its response, and callers and middleware change theirs."""
-    twin = Response.__new__(Response)
-    twin.status_code, twin.body, twin.background = response.status_code, bytes(response.body), None
-    twin.media_type, twin.raw_headers = response.media_type, list(response.raw_headers)
-    return twin
+def _parts_of(response: Response) -> tuple[object, ...]:
+    """A copy, since the object may keep its response, and callers and middleware change theirs."""
+    return response.status_code, bytes(response.body), response.media_type, list(response.raw_headers)
+
+
+def _is_event_stream(request: Request, response: Response) -> bool:
+    return request.scope.get("method") == "GET" and "text/event-stream" in response.headers.get("content-type", "")

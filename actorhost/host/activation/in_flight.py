@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
-from typing import Generic, TypeVar
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Generic, Protocol, TypeVar
 
 import trio
 
-C = TypeVar("C")
+
+class Call(Protocol):
+    task: trio.lowlevel.Task | None
+    resumable: bool
+
+
+C = TypeVar("C", bound=Call)
 
 
 class InFlight(Generic[C]):
-    __slots__ = ("_changed", "calls", "jobs")
+    __slots__ = ("_changed", "_watchers", "calls", "jobs")
 
     def __init__(self) -> None:
         self.calls: dict[C, None] = {}
         """Those that are waiting or running, in the order in which they came."""
         self.jobs = 0
         """How many alarms and jobs are running."""
+        self._watchers: dict[trio.lowlevel.Task | None, float] = {}
+        """The tasks that are `watching`, and their deadlines."""
         self._changed: trio.Event | None = None
 
     def __bool__(self) -> bool:
@@ -28,7 +38,7 @@ class InFlight(Generic[C]):
             del self.calls[call]
         except KeyError:
             return False
-        if self._changed is not None and not self.calls:
+        if self._changed is not None:
             self._notify()
         return True
 
@@ -42,8 +52,29 @@ class InFlight(Generic[C]):
         self._notify()
         return calls
 
-    async def wait(self, *, for_jobs: bool) -> None:
-        while self.calls or (for_jobs and self.jobs):
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Within the block, the running task only waits for other work to get somewhere."""
+        task = trio.lowlevel.current_task()
+        self._watchers[task] = trio.current_effective_deadline()
+        self._notify()
+        try:
+            yield
+        finally:
+            del self._watchers[task]
+
+    def do_not_wait_for(self, call: C) -> None:
+        call.resumable = True
+        self._notify()
+
+    def can_finish_something_by(self, deadline: float) -> bool:
+        """Whether a shutdown has reason to wait. Once all other work has ended, a watcher would wait in vain."""
+        return self.jobs > 0 or not all(
+            call.resumable or self._watchers.get(call.task, deadline) > deadline for call in self.calls
+        )
+
+    async def wait_while(self, condition: Callable[[], object]) -> None:
+        while condition():
             if self._changed is None:
                 self._changed = trio.Event()
             await self._changed.wait()

@@ -214,6 +214,9 @@ class Instance:
             finally:
                 self.in_flight.job_finished()
 
+    def watching(self) -> contextlib.AbstractContextManager[None]:
+        return self.in_flight.watching()
+
     def holding_events(self) -> contextlib.AbstractContextManager[None]:
         return self.admission.paused()
 

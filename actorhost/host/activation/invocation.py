@@ -36,6 +36,8 @@ class Invocation:
     """The task in which the method is running, while it is."""
     may_inline = True
     """Whether an instant one may run in its sender's task, before `send` returns."""
+    resumable = False
+    """Whether its sender can take it up again after a shutdown, which therefore does not wait for it."""
     returned = _abandoned = False
     _value: Encoded = None
     _error: Exception | None = None
@@ -92,6 +94,12 @@ class Invocation:
         else:
             answer.finish(None, self._value)
         self._value = self._error = None
+
+    def refuse(self, reason: Exception) -> None:
+        """Answer that it has not begun, and never will here."""
+        answer, self._answer = self._answer, None
+        if answer is not None:
+            answer.refused(encode_error(reason, self._stubs))
 
     def _call(self) -> Any:
         callee, method = self.callee, self.method
@@ -177,11 +185,11 @@ class CommandInvocation(Invocation):
         method = Method("command", self._run_command, streams=False, instant=False)
         super().__init__(message, answer, {message.name: method}, stubs)
 
-    async def _run_command(self, instance: object, /, **arguments: object) -> object:
+    async def _run_command(self, instance: object, /, *args: object, **kwargs: object) -> object:
         name, commands = self.message.name, self.callee.endpoints.commands
         if name not in commands:
             raise UsageError(f"{type(instance).__name__} has no {name} installed")
-        return commands[name](**arguments)
+        return commands[name](*args, **kwargs)
 
 
 class SocketOpenInvocation(Invocation):

@@ -11,7 +11,9 @@ from actorhost.core.annotations import signature
 from actorhost.core.checks import check_text
 from actorhost.core.errors import InvalidInputError
 from actorhost.host.api.object import HOOKS, Classes, DurableObject, overrides
-from actorhost.host.calling.methods import reachable_names
+from actorhost.host.calling.methods import Outline, is_generator, reachable_names
+
+_PROTOCOL_HOOKS = {"http": ("fetch", "on_request"), "websocket": ("web_socket_open", "web_socket_message")}
 
 
 def by_namespace(classes: Classes) -> dict[str, type[DurableObject[Any]]]:
@@ -49,6 +51,13 @@ def check_retired(retired: Iterable[str], classes: Mapping[str, type]) -> frozen
     if claimed := sorted(names & classes.keys()):
         raise InvalidInputError(f"{claimed[0]!r} cannot be retired: it is the namespace of {classes[claimed[0]]!r}")
     return names
+
+
+def outline_of(cls: type[DurableObject[Any]]) -> Outline:
+    return Outline(
+        methods={name: is_generator(getattr(cls, name)) for name in reachable_names(cls)},
+        protocols=[name for name, hooks in _PROTOCOL_HOOKS.items() if any(overrides(cls, hook) for hook in hooks)],
+    )
 
 
 def public_methods(cls: type[DurableObject[Any]]) -> list[str]:

@@ -1,5 +1,6 @@
 """Which object's code is running."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
 from actorhost.core.errors import UsageError
@@ -10,6 +11,15 @@ from actorhost.host.calling.caller import current_caller
 def current_host() -> ObjectHost | None:
     """The host's side of the instance whose code is running. Every `Caller` is one."""
     return cast("ObjectHost | None", current_caller.get())
+
+
+def watching() -> AbstractContextManager[None]:
+    """Marks a block that only waits for other work of the host's, such as a run.
+
+    A shutdown that has finished all other work does not wait for a call that is in one, since nothing more can come.
+    """
+    host = current_host()
+    return nullcontext() if host is None else host.watching()
 
 
 def current_object() -> Any:

@@ -144,6 +144,9 @@ class ObjectHost(ExtensionHost, Caller, Protocol):
     object: Any
     """The user's instance. None until its constructor has returned, and once it has ended."""
 
+    def watching(self) -> AbstractContextManager[None]:
+        """See `current.watching`."""
+
     def holding_events(self) -> AbstractContextManager[None]:
         """Begin no call, alarm or job for the length of a block."""
 

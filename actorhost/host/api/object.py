@@ -11,6 +11,7 @@ import attrs
 from typing_extensions import TypeVar
 
 from actorhost.core.errors import InvalidInputError
+from actorhost.core.ids import NAMESPACE_PATTERN
 from actorhost.host.api.context import Context
 from actorhost.host.sockets import WebSocket
 
@@ -58,7 +59,7 @@ class DurableObject(Generic[EnvT]):
         super().__init_subclass__(**options)
         # A decorator that adds slots makes the class again, with its attributes but without its keywords.
         cls.__namespace__ = vars(cls).get("__namespace__", cls.__name__) if namespace is None else namespace
-        if not isinstance(cls.__namespace__, str) or not re.fullmatch(r"\w[\w.@-]{0,59}", cls.__namespace__):
+        if not isinstance(cls.__namespace__, str) or not re.fullmatch(NAMESPACE_PATTERN, cls.__namespace__):
             raise InvalidInputError(
                 f"{cls.__namespace__!r} cannot be a namespace, which names a folder. "
                 'Give namespace="..." with up to 60 letters, digits and _ . @ -'

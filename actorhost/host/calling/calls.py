@@ -68,6 +68,9 @@ class Call(Reply):
             self._decode_into(self, value)
         self.release(None)
 
+    def refused(self, error: Encoded) -> None:
+        self.finish(None, error)
+
     def _decode_into(self, reply: Reply, value: Encoded) -> None:
         try:
             reply.value = decode(value, self._client, self._receiver)

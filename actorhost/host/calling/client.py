@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from random import Random
+from typing import NoReturn
 
 import trio
 
-from actorhost.core.errors import HostClosedError, InvalidInputError, UsageError
+from actorhost.core.errors import HostClosedError, InvalidInputError, SerializationError, UsageError
 from actorhost.core.ids import ObjectId
 from actorhost.core.tracing import find_tracer
 from actorhost.host.calling.caller import Caller
 from actorhost.host.calling.message import Router
-from actorhost.host.calling.methods import Addressable, Methods
+from actorhost.host.calling.methods import Addressable, Methods, Outline
 
 
 class Client:
@@ -23,25 +24,44 @@ class Client:
 
     def __init__(
         self,
-        classes: Iterable[type[Addressable]],
+        classes: Iterable[type[Addressable]] | None,
         random: Random,
         make_stub: Callable[[Client, ObjectId, Caller | None], object],
+        location: str | None,
     ) -> None:
-        self.methods = {cls.__namespace__: Methods(cls) for cls in classes}
+        """With None for `classes`, it takes any class that it is shown, and leaves the refusing to the host."""
+        self.methods = {cls.__namespace__: Methods(cls) for cls in classes or ()}
         """By namespace."""
+        self.outlines: Mapping[str, Outline] = {}
+        """What a host in another process last said of its classes."""
+        self.location = location
         self.random = random
+        self._takes_any_class = classes is None
+        self._make_stub = make_stub
+        self.bind()
+
+    def bind(self) -> None:
+        """Belong to the running event loop."""
         self.tracer = find_tracer()
         self.token = trio.lowlevel.current_trio_token()
-        self.closing = False
-        self._make_stub = make_stub
         self.thread = threading.get_ident()
+        self.closing = False
+
+    def __reduce__(self) -> NoReturn:
+        raise SerializationError("a stub of another host cannot be sent to another process. Send its id instead.")
 
     def stub(self, id: ObjectId, owner: Caller | None) -> object:
         return self._make_stub(self, id, owner)
 
     def namespace_of(self, cls: type[Addressable]) -> str:
         namespace = getattr(cls, "__namespace__", None)
-        if namespace not in self.methods or self.methods[namespace].cls is not cls:
+        if namespace in self.methods and self.methods[namespace].cls is cls:
+            pass
+        elif self._takes_any_class:
+            if not (isinstance(cls, type) and isinstance(namespace, str)):
+                raise InvalidInputError(f"{cls!r} is not a subclass of DurableObject")
+            self.methods[namespace] = Methods(cls)
+        else:
             known = ", ".join(methods.cls.__name__ for methods in self.methods.values()) or "none"
             raise InvalidInputError(
                 f"{getattr(cls, '__name__', repr(cls))} is not a registered class (this host has: {known}). "

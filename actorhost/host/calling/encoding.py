@@ -15,7 +15,7 @@ import attrs
 from actorhost.core.errors import SerializationError
 from actorhost.core.ids import ObjectId
 from actorhost.host.calling.caller import Caller
-from actorhost.host.calling.message import Encoded
+from actorhost.host.calling.message import Encoded, Source
 
 IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
 """Values of these types are their own encoding."""
@@ -23,6 +23,8 @@ IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
 
 class StubMaker(Protocol):
     """A host's or a client's way to the objects. Stubs travel as ids, and the receiver's own makes them again."""
+
+    location: str | None
 
     def stub(self, id: ObjectId, owner: Caller | None) -> object: ...
 
@@ -41,9 +43,8 @@ class Live:
     """Something of the host's own making that stays in its process, such as a request or a socket. It is not copied."""
 
     value: Any
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        raise SerializationError(f"a {type(self.value).__name__} cannot be sent to another process")
+    source: Source | None = None
+    """Stands for it, if the message goes to another process."""
 
 
 _encoding: ContextVar[tuple[StubMaker, list[StubMaker]]] = ContextVar("actorhost.encoding")
@@ -96,7 +97,7 @@ def reduce_stub(id: ObjectId, stubs: StubMaker) -> tuple[Callable[..., object], 
     if (encoding := _encoding.get(None)) is None:
         raise SerializationError(f"the stub of {id!r} only works within its host. Keep str(host.id_of(stub)) instead.")
     own, others = encoding
-    if stubs is own:
+    if stubs is own or (stubs.location is not None and stubs.location == own.location):
         return _make_stub, (id, None)
     others.append(stubs)
     return _make_stub, (id, len(others) - 1)

@@ -14,7 +14,7 @@ from typing import Any
 
 import attrs
 
-from actorhost.core.errors import SerializationError
+from actorhost.core.errors import MAX_RECORDED_CHARACTERS, SerializationError, message_of
 from actorhost.host.calling.caller import Caller
 from actorhost.host.calling.encoding import Pickled, StubMaker, decode, encode
 from actorhost.host.calling.message import Encoded
@@ -50,6 +50,17 @@ class _Part:
         return _Part, (object.__repr__(self.original), self.pickled)
 
 
+@attrs.frozen
+class _Summary:
+    """Becomes a text on its way to another process. Within one, no time is spent on that."""
+
+    error: BaseException
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        kind = type(self.error)
+        return str, (f"{kind.__module__}.{kind.__qualname__}: {message_of(self.error)[:MAX_RECORDED_CHARACTERS]}",)
+
+
 def _rebuild_traceback(frames: dict[str, Any]) -> _Part:
     import tblib
 
@@ -67,6 +78,8 @@ def _can_pickle(cls: type) -> bool:
 class _Record:
     """One exception. Each of its values is as `_Encoder.part` gives it."""
 
+    summary: object
+    """Its class and its message, for a process that cannot load that class."""
     kind: object = None
     whole: object = None
     """In place of all else but `fields`, for an extension type whose state only its own pickling knows."""
@@ -122,7 +135,8 @@ class _Encoder:
         return _Part(value, encoded) if isinstance(encoded, Pickled) else encoded
 
     def record(self, error: BaseException) -> _Record:
-        record = _Record(fields={name: self.part(vars(BaseException)[name].__get__(error)) for name in _BASE_FIELDS})
+        fields = {name: self.part(vars(BaseException)[name].__get__(error)) for name in _BASE_FIELDS}
+        record = _Record(_Summary(error), fields=fields)
         if isinstance(error, BaseExceptionGroup):
             record.new_arguments = error.message, list(map(self.part, error.exceptions))
         elif _new(type(error), ()) is None:
@@ -150,11 +164,17 @@ class _Decoder:
         """The exception at a position, which may have yet to be filled in."""
         if position not in self._made:
             record = self._records[position]
-            if record.whole is not None:
-                whole = self._part(record.whole)
-                self._made[position] = whole if isinstance(whole, BaseException) else Exception(whole)
-            else:
-                self._made[position] = _new(self._part(record.kind), self._part(record.new_arguments))
+            try:
+                if record.whole is not None:
+                    whole = self._required(record.whole)
+                    self._made[position] = whole if isinstance(whole, BaseException) else Exception(record.summary)
+                else:
+                    self._made[position] = _new(self._required(record.kind), self._part(record.new_arguments))
+            except SerializationError as error:
+                self._made[position] = SerializationError(
+                    f"{record.summary} (This process cannot rebuild that exception: {error.__cause__})"
+                )
+                self._records[position] = _Record(None, fields={name: record.fields[name] for name in _BASE_FIELDS})
         return self._made[position]
 
     def fill(self, position: int) -> None:
@@ -168,6 +188,12 @@ class _Decoder:
                 AttributeError, KeyError
             ):  # It is read-only, or the type has stood in for another.
                 slots[name][1].__set__(error, self._part(value))
+
+    def _required(self, part: Any) -> Any:
+        """A class, or an exception that was pickled whole. Between processes, a text cannot stand for one."""
+        if isinstance(part, _Part) and isinstance(part.original, str) and part.pickled is not None:
+            return self._decode(part.pickled)
+        return self._part(part)
 
     def _part(self, part: Any) -> Any:
         if isinstance(part, _Link):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 from typing import Protocol, TypeAlias
 
 import attrs
@@ -32,6 +32,22 @@ class Kind(enum.IntEnum):
     KILL = enum.auto()
     DELETE = enum.auto()
     RESTORE = enum.auto()
+    EXISTS = enum.auto()
+    LIST = enum.auto()
+    """Give a page of the ids of a namespace, after the digits in `name`, and the digits to go on after, if any."""
+    PING = enum.auto()
+    # The rest only come from another process, and are answered at the end of its link.
+    SOCKET = enum.auto()
+    """Carry a whole WebSocket. Its ASGI messages come from the sender's `Source`, and go back as items, in batches."""
+    STATS = enum.auto()
+
+    @property
+    def has_items(self) -> bool:
+        return self in (Kind.STREAM, Kind.FETCH, Kind.SOCKET)
+
+
+NO_OBJECT = ObjectId("host", "")
+"""The address of a message to the host itself."""
 
 
 @attrs.define(weakref_slot=False)
@@ -53,7 +69,20 @@ class Answer(Protocol):
     def item(self, value: Encoded) -> None: ...
 
     def finish(self, value: Encoded, error: Encoded | None) -> None:
-        """Called exactly once, after any items."""
+        """Called exactly once, after any items, unless `refused` is."""
+
+    def refused(self, error: Encoded) -> None:
+        """The message has not started and never will here, so it could be sent to another host."""
+
+
+class Source(Protocol):
+    """How something that stays in its process, such as a request, is used from another."""
+
+    def head(self) -> object:
+        """The plain data that the message carries in its place."""
+
+    async def pull(self, question: str) -> object:
+        """Give the receiver the next piece that it has asked for."""
 
 
 class Pending(Protocol):
@@ -73,7 +102,3 @@ class Router(Protocol):
 
         It gives None if there is nothing to ask for or to cancel.
         """
-
-    async def exists(self, id: ObjectId) -> bool: ...
-
-    def ids(self, namespace: str) -> AsyncIterator[ObjectId]: ...

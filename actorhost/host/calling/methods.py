@@ -6,7 +6,7 @@ import contextlib
 import dis
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, TypedDict
 
 import attrs
 
@@ -34,6 +34,15 @@ class Method:
     """It has no await, so it can never suspend, and needs no task of its own."""
 
 
+class Outline(TypedDict):
+    """What a process that lacks a class is told of it."""
+
+    methods: dict[str, bool]
+    """Whether each is an async generator."""
+    protocols: list[str]
+    """Those of "http" and "websocket" that the network can reach it by."""
+
+
 class Methods(dict[str, Method]):
     """The methods that stubs can call on one class, by name. Any other name raises `UnknownMethodError`."""
 
@@ -46,8 +55,7 @@ class Methods(dict[str, Method]):
         if (reason := _objection(self.cls, name)) is not None:
             raise refuse(self.cls, name, reason)
         function = getattr(self.cls, name)
-        streams = inspect.isasyncgenfunction(_first_async(function))
-        return self.setdefault(name, Method(name, function, streams, never_suspends(function)))
+        return self.setdefault(name, Method(name, function, is_generator(function), never_suspends(function)))
 
 
 class _Hooks(dict[str, Method]):
@@ -84,6 +92,10 @@ def _objection(cls: type[Addressable], name: str) -> str | None:
     if not _is_async(_first_async(found)):
         return "it is a plain `def`. Make it `async def`."
     return None
+
+
+def is_generator(function: Callable[..., object]) -> bool:
+    return inspect.isasyncgenfunction(_first_async(function))
 
 
 def _is_async(function: Callable[..., object]) -> bool:

@@ -68,6 +68,7 @@ class Stream:
         self._client = client
         self._message: Message | None = message
         self._owner = owner
+        self._token = client.token
         self._items = _Items(client)
         self._asked = self._reading = self._closed = False
 
@@ -82,7 +83,7 @@ class Stream:
         # This may run in any thread, and a Ctrl-C that landed here unprotected would be lost.
         if self._message is None and not (self._closed or self._items.done):
             with contextlib.suppress(trio.RunFinishedError):
-                self._client.token.run_sync_soon(self._items.cancel)
+                self._token.run_sync_soon(self._items.cancel)
 
     def __aiter__(self) -> Stream:
         return self

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections import deque
+from collections.abc import AsyncIterator, Callable
 from typing import Any, Generic, TypeVar, cast
 
-from actorhost.core.crossing import run_in_trio
-from actorhost.core.errors import InvalidInputError
+from actorhost.core.checks import suggest
+from actorhost.core.crossing import checkpoint
+from actorhost.core.errors import InvalidInputError, UnknownMethodError
 from actorhost.core.ids import ObjectId, named_id, parse_id, unique_id
 from actorhost.host.calling.caller import Caller
 from actorhost.host.calling.calls import make_call
@@ -45,12 +47,12 @@ class Namespace(Generic[O]):
 
     async def exists(self, name_or_id: str | ObjectId) -> bool:
         """Whether the object has stored anything. One that has only been read has not. Nothing is woken."""
-        self._client.check_thread()
-        return await run_in_trio(self._client.router.exists, self._id(name_or_id))
+        message = Message(self._id(name_or_id), Kind.EXISTS, "exists", ())
+        return cast(bool, await make_call(self._client, message, self._owner))
 
     def list(self) -> AsyncIterator[ObjectId]:
         """The ids of the objects that exist, in the order of their digits. Nothing is woken."""
-        return _Ids(self._client, self.name)
+        return _Ids(self._client, self.name, self._owner)
 
     def _id(self, name_or_id: str | ObjectId) -> ObjectId:
         if not isinstance(name_or_id, ObjectId):
@@ -61,19 +63,31 @@ class Namespace(Generic[O]):
 
 
 class _Ids:
-    """A listing. Any thread may ask for one, but it is read on its host's."""
+    """A listing, which is fetched a page at a time."""
 
-    def __init__(self, client: Client, namespace: str) -> None:
+    def __init__(self, client: Client, namespace: str, owner: Caller | None) -> None:
         self._client = client
-        self._ids = cast("AsyncGenerator[ObjectId, None]", client.router.ids(namespace))
-        self.aclose = self._ids.aclose
+        self._namespace = ObjectId(namespace, "")
+        self._owner = owner
+        self._page: deque[ObjectId] = deque()
+        self._after: str | None = ""
 
     def __aiter__(self) -> _Ids:
         return self
 
     async def __anext__(self) -> ObjectId:
         self._client.check_thread()
-        return await anext(self._ids)
+        while not self._page:
+            if self._after is None:
+                raise StopAsyncIteration
+            message = Message(self._namespace, Kind.LIST, self._after, ())
+            page, self._after = await make_call(self._client, message, self._owner)
+            self._page.extend(page)
+        return self._page.popleft()
+
+    async def aclose(self) -> None:
+        self._page, self._after = deque(), None
+        await checkpoint()
 
 
 class Stub:
@@ -96,8 +110,10 @@ class Stub:
         return call
 
     def __setattr__(self, name: str, value: object) -> None:
-        cls = self.__client.methods[self.__id.namespace].cls
-        raise refuse(cls, name, "it is an attribute. Set it in an `async def` method.")
+        methods = self.__client.methods.get(self.__id.namespace)
+        raise refuse(
+            Stub if methods is None else methods.cls, name, "it is an attribute. Set it in an `async def` method."
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Stub) and other.__id == self.__id
@@ -124,15 +140,25 @@ def _bind(client: Client, id: ObjectId, owner: Caller | None, name: str) -> Call
         from actorhost.host.calling.fetch import fetch
 
         return functools.partial(fetch, client, id, owner=owner)
-    method = client.methods[id.namespace][name]
-    start, kind = (Stream, Kind.STREAM) if method.streams else (make_call, Kind.CALL)
+    method = client.methods[id.namespace][name] if id.namespace in client.methods else None
+    streams = _streams_by_outline(client, id, name) if method is None else method.streams
+    start, kind = (Stream, Kind.STREAM) if streams else (make_call, Kind.CALL)
 
     def call(*args: object, **kwargs: object) -> object:
         arguments = encode_arguments(args, kwargs, client, name) if args or kwargs else ()
         return start(client, Message(id, kind, name, arguments), owner)
 
-    call.__wrapped__ = method.function  # type: ignore[attr-defined]
+    if method is not None:
+        call.__wrapped__ = method.function  # type: ignore[attr-defined]
     return call
+
+
+def _streams_by_outline(client: Client, id: ObjectId, name: str) -> bool:
+    """For a stub that has come from another process, of a class that this one has never been shown."""
+    methods = client.outlines[id.namespace]["methods"] if id.namespace in client.outlines else {}
+    if name not in methods:
+        raise UnknownMethodError(f"{id!r} has no method {name!r} that a stub can call. {suggest(name, methods)}")
+    return methods[name]
 
 
 def id_of(target: object) -> ObjectId:

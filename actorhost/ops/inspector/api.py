@@ -10,10 +10,12 @@ from pathlib import Path
 from actorhost.core.checks import check_choice
 from actorhost.core.errors import ActorHostError, HostClosedError, InvalidInputError
 from actorhost.core.ids import ObjectId
+from actorhost.host.calling.message import Kind
 from actorhost.ops import remote, views
 from actorhost.ops.directory import Directory
 from actorhost.ops.inspector.scan import STATES, RunScan
 from actorhost.ops.views import SHOWN_ROWS, View
+from actorhost.remote.router import CommandFailedError
 
 MOST_AWAKE = 1_000
 VALUE_CHARACTERS = 10_000
@@ -52,11 +54,11 @@ class Api:
 
     def _host(self) -> View:
         try:
-            return {"state": "running", **remote.ask(self._directory.path, "stats", patience=1)}
+            return {"state": "running", **remote.ask(self._directory.path, remote.message(Kind.STATS), patience=1)}
         except HostClosedError:
             return {"state": "stopped", "residents": []}
         except ActorHostError as error:
-            said = "It is busy, or something blocks it." if isinstance(error, remote.CommandFailedError) else str(error)
+            said = "It is busy, or something blocks it." if isinstance(error, CommandFailedError) else str(error)
             return {"state": "silent", "problem": said, "residents": []}
 
     def _awake(self, _: Query) -> View:

@@ -27,18 +27,26 @@ class ClassOutline:
 
 def register(disk: Disk, directory: Path, classes: Mapping[str, ClassOutline], retired: Collection[str]) -> None:
     """Put `classes` on record, or refuse if one that is new here looks like one that has gone. This blocks."""
-    folder = directory / OBJECTS_FOLDER
-    with translating_errors(folder):
-        known = _read(directory / CLASSES_FILE)
-        current = {namespace: cls.methods for namespace, cls in classes.items()}
-        if new := [name for name in current if name not in known and not _has_objects(folder / name)]:
-            for old in sorted(folder.glob("*")):
-                if old.name not in classes and old.name not in retired and _has_objects(old):
-                    _check_not_renamed(old, known.get(old.name), [classes[name] for name in new])
+    known = check_classes(directory, classes, retired)
+    current = {namespace: cls.methods for namespace, cls in classes.items()}
     if known | current != known:
         with contextlib.suppress(OSError):  # A disk that is full has no room for the new classes' objects either.
             disk.replace(directory / CLASSES_FILE, json.dumps(known | current, indent=1).encode())
             disk.sync_directory(directory)
+
+
+def check_classes(
+    directory: Path, classes: Mapping[str, ClassOutline], retired: Collection[str]
+) -> dict[str, list[str]]:
+    """Refuse a class that looks renamed. Gives the methods that are on record, by namespace."""
+    folder = directory / OBJECTS_FOLDER
+    with translating_errors(folder):
+        known = _read(directory / CLASSES_FILE)
+        if new := [name for name in classes if name not in known and not _has_objects(folder / name)]:
+            for old in sorted(folder.glob("*")):
+                if old.name not in classes and old.name not in retired and _has_objects(old):
+                    _check_not_renamed(old, known.get(old.name), [classes[name] for name in new])
+    return known
 
 
 def _check_not_renamed(old: Path, methods: list[str] | None, new: list[ClassOutline]) -> None:

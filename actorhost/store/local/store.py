@@ -10,7 +10,6 @@ from pathlib import Path
 
 import trio
 
-from actorhost.core.crossing import run_in_trio
 from actorhost.core.errors import (
     ActorHostError,
     CorruptFileError,
@@ -28,17 +27,17 @@ from actorhost.store.api import Opened, Snapshot, StoreListener, WakeEntry
 from actorhost.store.files.disk import Disk, exists
 from actorhost.store.files.identity import identity
 from actorhost.store.files.layout import namespace_folders, object_path
-from actorhost.store.files.opening import inspect_object, open_database, open_read_only
+from actorhost.store.files.opening import inspect_object, open_database, open_read_only, peek
 from actorhost.store.files.reading import has_wal
-from actorhost.store.local.classes import ClassOutline, register
+from actorhost.store.local.classes import ClassOutline, check_classes, register
 from actorhost.store.local.committer import Committer
 from actorhost.store.local.index import LocalIndex
 from actorhost.store.local.object_backing import Found, Mode, ObjectBacking
 from actorhost.store.local.pool import Place, Pool
 
-ONE_PROCESS = (
-    "A directory has one host. Stop the other, or use another directory. Under a web server, run one worker process "
-    "(--workers 1, without --preload), and use threads or async for concurrency."
+ONE_HOST = (
+    "To use it from several processes, such as a web server's workers, pass shared=True to open_host. "
+    "To only call its objects, use connect."
 )
 PAGE_IDS = 500
 
@@ -51,7 +50,7 @@ def locked(directory: Path, disk: Disk) -> Iterator[None]:
             disk.make_directory(directory.resolve())
             stack.enter_context(disk.locking(directory))
         except BlockingIOError:
-            raise HostLockedError(f"another host has {directory.resolve()} open. {ONE_PROCESS}") from None
+            raise HostLockedError(f"another host has {directory.resolve()} open. {ONE_HOST}") from None
         except OSError as error:
             raise InvalidInputError(f"{directory} cannot be a data directory: {error}") from error
         yield
@@ -197,12 +196,23 @@ class LocalStore:
         with contextlib.suppress(ActorHostError):  # An entry without a file does no harm.
             await self.index.put_durably(id, None)
 
+    def check_replacement(self, id: ObjectId, snapshot: Snapshot, *, overwrite: bool) -> None:
+        if not overwrite and exists(self.path(id)):
+            raise InvalidInputError(f"{id!r} is there already")
+        with peek(self.directory / snapshot) as (_, metadata):
+            if metadata["id"] != id.hex:
+                raise InvalidInputError(f"{snapshot} is not a copy of {id!r}")
+
+    def check_classes(self) -> None:
+        """Raise what `running` would over a renamed class. This needs no lock, and changes nothing."""
+        check_classes(self.directory, self._classes, self._retired)
+
     async def replace(self, id: ObjectId, snapshot: Snapshot) -> None:
         # The index comes first, and says to look at the object at once, which is right for either state.
         await self.index.put_durably(id, WakeEntry(wake=0))
         path = self.path(id)
         with translating_errors(path):
-            await self._disk.run(lambda: self._install(Path(snapshot), path))
+            await self._disk.run(lambda: self._install(self.directory / snapshot, path))
         self._faulted.discard(id)
 
     def _install(self, file: Path, path: Path) -> None:
@@ -227,14 +237,7 @@ class LocalStore:
             self._disk.check_lock()
             return exists(path)
 
-    async def ids(self, namespace: str) -> AsyncIterator[ObjectId]:
-        after: str | None = ""
-        while after is not None:
-            ids, after = await run_in_trio(self._page, namespace, after)
-            for id in ids:
-                yield id
-
-    async def _page(self, namespace: str, after: str) -> tuple[list[ObjectId], str | None]:
+    async def page(self, namespace: str, after: str) -> tuple[list[ObjectId], str | None]:
         page = await self.index.page(namespace, after, PAGE_IDS)
         ids = await self._disk.run(lambda: [id for id in page if self.path(id).exists()])
         return ids, page[-1].hex if len(page) == PAGE_IDS else None

@@ -1,7 +1,9 @@
 import pytest
 
 from actorhost import blocking
-from actorhost.ops.remote import CommandFailedError, ask
+from actorhost.host.calling.message import Kind
+from actorhost.ops.remote import ask, message
+from actorhost.remote.router import CommandFailedError
 from tests.cli.changing.shop import Box, Till, World, beside, cli, cli_json, running, stock, tree, until, value_in
 
 ON_A_RUN = [("cancel",), ("retry",), ("send-event", "verdict")]
@@ -124,11 +126,11 @@ def test_delete_without_a_host_takes_the_wake_and_leaves_those_of_others(data):
 def test_an_action_that_the_host_does_not_know_leaves_the_run_alone(data, host):
     till = host.get(Till, "a")
     with pytest.raises(CommandFailedError, match="not 'pause'"):
-        ask(data, "tasks", host.id_of(till), action="pause", run_id="approve")
+        ask(data, message(Kind.COMMAND, host.id_of(till), "tasks", "pause", "approve"))
     assert host.call(till.run_of, "approve").state != "cancelled"
 
 
 def test_an_action_in_other_letters_is_not_taken_for_a_cancel(data, host):
     till = host.get(Till, "a")
-    assert ask(data, "tasks", host.id_of(till), action="Send_Event", run_id="approve", type="other") is True
+    assert ask(data, message(Kind.COMMAND, host.id_of(till), "tasks", "Send_Event", "approve", type="other")) is True
     assert host.call(till.run_of, "approve").state != "cancelled"

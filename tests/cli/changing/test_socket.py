@@ -1,30 +1,21 @@
-import json
 import os
 import shutil
-import socket
 import time
 
 import pytest
 
-from actorhost import control
+from actorhost.remote import server, unix
 from tests.cli.changing.shop import Box, cli, cli_json, die_after_writing, running, stock, value_in
 
 
 def address(directory):
-    return control.find_sockets(directory, os.geteuid())[0]
-
-
-def connect(directory):
-    client = socket.socket(socket.AF_UNIX)
-    client.settimeout(10)
-    client.connect(str(address(directory)))
-    return client
+    return unix.find_sockets(directory, os.geteuid())[0]
 
 
 @pytest.fixture
 def folder(tmp_path_factory, monkeypatch):
     """Sockets go in a folder that a test is free to spoil."""
-    monkeypatch.setattr(control, "SOCKETS_ROOT", root := tmp_path_factory.mktemp("s"))
+    monkeypatch.setattr(unix, "SOCKETS_ROOT", root := tmp_path_factory.mktemp("s"))
     return root / f"actorhost-{os.geteuid()}"
 
 
@@ -33,7 +24,7 @@ def test_the_socket_is_in_a_private_folder_until_the_host_closes(data):
         assert address(data).is_socket()
         status = address(data).parent.stat()
         assert (status.st_uid, status.st_mode & 0o777) == (os.geteuid(), 0o700)
-    assert control.find_sockets(data, os.geteuid()) == []
+    assert unix.find_sockets(data, os.geteuid()) == []
 
 
 def test_a_folder_that_others_can_enter_is_passed_over_for_a_private_one(data, folder):
@@ -48,18 +39,18 @@ def test_a_folder_that_others_can_enter_is_passed_over_for_a_private_one(data, f
 
 
 def test_a_socket_that_is_cleaned_away_is_made_again(data, folder, monkeypatch):
-    monkeypatch.setattr(control, "LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(server, "LOOK_SECONDS", 0.01)
     with running(data):
         for _ in range(2):
             folder.rename(folder.with_name(f"gone {time.time_ns()}"))
             deadline = time.monotonic() + 20
-            while not control.find_sockets(data, os.geteuid()) and time.monotonic() < deadline:
+            while not unix.find_sockets(data, os.geteuid()) and time.monotonic() < deadline:
                 time.sleep(0.01)
             assert cli_json("status", data)["calls"] == 0
 
 
 def test_a_host_that_cannot_be_reached_keeps_its_objects(data, folder, monkeypatch):
-    monkeypatch.setattr(control, "LOOK_SECONDS", 3600)
+    monkeypatch.setattr(server, "LOOK_SECONDS", 3600)
     with running(stock(data, a=1)):
         address(data).unlink()
         assert "cannot be reached" in cli("delete", data, "Box", "a", "--yes", code=1)
@@ -88,37 +79,3 @@ def test_a_command_on_a_copy_never_reaches_the_host_of_the_original(data, tmp_pa
         assert "no host is running" in cli("status", copy, code=1)
         cli("delete", copy, "Box", "a", "--yes")
         assert host.call(host.get(Box, "a").get) == 1
-
-
-def test_garbage_is_answered_with_an_error_and_harms_nothing(data, monkeypatch):
-    monkeypatch.setattr(control, "MAX_REQUEST_BYTES", 20_000)
-    with running(stock(data, a=1)) as host:
-        who = ["Box", host.id_of(host.get(Box, "a")).hex, "a"]
-        requests = [
-            None,
-            {"command": "delete", "args": {}, "object": None},
-            {"command": "dance", "args": {}, "object": who},
-            {"command": "adopt", "args": {"folder": "missing", "replace": True}, "object": who},
-        ]
-        for garbage in [b"", b"\xff\0", b"[" * 10_000, b" " * 20_001, *(json.dumps(r).encode() for r in requests)]:
-            with connect(data) as client:
-                client.sendall(garbage)
-                client.shutdown(socket.SHUT_WR)
-                assert json.loads(client.recv(10_000))["error"]
-            with connect(data) as client:  # This one does not wait for its answer.
-                client.sendall(garbage)
-        assert cli_json("status", data)["sockets"] == 0
-        assert host.call(host.get(Box, "a").get) == 1
-
-
-def test_a_silent_client_holds_up_neither_others_nor_the_shutdown(data):
-    with running(data) as host, connect(data) as silent:
-        assert cli_json("status", data)["calls"] == 0
-        host.close()
-        assert silent.recv(100) == b""
-
-
-def test_a_silent_client_is_sent_away(data, monkeypatch):
-    monkeypatch.setattr(control, "REQUEST_SECONDS", 0.05)
-    with running(data), connect(data) as silent, silent.makefile("rb") as answer:
-        assert b"result" not in answer.read()

@@ -1,4 +1,4 @@
-"""`stub.fetch`, within the process."""
+"""`stub.fetch`."""
 
 import asyncio
 
@@ -10,6 +10,8 @@ from starlette.responses import FileResponse, PlainTextResponse, Response, Strea
 
 from actorhost import Capability, DurableObject, InvalidInputError, Lifecycle, ObjectResetError, UsageError, aio
 from tests.web.http.site import Site, body_of, request, where
+
+pytestmark = pytest.mark.usefixtures("either_process")
 
 HEADERS = {"x-made-by": "site"}
 

@@ -7,6 +7,8 @@ from starlette.applications import Starlette
 from actorhost.web import App
 from tests.web.http.site import Site, client_of, simulated, wakes, where
 
+pytestmark = pytest.mark.usefixtures("either_process")
+
 
 @pytest.mark.parametrize(
     ("url", "name", "rest"),

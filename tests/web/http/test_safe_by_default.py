@@ -13,6 +13,8 @@ from actorhost.host.activation import activation
 from actorhost.web import App
 from tests.web.http.site import Site, client_of, simulated, wakes, where
 
+pytestmark = pytest.mark.usefixtures("either_process")
+
 
 async def size(site, request):
     return Response(str(len(await request.body())))

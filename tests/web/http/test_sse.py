@@ -11,6 +11,8 @@ from actorhost import Agent
 from actorhost.web import App, stream_events
 from tests.web.http.site import body_of, client_of, request
 
+pytestmark = pytest.mark.usefixtures("either_process")
+
 UP_TO_DATE = {"event": "up-to-date", "data": "{}"}
 DONE = {"event": "done", "data": "{}"}
 

@@ -9,6 +9,8 @@ from starlette.responses import PlainTextResponse, Response, StreamingResponse
 from actorhost.web import App
 from tests.web.http.site import Site
 
+pytestmark = pytest.mark.usefixtures("either_process")
+
 HOUR = 3600
 
 

@@ -9,6 +9,8 @@ from actorhost import ObjectResetError
 from actorhost.testing import chaos
 from tests.web.sockets.fakes import serving
 
+pytestmark = pytest.mark.usefixtures("either_process")
+
 
 async def count(ctx, ws, message):
     ctx.storage.kv.put("total", total(ctx) + 1)
@@ -169,7 +171,7 @@ async def test_an_eviction_that_cuts_off_a_handler_closes_that_socket_and_the_ob
         assert site.script.closes == [(1011, "the object was reset", False)]
 
 
-async def test_shutdown_closes_every_socket_as_going_away(sim):
+async def test_shutdown_closes_every_socket_as_going_away_or_restarting(sim, either_process):
     async def speak_during_shutdown():
         await trio.sleep(0.5)
         late.post("0")
@@ -181,5 +183,7 @@ async def test_shutdown_closes_every_socket_as_going_away(sim):
         await finishes.say("1")
         await cut_off.say("60")
         site.nursery.start_soon(speak_during_shutdown)
-    assert [client.code for client in (asleep, finishes, cut_off, late)] == [1001] * 4
+    assert [client.code for client in (asleep, finishes, cut_off, late)] == [
+        1001 if either_process == "local" else 1012
+    ] * 4
     assert (finishes.received, site.script.closes) == (["1"], [])

@@ -12,6 +12,8 @@ from actorhost import ActorHostError, InvalidInputError
 from actorhost.host.handle import node_of
 from tests.web.sockets.fakes import serving
 
+pytestmark = pytest.mark.usefixtures("either_process")
+
 
 @attrs.frozen
 class Seat:
@@ -139,18 +141,19 @@ async def test_sockets_that_have_ended_and_empty_rooms_hold_no_memory(sim):
         stays, leaves, *_ = [await site.connect(f"/Room/{name}") for name in ("a", "a", "refuses", "raises")]
         await leaves.leave(code=1000)
         await site.hibernate()
-        assert len(node_of(site.host).rooms) == 1
+        assert len(node_of(getattr(site.host, "host", site.host)).rooms) == 1
         await stays.leave(code=1006)
         await site.hibernate()
-        assert len(node_of(site.host).rooms) == 0
+        assert len(node_of(getattr(site.host, "host", site.host)).rooms) == 0
         gc.collect()
         assert not sockets
 
 
-async def test_an_idle_socket_does_not_keep_its_last_message(sim):
-    class Text(str):
-        pass
+class Text(str):
+    pass
 
+
+async def test_an_idle_socket_does_not_keep_its_last_message(sim):
     async with serving(sim) as site:
         ann, message = await site.connect(), Text("large")
         watch = weakref.ref(message)

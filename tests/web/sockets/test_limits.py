@@ -5,6 +5,8 @@ import trio
 
 from tests.web.sockets.fakes import serving
 
+pytestmark = pytest.mark.usefixtures("either_process")
+
 
 @pytest.mark.parametrize(("fits", "too_big"), [("x" * 8, "x" * 9), (b"x" * 8, b"x" * 9), ("é" * 4, "é" * 5)])
 async def test_a_message_over_the_limit_closes_with_1009(sim, fits, too_big):

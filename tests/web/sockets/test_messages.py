@@ -6,6 +6,8 @@ import trio
 from actorhost import InvalidInputError, UsageError
 from tests.web.sockets.fakes import serving
 
+pytestmark = pytest.mark.usefixtures("either_process")
+
 
 async def test_messages_start_in_order_and_the_close_comes_last(sim):
     messages, seen_at_close = [str(number) for number in range(200)], []
@@ -100,8 +102,8 @@ async def test_a_fault_of_the_server_is_an_error_unless_it_is_a_drop(sim, side, 
         ann.fault = fault
         await (ann.say("hi") if side == "send" else ann.inject(fault))
         await sim.advance(2)
-        expected = ([], [(1006, "", False)]) if isinstance(fault, OSError) else ([fault], [])
-        assert (site.script.errors, site.script.closes) == expected
+        expected = ([], [(1006, "", False)]) if isinstance(fault, OSError) else ([repr(fault)], [])
+        assert (list(map(repr, site.script.errors)), site.script.closes) == expected
         assert (ann.ended, await site.listed()) == (True, [])
 
 

@@ -8,6 +8,8 @@ from starlette.responses import PlainTextResponse
 from actorhost import DurableObject, InvalidInputError, UsageError
 from tests.web.sockets.fakes import serving
 
+pytestmark = pytest.mark.usefixtures("either_process")
+
 
 class OnlyHttp(DurableObject):
     async def fetch(self, request):

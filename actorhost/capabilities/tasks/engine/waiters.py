@@ -6,6 +6,7 @@ import attrs
 import trio
 
 from actorhost.capabilities.tasks.tables.runs import Run
+from actorhost.host.api.current import watching
 
 
 @attrs.define
@@ -23,7 +24,8 @@ class Waiters:
     async def wait(self, run: Run) -> tuple[Run, str] | None:
         """Wait until the run settles. Give None if `dismiss` is called first."""
         ending = self._endings.setdefault(run.token, _Ending())
-        await ending.done.wait()
+        with watching():
+            await ending.done.wait()
         return ending.last
 
     def notify(self, run: Run, metadata: str) -> None:

@@ -1,4 +1,4 @@
-"""Carries one WebSocket's messages between the server and its object."""
+"""Carries one WebSocket's messages between an ASGI server and its object. This module needs the extra `web`."""
 
 from __future__ import annotations
 
@@ -7,18 +7,18 @@ from collections.abc import Callable
 import anyio
 import attrs
 from starlette.requests import HTTPConnection
-from starlette.responses import PlainTextResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
 from actorhost.core.errors import OverloadedError
 from actorhost.core.ids import ObjectId
 from actorhost.host.api.object import overrides
 from actorhost.host.calling.calls import make_call
+from actorhost.host.calling.client import Client
 from actorhost.host.calling.encoding import Live
 from actorhost.host.calling.exceptions import decode_error
 from actorhost.host.calling.message import Encoded, Kind
 from actorhost.host.calling.message import Message as ObjectMessage
-from actorhost.host.handle import Host, client_of, node_of
+from actorhost.host.node import Node
 from actorhost.host.sockets import (
     MESSAGE_OVERHEAD_BYTES,
     RESET,
@@ -42,10 +42,15 @@ NO_STATUS, DROPPED, TOO_BIG, SERVICE_RESTART = 1005, 1006, 1009, 1012
 
 
 class Connection:
-    _host: Host
+    """It runs in the process that holds the object, in a task of either library."""
+
     _id: ObjectId
 
-    def __init__(self, receive: Receive, send: Send, max_message_bytes: int, max_queue_bytes: int) -> None:
+    def __init__(
+        self, client: Client, node: Node, receive: Receive, send: Send, max_message_bytes: int, max_queue_bytes: int
+    ) -> None:
+        self._client = client
+        self._node = node
         self._receive = receive
         self._send = send
         self._max_message = max_message_bytes
@@ -58,13 +63,13 @@ class Connection:
         self._delivering = self._moving = False
         self._one_finished: anyio.Event | None = None
 
-    async def begin(self, host: Host, id: ObjectId, scope: Scope) -> Response | None:
-        """Offer the socket to its object. None means that it was accepted."""
-        self._host, self._id = host, id
+    async def offer(self, id: ObjectId, scope: Scope) -> bool:
+        """Offer the socket to its object, and say whether it was accepted."""
+        self._id = id
         self._socket = socket = WebSocket(id, HTTPConnection(scope), self._outbox)
         try:
             await self._receive()
-            await make_call(client_of(host), self._message(Kind.SOCKET_OPEN, "web_socket_open"))
+            await make_call(self._client, self._message(Kind.SOCKET_OPEN, "web_socket_open"))
         except Exception:
             self._leave()
             raise
@@ -73,16 +78,10 @@ class Connection:
             raise
         if not is_accepted(socket):
             self._leave()
-            return PlainTextResponse("Forbidden", 403)
-        return None
+        return is_accepted(socket)
 
-    async def finish(self, scope: Scope, refusal: Response | None) -> None:
-        if refusal is not None:
-            if "websocket.http.response" in scope.get("extensions", {}):
-                await refusal(scope, self._receive, self._send)
-            else:
-                await self._send({"type": "websocket.close"})
-            return
+    async def carry(self) -> None:
+        """Pass messages both ways, until the socket has closed."""
         assert self._socket is not None
         try:
             await self._carry(self._socket)
@@ -152,9 +151,8 @@ class Connection:
         if (size := _size(message)) > self._max_message:
             self._outbox.close(Closing(TOO_BIG, "message too big"))
         assert self._socket is not None
-        node = node_of(self._host)
-        room = node.rooms.find(self._id)
-        if not (self._outbox.closing or (room and room.auto_respond(self._socket, message, node.now()))):
+        room = self._node.rooms.find(self._id)
+        if not (self._outbox.closing or (room and room.auto_respond(self._socket, message, self._node.now()))):
             self._waiting.append(message)
             self._waiting_bytes += size + MESSAGE_OVERHEAD_BYTES
             self._deliver()
@@ -181,14 +179,12 @@ class Connection:
 
     def _tell(self, hook: str, *args: object) -> None:
         """Start one of the object's hooks, if it has it. What that raises is reported as the object's failure."""
-        if overrides(node_of(self._host).settings.classes[self._id.namespace], hook):
+        if overrides(self._node.settings.classes[self._id.namespace], hook):
             self._in_flight += 1
-            client_of(self._host).router.send(
-                self._message(Kind.SOCKET_EVENT, hook, *args), _HookAnswer(self._hook_finished)
-            )
+            self._client.router.send(self._message(Kind.SOCKET_EVENT, hook, *args), _HookAnswer(self._hook_finished))
 
     def _message(self, kind: Kind, hook: str, *args: object) -> ObjectMessage:
-        tracer = client_of(self._host).tracer
+        tracer = self._client.tracer
         return ObjectMessage(
             self._id, kind, hook, Live(((self._socket, *args), {})), trace=tracer.headers() if tracer else None
         )
@@ -198,13 +194,12 @@ class Connection:
         if self._one_finished is not None:
             self._one_finished.set()
         if error is not None:
-            client = client_of(self._host)
-            if isinstance(decode_error(error, client, None), OverloadedError):
+            if isinstance(decode_error(error, self._client, None), OverloadedError):
                 self._outbox.close(Closing(TRY_AGAIN_LATER, "overloaded"))
             else:  # The client must not go on as if its message had been handled.
-                self._outbox.close(SHUTDOWN if client.closing else RESET)
+                self._outbox.close(SHUTDOWN if self._client.closing else RESET)
         if self._waiting:
-            node_of(self._host).context.copy().run(self._deliver)  # This may be running as the object's code.
+            self._node.context.copy().run(self._deliver)  # This may be running as the object's code.
 
     def _fail(self, error: Exception) -> None:
         if self._outbox.closing is None:
@@ -225,7 +220,7 @@ class Connection:
         closing = self._outbox.closing = self._outbox.closing or Closing(DROPPED, "")
         self._outbox.discard()
         if self._socket is not None:
-            node_of(self._host).rooms.remove_socket(self._id, self._socket)
+            self._node.rooms.remove_socket(self._id, self._socket)
         return closing
 
 
@@ -239,9 +234,17 @@ class _HookAnswer:
     def finish(self, value: Encoded, error: Encoded | None) -> None:
         self.finished(error)
 
+    def refused(self, error: Encoded) -> None:
+        self.finished(error)
+
 
 def _as_event(message: str | bytes) -> Message:
     return {"type": "websocket.send", "text" if isinstance(message, str) else "bytes": message}
+
+
+def size_of(event: Message) -> int:
+    """Roughly the memory that an event takes."""
+    return len(event.get("text") or event.get("bytes") or "") + MESSAGE_OVERHEAD_BYTES
 
 
 def _size(message: str | bytes) -> int:

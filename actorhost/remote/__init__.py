@@ -1,0 +1,1 @@
+"""Calls between processes: the frames, both ends of a link, and the Unix socket that carries them on one machine."""

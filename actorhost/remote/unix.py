@@ -1,0 +1,147 @@
+"""The Unix socket at which the host of a directory is reached, by its own user alone."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import stat
+import struct
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import trio
+
+from actorhost.core.errors import UsageError
+from actorhost.core.forking import closed_in_children
+from actorhost.store.files.disk import exists
+from actorhost.store.files.layout import LOCK_FILE
+
+SOCKETS_ROOT = Path("/tmp")
+READ_BYTES = 96 << 10
+"""The allocator would ask the kernel for a buffer much larger than this, at every read."""
+BACKLOG = 1024
+
+SAME_TMP = "If it runs in a container or with a private /tmp, this process has to see the same /tmp."
+
+
+class UnixPipe:
+    """A `Pipe`. It uses its socket directly, since a lone call cannot afford a trip through a writing task."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket = connection
+        self._descriptor = connection.fileno()
+
+    def write(self, data: bytes | bytearray) -> int:
+        try:
+            return self._socket.send(data)
+        except BlockingIOError:
+            return 0
+
+    async def wait_writable(self) -> None:
+        await trio.lowlevel.wait_writable(self._descriptor)
+
+    async def read(self) -> bytes:
+        while True:
+            await trio.lowlevel.wait_readable(self._descriptor)
+            try:
+                return self._socket.recv(READ_BYTES)
+            except BlockingIOError:
+                continue
+            except OSError:
+                return b""
+
+    def shut_down(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+
+@contextlib.contextmanager
+def owning(connection: socket.socket) -> Iterator[None]:
+    """Close a socket after a block. No forked child gets it, or its peer would not notice this process's death."""
+    with connection, closed_in_children(connection.fileno()):
+        connection.setblocking(False)
+        try:
+            yield
+        finally:
+            trio.lowlevel.notify_closing(connection)
+
+
+def peer_user(connection: socket.socket) -> int:
+    if sys.platform == "linux":
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    else:
+        credentials = connection.getsockopt(0, socket.LOCAL_PEERCRED, 76)
+    user: int = struct.unpack_from("4xI", credentials)[0]
+    return user
+
+
+@contextlib.contextmanager
+def dial(directory: Path, *, as_operator: bool = False) -> Iterator[UnixPipe]:
+    """Connect to the host of `directory`, or raise `OSError` with the reason why there is none to be reached.
+
+    Each end runs whatever the other has pickled, so both must be one user's. An operator unpickles only plain data,
+    and so may be root.
+    """
+    if not exists(directory / LOCK_FILE):
+        raise FileNotFoundError("no host has ever opened it" if exists(directory) else "there is no such directory")
+    user = os.geteuid()
+    if as_operator and user == 0:
+        user = (directory / LOCK_FILE).stat().st_uid
+    if not (addresses := find_sockets(directory, user)):
+        _check_user(directory, (directory / LOCK_FILE).stat().st_uid, user)
+        raise FileNotFoundError(f"none is running. {SAME_TMP}")
+    with owning(connection := socket.socket(socket.AF_UNIX)):
+        try:
+            connection.connect(str(addresses[0]))
+        except ConnectionRefusedError:
+            raise ConnectionRefusedError("the last one has died or stopped") from None
+        _check_user(directory, peer_user(connection), user)
+        yield UnixPipe(connection)
+
+
+def _check_user(directory: Path, found: int, wanted: int) -> None:
+    if found != wanted:
+        raise UsageError(f"the host of {directory} runs as user {found}. Run this as that user.")
+
+
+def listen(directory: Path) -> tuple[socket.socket, Path]:
+    """Take over the directory's address. The caller holds its lock."""
+    user = os.geteuid()
+    with contextlib.suppress(FileExistsError):
+        (SOCKETS_ROOT / f"actorhost-{user}").mkdir(0o700)
+    folders = _private_folders(user) or [Path(tempfile.mkdtemp(prefix=f"actorhost-{user}.", dir=SOCKETS_ROOT))]
+    path = folders[0] / _socket_name(directory)
+    path.unlink(missing_ok=True)
+    return socket.create_server(str(path), family=socket.AF_UNIX, backlog=BACKLOG), path
+
+
+def find_sockets(directory: Path, user: int) -> list[Path]:
+    """Where hosts of `directory` that ran as `user` have left a socket, the latest first."""
+    found = [path for folder in _private_folders(user) if exists(path := folder / _socket_name(directory))]
+    return sorted(found, key=lambda path: -path.stat().st_mtime)
+
+
+def _socket_name(directory: Path) -> str:
+    """The socket is outside the directory, whose path may be too long for one, and which tools must be able to copy."""
+    status = directory.stat()
+    return f"{status.st_dev}-{status.st_ino}"
+
+
+def _private_folders(user: int) -> list[Path]:
+    """Anyone can make a folder of any name in /tmp, so neither end trusts one unseen.
+
+    If the usual name is another user's, a host takes one with a random ending.
+    """
+    usual = SOCKETS_ROOT / f"actorhost-{user}"
+    return [folder for folder in (usual, *sorted(SOCKETS_ROOT.glob(f"{usual.name}.*"))) if _is_private(folder, user)]
+
+
+def _is_private(folder: Path, user: int) -> bool:
+    try:
+        status = folder.lstat()
+    except FileNotFoundError:
+        return False
+    return stat.S_ISDIR(status.st_mode) and status.st_uid == user and not status.st_mode & 0o077
