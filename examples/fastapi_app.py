@@ -3,7 +3,9 @@
     curl -X POST 'localhost:8000/counters/alice?amount=2'    # a route of our own, which calls a stub
     curl localhost:8000/objects/Counter/alice                # the object's fetch; a WebSocket here is echoed
 
-Counts are kept in the directory that DATA names, or else in ./data.
+Counts are kept in the directory that DATA names, or else in ./data. Any number of processes can serve them:
+
+    uvicorn examples.fastapi_app:app --workers 4
 """
 
 import contextlib
@@ -35,7 +37,7 @@ class Counter(DurableObject):
 
 @contextlib.asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-    async with aio.open_host(os.environ.get("DATA", "data"), [Counter]) as app.state.host:
+    async with aio.open_host(os.environ.get("DATA", "data"), [Counter], shared=True) as app.state.host:
         yield
 
 

@@ -1,3 +1,4 @@
+import asyncio
 import os
 import re
 import signal
@@ -8,7 +9,7 @@ import httpx
 from websockets.sync.client import connect
 
 from actorhost import blocking
-from examples.fastapi_app import Counter
+from examples.fastapi_app import Counter, app, lifespan
 
 
 def test_the_blocking_script_counts_on_from_its_last_run(pytestconfig, tmp_path):
@@ -44,3 +45,15 @@ def test_the_fastapi_app_serves_its_route_and_its_objects_until_ctrl_c(pytestcon
     assert not re.search("Traceback|Warning|ERROR", log), log
     with blocking.open_host(tmp_path, [Counter]) as host:
         assert host.call(host.get(Counter, "alice").add, 0) == 3
+
+
+def test_the_fastapi_app_shares_a_directory_that_is_already_held(tmp_path, monkeypatch):
+    async def add_through_the_app():
+        client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://app")
+        async with lifespan(app), client:
+            return (await client.post("/counters/alice")).json()
+
+    monkeypatch.setenv("DATA", str(tmp_path))
+    with blocking.open_host(tmp_path, [Counter], shared=True) as holder:
+        holder.call(holder.get(Counter, "alice").add, 2)
+        assert asyncio.run(add_through_the_app()) == {"total": 3}
