@@ -8,6 +8,7 @@ The files go where TMPDIR says. The seed decides the load and the waits, but tim
 
 import argparse
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -44,6 +45,11 @@ class Soak:
         self._only = only
         self._swapped = False
 
+    def run(self, lives):
+        for life in lives:
+            self.stop_one(life)
+            self.kill_one(life)
+
     def kill_one(self, life):
         random, started = self._random, self.totals["started"]
         if self._wants("index", 0.03):
@@ -75,7 +81,7 @@ class Soak:
             with self._child(life + number / 10, ends_by_itself=True) as pid:
                 self._let_run(life)
                 self._swap_directory(pid) if way == "swap" else os.kill(pid, getattr(signal, way))
-                if not self._wait_until(lambda: _has_ended(pid), STUCK_SECONDS, at_most=STUCK_SECONDS):
+                if not self._wait_until(lambda: has_ended(pid), STUCK_SECONDS, at_most=STUCK_SECONDS):
                     self.problems.append(f"host {life} went on after {way}")
             self._read_log()
             self._swapped = False
@@ -119,7 +125,7 @@ class Soak:
             self._wait_until(lambda: self.totals["started"] > started, STUCK_SECONDS)
             self._wait_until(lambda: owed <= self._done, patience)
             os.kill(pid, signal.SIGTERM)
-            if not self._wait_until(lambda: _has_ended(pid), STUCK_SECONDS):
+            if not self._wait_until(lambda: has_ended(pid), STUCK_SECONDS):
                 self.problems.append("the last host did not shut down")
         work = self._read_files(self._data)
         self.problems += [f"acknowledged write lost: {id}" for id in sorted(self._acknowledged - work.keys())]
@@ -129,13 +135,18 @@ class Soak:
                 self.problems.append(f"{'done twice' if done else 'wake lost'}: {kind} {id}")
         self.totals["objects"] = len(list(self._data.glob("objects/*/*.sqlite")))
 
-    @contextlib.contextmanager
     def _child(self, life, *, ends_by_itself=False):
+        run = functools.partial(serve, self._data, self._log.name, life, only=self._only)
+        return self._process(f"host {life}", run, ends_by_itself=ends_by_itself)
+
+    @contextlib.contextmanager
+    def _process(self, name, run, *, ends_by_itself=False):
+        """Calls `run(random)` in a child, which is killed at the end of the block."""
         random = Random(self._random.random())
         if not (pid := os.fork()):
             try:
                 signal.alarm(CHILD_SECONDS)
-                serve(self._data, self._log.name, life, random, self._only)
+                run(random)
             finally:
                 os._exit(0)
         try:
@@ -144,7 +155,7 @@ class Soak:
             os.kill(pid, signal.SIGKILL)  # It has not been waited for, so the id is still our child's.
             _, status = os.waitpid(pid, 0)
         if not ends_by_itself and os.waitstatus_to_exitcode(status) != -signal.SIGKILL:
-            self.problems.append(f"host {life} ended by itself, with status {status}")
+            self.problems.append(f"{name} ended by itself, with status {status}")
 
     def _wait_until(self, condition, patience, at_most=CHILD_SECONDS):
         """Give up once the log has been silent for `patience` seconds."""
@@ -161,28 +172,31 @@ class Soak:
     def _read_log(self):
         *lines, self._unread = (self._unread + self._log.read()).split(b"\n")
         for line in lines:
-            match json.loads(line):
-                case ["acknowledged", method, id, version]:
-                    if version in self._versions:
-                        self.problems.append(f"acknowledged write lost: {version} was given twice")
-                    self._versions.add(version) if version else self._acknowledged.add(id)
-                    self.totals.update(["calls acknowledged", f"calls acknowledged: {method}"])
-                case ["problem", problem] if self._swapped and "StorageFaultError" in problem:
-                    self.totals["refusals after a swap"] += 1
-                case ["done", id]:
-                    self._done.add(id)
-                case ["step", id, place]:
-                    # A step begins only once the result of the one before it is durable.
-                    furthest = self._furthest.get(id, -1)
-                    if place < furthest:
-                        self.problems.append(f"completed step repeated: {place} of run {id}")
-                    self._furthest[id] = max(place, furthest)
-                    self.totals["steps begun again after a cut" if place == furthest else "steps begun"] += 1
-                case ["problem", problem]:
-                    self.problems.append(problem)
-                case [other]:
-                    self.totals[other] += 1
+            self._note(json.loads(line))
         return bool(lines)
+
+    def _note(self, entry):
+        match entry:
+            case ["acknowledged", method, id, version]:
+                if version in self._versions:
+                    self.problems.append(f"acknowledged write lost: {version} was given twice")
+                self._versions.add(version) if version else self._acknowledged.add(id)
+                self.totals.update(["calls acknowledged", f"calls acknowledged: {method}"])
+            case ["problem", problem] if self._swapped and "StorageFaultError" in problem:
+                self.totals["refusals after a swap"] += 1
+            case ["done", id]:
+                self._done.add(id)
+            case ["step", id, place]:
+                # A step begins only once the result of the one before it is durable.
+                furthest = self._furthest.get(id, -1)
+                if place < furthest:
+                    self.problems.append(f"completed step repeated: {place} of run {id}")
+                self._furthest[id] = max(place, furthest)
+                self.totals["steps begun again after a cut" if place == furthest else "steps begun"] += 1
+            case ["problem", problem]:
+                self.problems.append(problem)
+            case [other]:
+                self.totals[other] += 1
 
     def _read_files(self, data):
         work = {}
@@ -213,19 +227,31 @@ def _paused(pid):
         os.kill(pid, signal.SIGCONT)
 
 
-def _has_ended(pid):
+def has_ended(pid):
     return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--kills", type=int, default=1000)
+def common_options(description, kills):
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--kills", type=int, default=kills)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--seconds", type=float, default=1800, help="fail if the kills take longer than this")
     parser.add_argument("--patience", type=float, default=10, help="how long the last host may be silent")
     parser.add_argument("--without", help="one of tests/promises/mechanisms.py to remove, to see the checks fail")
-    parser.add_argument("--only", nargs="+", help="the methods and disturbances to keep to, as the totals name them")
-    options = parser.parse_args()
+    return parser
+
+
+def run_and_report(options, make_soak):
+    """`make_soak` takes a directory and its log."""
+
+    def lives():
+        for life in range(options.kills):
+            yield life
+            if time.monotonic() > began + options.seconds:
+                soak.problems.append("out of time")
+            if soak.problems:
+                return
+
     if options.without:
         import pytest
 
@@ -237,14 +263,8 @@ def main():
     (directory / "data").mkdir()
     (directory / "log").touch()
     with (directory / "log").open("rb", buffering=0) as log:
-        soak = Soak(directory, log, options.seed, options.only)
-        for life in range(options.kills):
-            soak.stop_one(life)
-            soak.kill_one(life)
-            if time.monotonic() > began + options.seconds:
-                soak.problems.append("out of time")
-            if soak.problems:
-                break
+        soak = make_soak(directory, log)
+        soak.run(lives())
         soak.finish(options.patience)
 
     for name, total in sorted(soak.totals.items()):
@@ -253,6 +273,13 @@ def main():
     if soak.problems:
         sys.exit(f"The files and the log are in {directory}")
     shutil.rmtree(directory)
+
+
+def main():
+    parser = common_options(__doc__, kills=1000)
+    parser.add_argument("--only", nargs="+", help="the methods and disturbances to keep to, as the totals name them")
+    options = parser.parse_args()
+    run_and_report(options, functools.partial(Soak, seed=options.seed, only=options.only))
 
 
 if __name__ == "__main__":

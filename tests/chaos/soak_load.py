@@ -29,6 +29,9 @@ class Log:
     def __call__(self, *fields):
         os.write(self._descriptor, json.dumps(fields).encode() + b"\n")
 
+    def close(self):
+        os.close(self._descriptor)
+
     def notice(self, event: Event):
         if event.type == "object:backed_off":
             self("backed off")

@@ -1,6 +1,7 @@
 """The objects that the soak drives. Their `env` is its log."""
 
 import contextlib
+import os
 from datetime import UTC, datetime, timedelta
 
 import trio
@@ -102,6 +103,31 @@ class Jobs(Counted, Agent):
         await trio.sleep(0.002)
 
 
+class Traced(Jobs):
+    """It tells the log of each call as that begins, whether or not it is ever committed. Each answers with its pid."""
+
+    def _begin(self, id):
+        self.env("began", id, self.ctx.id.name)
+        return os.getpid()
+
+    async def at_once(self, id, delay):
+        pid = self._begin(id)
+        await self.write(id, delay)
+        return pid
+
+    async def between_awaits(self, id, delay):
+        pid = self._begin(id)
+        await trio.sleep(delay / 10)
+        await self.write(id, delay)
+        await trio.sleep(delay / 10)
+        return pid
+
+    async def start_run(self, id, delay):
+        pid = self._begin(id)
+        await self.run(id, delay)
+        return pid
+
+
 class Queue(DurableObject):
     """An item is in its queue or with the queue's reader, at every moment."""
 
@@ -154,7 +180,7 @@ class Bulk(DurableObject):
         return self._change(self.ctx.storage.delete_all)
 
 
-CLASSES = [Timers, Jobs, Queue, Bulk]
+CLASSES = [Timers, Jobs, Traced, Queue, Bulk]
 CALLS = {
     **dict.fromkeys([(Timers, "write"), (Timers, "set_alarm"), (Jobs, "write"), (Jobs, "schedule"), (Jobs, "run")], 6),
     (Timers, "undo_much"): 1,

@@ -10,9 +10,9 @@ import pytest
 def soak(tmp_path):
     """In a process of its own, because this one may have threads, and so cannot fork."""
 
-    def run(arguments):
+    def run(arguments, command="soak"):
         return subprocess.run(
-            [sys.executable, "-m", "tests.chaos.soak", *arguments.split()],
+            [sys.executable, "-m", f"tests.chaos.{command}", *arguments.split()],
             cwd=Path(__file__).parents[2],
             env={**os.environ, "TMPDIR": str(tmp_path)},
             capture_output=True,
@@ -28,6 +28,13 @@ def test_real_kills_lose_nothing(soak):
     assert result.returncode == 0, result.stdout + result.stderr
     assert "15  kills\n" in result.stdout
     assert "steps begun\n" in result.stdout
+
+
+def test_killing_the_holder_fails_only_calls_in_flight_and_repeats_none(soak):
+    result = soak("--kills 3 --slowest inf", "takeovers")
+    assert result.returncode == 0, result.stdout + result.stderr
+    for total in (" 3  takeovers", "calls failed: ObjectResetError", "calls failed: HostUnavailableError"):
+        assert f"{total}\n" in result.stdout
 
 
 @pytest.mark.parametrize(
