@@ -30,6 +30,12 @@ def deadline_of(task: trio.lowlevel.Task) -> float:
     return task._cancel_status.effective_deadline()
 
 
+def is_cancelled() -> bool:
+    """Whether the running task's next checkpoint would raise. Asking the public way adds a tenth to a stub's call."""
+    task = _run.GLOBAL_RUN_CONTEXT.task
+    return task._cancel_status.effectively_cancelled or (task._runner.ki_pending and task is task._runner.main_task)
+
+
 def enclosing_timeouts() -> list[trio.CancelScope]:
     """The scopes whose deadlines apply to the current task, innermost first."""
     scopes = []

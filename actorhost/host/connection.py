@@ -227,6 +227,7 @@ class Connection:
 @attrs.frozen
 class _HookAnswer:
     finished: Callable[[Encoded | None], None]
+    inline = False  # The next hook may be sent as the last is answered, from inside the object's code.
 
     def item(self, value: Encoded) -> None:
         raise NotImplementedError("a hook has no items")

@@ -10,7 +10,6 @@ import math
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 
 import trio
-from trio.lowlevel import in_trio_task
 
 from actorhost.core.clock import Timers
 from actorhost.core.errors import (
@@ -196,9 +195,9 @@ class Node:
             answer.finish(None, encode_error(error, self._client))
             return None
         self.calls_made += 1
-        # A call runs in its caller's task only where no code of an object, or of the host, can be further up the stack.
-        inline = invocation.instant and not (message.nested or self._reporter.delivering) and in_trio_task()
-        self.activation(message.id).submit(invocation, inline and invocation.may_inline)
+        self.activation(message.id).submit(
+            invocation, invocation.instant and answer.inline and not self._reporter.delivering
+        )
         return invocation
 
     def activation(self, id: ObjectId) -> Activation:

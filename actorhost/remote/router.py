@@ -93,6 +93,15 @@ class _Channel:
             self.router.cancelled(self)
 
 
+class _NotInline:
+    """The answer of a message that is no longer being sent from its sender's task."""
+
+    inline = False
+
+    def __init__(self, answer: Answer) -> None:
+        self.item, self.finish, self.refused = answer.item, answer.finish, answer.refused
+
+
 class RemoteRouter:
     """Keeps a link to whichever process holds the objects, and sends each message at most once to its object.
 
@@ -313,7 +322,7 @@ class RemoteRouter:
             if self._take_over is not None and (router := await self._take_over()) is not None:
                 self._client.router = router
                 for channel in self._take_waiting():
-                    channel.next_hop = router.send(channel.message, channel.answer)
+                    channel.next_hop = router.send(channel.message, _NotInline(channel.answer))
                 return
             if await self._run_link():
                 pause = FIRST_PAUSE_SECONDS

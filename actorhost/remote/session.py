@@ -29,6 +29,7 @@ class Channel:
     """The `Answer` of one message from the peer."""
 
     __slots__ = ("_number", "_pulls", "_session", "pending")
+    inline = True
 
     def __init__(self, session: Session, number: int) -> None:
         self.pending: Pending | None = None

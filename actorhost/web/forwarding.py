@@ -25,6 +25,7 @@ class Forwarder:
     Each direction holds one batch at a time, so a side that is slow makes the other wait, as it would in one process.
     """
 
+    inline = False
     _scope: Scope
 
     def __init__(

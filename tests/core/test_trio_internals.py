@@ -59,3 +59,12 @@ def test_the_seed_alone_decides_the_order_of_tasks():
     orders = [order_with(seed) for seed in range(4)]
     assert orders == [order_with(seed) for seed in range(4)]
     assert len(set(orders)) == 4
+
+
+async def test_a_task_can_tell_that_it_is_cancelled():
+    with trio.CancelScope() as scope:
+        assert not trio_internals.is_cancelled()
+        scope.cancel()
+        assert trio_internals.is_cancelled()
+        with trio.CancelScope(shield=True):
+            assert not trio_internals.is_cancelled()

@@ -18,6 +18,7 @@ class BytesRouter:
 
 class _Answer:
     def __init__(self, answer):
+        self.inline = answer.inline
         self.item = lambda value: answer.item(across(value))
         self.finish = lambda value, error: answer.finish(*across((value, error)))
         self.refused = lambda error: answer.refused(across(error))

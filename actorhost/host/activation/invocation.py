@@ -34,13 +34,10 @@ class Invocation:
     """Set when an instance takes it."""
     task: trio.lowlevel.Task | None = None
     """The task in which the method is running, while it is."""
-    may_inline = True
-    """Whether an instant one may run in its sender's task, before `send` returns."""
     resumable = False
     """Whether its sender can take it up again after a shutdown, which therefore does not wait for it."""
     returned = _abandoned = False
     _value: Encoded = None
-    _error: Exception | None = None
 
     def __init__(self, message: Message, answer: Answer, methods: Mapping[str, Method], stubs: StubMaker) -> None:
         self.message = message
@@ -48,6 +45,7 @@ class Invocation:
         self.instant = method.instant
         self._answer: Answer | None = answer
         self._stubs = stubs
+        self._error: Exception | None = None
 
     def ask_next(self) -> None:
         pass
@@ -199,8 +197,6 @@ class SocketOpenInvocation(Invocation):
 
 class SocketEventInvocation(SocketOpenInvocation):
     """Its answer says only whether the hook got to run to its end."""
-
-    may_inline = False  # The next may be sent as the last one is answered, from inside the object's code.
 
     @trio.lowlevel.enable_ki_protection
     def _finish(self) -> None:

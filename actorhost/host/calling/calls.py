@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import functools
 from collections.abc import Coroutine
 from threading import get_ident
@@ -13,6 +12,7 @@ from trio.lowlevel import cancel_shielded_checkpoint, checkpoint_if_cancelled, i
 
 from actorhost.core.errors import SerializationError
 from actorhost.core.reply import Reply
+from actorhost.core.trio_internals import is_cancelled
 from actorhost.host.calling.caller import Caller, current_caller, send_from, senders_for
 from actorhost.host.calling.client import Client
 from actorhost.host.calling.encoding import IMMUTABLE, decode
@@ -27,19 +27,22 @@ class Call(Reply):
     _pending: Pending | None = None
     _abandoned = False
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, inline: bool = False) -> None:
         self._client = client
+        self.inline = inline
 
     @trio.lowlevel.enable_ki_protection
     def send(self, message: Message, senders: tuple[Caller, ...]) -> None:
         """Give the message to the router, once the writes of all its senders are durable."""
         client = self._client
-        if client.tracer is not None:
-            message.trace = client.tracer.headers()
+        if senders or client.tracer is not None:
+            trace = None if client.tracer is None else client.tracer.headers()
+            message = Message(message.id, message.kind, message.name, message.arguments, bool(senders), trace)
         if senders:
-            self._receiver, message.nested = senders[0], True
+            self._receiver = senders[0]
             send_from(senders, functools.partial(self._passed_gates, message))
         else:
+            self.inline = in_trio_task()
             self._pending = client.router.send(message, self)
 
     def _passed_gates(self, message: Message, dropped: Exception | None) -> None:
@@ -78,14 +81,6 @@ class Call(Reply):
             reply.error = error
 
 
-def is_cancelled() -> bool:
-    """Whether the running trio task would raise `Cancelled` at its next checkpoint.
-
-    `checkpoint_if_cancelled` suspends only then, and is several times quicker to ask than `current_effective_deadline`.
-    """
-    return next(checkpoint_if_cancelled().__await__(), None) is not None
-
-
 @trio.lowlevel.enable_ki_protection
 def make_call(client: Client, message: Message, owner: Caller | None = None) -> Coroutine[Any, Any, Any]:
     """Send a message now, so that calls start in the order written even if their tasks do not. Await the result.
@@ -96,17 +91,17 @@ def make_call(client: Client, message: Message, owner: Caller | None = None) -> 
         client.check_thread()
     if (in_trio := in_trio_task()) and is_cancelled():
         return _unless_cancelled(client, message, owner)
-    call = Call(client)
-    if owner is None and client.tracer is None and current_caller.get() is None:
-        call._pending = client.router.send(message, call)
-    else:
-        call.send(message, senders_for(owner))
+    if owner is not None or client.tracer is not None or current_caller.get() is not None:
+        (call := Call(client)).send(message, senders_for(owner))
+        return call.wait()
+    call = Call(client, in_trio)
+    call._pending = client.router.send(message, call)
     return _answered(call.value) if call.done and in_trio and call.error is None else call.wait()
 
 
 async def _answered(value: object) -> Any:
     """The other half of a checkpoint. As elsewhere in trio, what has taken effect is not cancelled afterwards."""
-    await (cancel_shielded_checkpoint() if in_trio_task() else asyncio.sleep(0))
+    await cancel_shielded_checkpoint()
     return value
 
 

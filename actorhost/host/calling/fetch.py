@@ -12,9 +12,9 @@ from starlette.types import Receive, Scope
 from actorhost.core.crossing import in_trio_task
 from actorhost.core.errors import InvalidInputError
 from actorhost.core.ids import ObjectId
+from actorhost.core.trio_internals import is_cancelled
 from actorhost.host.calling import message as messages
 from actorhost.host.calling.caller import Caller
-from actorhost.host.calling.calls import is_cancelled
 from actorhost.host.calling.client import Client
 from actorhost.host.calling.encoding import Live
 from actorhost.host.calling.requests import IsGone, RequestSource, from_caller, from_server

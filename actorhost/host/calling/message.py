@@ -52,7 +52,7 @@ NO_OBJECT = ObjectId("host", "")
 
 @attrs.define(weakref_slot=False)
 class Message:
-    """Plain data, with no function, task or instance in it."""
+    """Plain data, with no function, task or instance in it. Nobody changes one, so it can be sent again."""
 
     id: ObjectId
     kind: Kind
@@ -65,6 +65,10 @@ class Message:
 
 class Answer(Protocol):
     """Where the results of one message go. Its methods raise nothing."""
+
+    @property
+    def inline(self) -> bool:
+        """Whether the method may run in the sender's task: that is trio's, and no object's code is further up in it."""
 
     def item(self, value: Encoded) -> None: ...
 

@@ -13,7 +13,7 @@ from starlette.types import Message, Receive, Scope
 
 from actorhost.core.crossing import in_trio_task, run_in_asyncio
 from actorhost.core.errors import SerializationError
-from actorhost.host.calling.calls import is_cancelled
+from actorhost.core.trio_internals import is_cancelled
 from actorhost.host.calling.encoding import StubMaker, decode, encode
 from actorhost.host.calling.message import Encoded
 

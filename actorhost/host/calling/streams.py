@@ -64,6 +64,8 @@ class _Items(Call):
 class Stream:
     """The reader's end. Closing it, dropping it or cancelling a read ends the generator inside the object."""
 
+    _closed = True  # If a Ctrl-C cuts `__init__` short, there is nothing to end.
+
     def __init__(self, client: Client, message: Message, owner: Caller | None) -> None:
         self._client = client
         self._message: Message | None = message
@@ -81,7 +83,7 @@ class Stream:
     @trio.lowlevel.enable_ki_protection
     def __del__(self) -> None:
         # This may run in any thread, and a Ctrl-C that landed here unprotected would be lost.
-        if self._message is None and not (self._closed or self._items.done):
+        if not self._closed and self._message is None and not self._items.done:
             with contextlib.suppress(trio.RunFinishedError):
                 self._token.run_sync_soon(self._items.cancel)
 

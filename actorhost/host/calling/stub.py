@@ -143,10 +143,11 @@ def _bind(client: Client, id: ObjectId, owner: Caller | None, name: str) -> Call
     method = client.methods[id.namespace][name] if id.namespace in client.methods else None
     streams = _streams_by_outline(client, id, name) if method is None else method.streams
     start, kind = (Stream, Kind.STREAM) if streams else (make_call, Kind.CALL)
+    bare = Message(id, kind, name, ())
 
     def call(*args: object, **kwargs: object) -> object:
-        arguments = encode_arguments(args, kwargs, client, name) if args or kwargs else ()
-        return start(client, Message(id, kind, name, arguments), owner)
+        message = Message(id, kind, name, encode_arguments(args, kwargs, client, name)) if args or kwargs else bare
+        return start(client, message, owner)
 
     if method is not None:
         call.__wrapped__ = method.function  # type: ignore[attr-defined]
