@@ -95,12 +95,14 @@ def unpack_message(payload: bytes) -> Message:
     """The arguments stay encoded, so one that cannot be read here fails only its own call."""
     trace: Mapping[str, str] | None
     namespace, digits, object_name, kind, name, arguments, trace = pickle.loads(payload)
-    return Message(_checked_id(namespace, digits, object_name), _KINDS[kind], name, arguments, False, trace)
+    if not (_is_address(namespace, digits) and (object_name is None or type(object_name) is str)):
+        raise ProtocolError(f"{(namespace, digits)!r:.160} is not an object's address")
+    return Message(ObjectId(namespace, digits, object_name), _KINDS[kind], name, arguments, False, trace)
 
 
-@functools.lru_cache(maxsize=1024)
-def _checked_id(namespace: str, digits: str, name: str | None) -> ObjectId:
+@functools.lru_cache(maxsize=4096)
+def _is_address(namespace: str, digits: str) -> bool:
     """An id becomes a path. One without digits stands for its whole namespace, or for the host."""
-    if not (re.fullmatch(NAMESPACE_PATTERN, namespace) and isinstance(name, str | None)):
-        raise ProtocolError(f"{namespace!r:.80} is not a namespace")
-    return ObjectId(namespace, digits and parse_id(namespace, digits).hex, name)
+    return bool(re.fullmatch(NAMESPACE_PATTERN, namespace)) and (
+        digits == "" or parse_id(namespace, digits).hex == digits
+    )

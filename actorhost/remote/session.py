@@ -168,10 +168,10 @@ class Session:
                 raise OverloadedError(f"one process can have at most {MAX_CALLS:,} calls in flight")
             elif (start := _STARTERS.get(message.kind)) is not None:
                 channel.pending = start(message, channel, self._client, self._node())
-            elif message.id.hex and type(message.arguments) is not Live:
+            elif message.id.hex and message.kind not in _LOCAL_KINDS:
                 channel.pending = self._client.router.send(message, channel)
             else:
-                raise ProtocolError("it has sent a message for no object")
+                raise ProtocolError("it has sent a message that has no object, or that stays in its process")
         except KeyboardInterrupt:  # It has landed in a method that ran in this task.
             self._node().got_ctrl_c()
         except (OverloadedError, UsageError) as error:
@@ -249,3 +249,4 @@ _STARTERS: Mapping[Kind, Callable[[Message, Channel, Client, Node], Pending | No
     Kind.PING: _pass_on,
 }
 """The kinds of message that are not simply for one object."""
+_LOCAL_KINDS = frozenset({Kind.SOCKET_OPEN, Kind.SOCKET_EVENT})

@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 from actorhost import blocking
-from tests.bridges.subjects import CLASSES, Subject
+from tests.bridges.subjects import CLASSES, Env, Subject
 
 PRELUDE = """
 import asyncio, os, signal, sys, threading, time
@@ -126,3 +126,71 @@ def test_a_second_process_is_told_how_to_share(script, tmp_path):
         """)
     assert str(tmp_path) in message
     assert "shared=True" in message
+
+
+@pytest.mark.parametrize(
+    "opening", ["blocking.connect(directory)", "blocking.open_host(directory, CLASSES, shared=True)"]
+)
+def test_a_client_or_a_shared_host_goes_on_working_in_forked_children(script, tmp_path, opening):
+    with blocking.open_host(tmp_path, CLASSES, env=Env()):
+        assert script(f"""
+            host = {opening}
+            stub = host.get(Subject, "a")
+            host.call(stub.add)
+            for _ in range(2):
+                if not os.fork():
+                    print(host.call(stub.add), flush=True)
+                    sys.exit()
+                os.wait()
+            print(host.call(stub.add))
+        """) == ["2", "3", "4"]
+
+
+def test_the_child_of_a_shared_host_that_holds_the_objects_calls_its_parent(script):
+    assert script("""
+        host = blocking.open_host(directory, CLASSES, shared=True, **options)
+        stub = host.get(Subject, "a")
+        host.call(stub.add)
+        if not os.fork():
+            print(host.call(stub.add), host.holds_objects, host.is_resident(stub), flush=True)
+            sys.exit()
+        os.wait()
+        print(host.call(stub.add), host.holds_objects)
+    """) == ["2 False False", "3 True", "evicted"]
+
+
+def test_an_exception_whose_class_the_caller_lacks_still_says_what_it_was(script):
+    assert script("""
+        import subprocess
+        from actorhost import DurableObject
+
+        class Declined(Exception):
+            pass
+
+        class Till(DurableObject):
+            async def pay(self, wrapped):
+                try:
+                    raise Declined("no funds")
+                except Declined as error:
+                    if wrapped:
+                        raise ValueError("unpaid") from error
+                    raise
+
+        CALLER = '''if True:
+            import sys, traceback
+            from actorhost import DurableObject, blocking
+
+            class Till(DurableObject):
+                async def pay(self, wrapped): ...
+
+            with blocking.connect(sys.argv[1]) as client:
+                for wrapped in (False, True):
+                    try:
+                        client.call(client.get(Till, "a").pay, wrapped)
+                    except Exception as error:
+                        where = traceback.extract_tb(error.__traceback__)[-1].name
+                        print(type(error).__name__, where, str(error.__cause__ or error).partition(" (")[0])
+        '''
+        with blocking.open_host(directory, [Till]):
+            subprocess.run([sys.executable, "-c", CALLER, directory], check=True)
+    """) == ["SerializationError pay __main__.Declined: no funds", "ValueError pay __main__.Declined: no funds"]
