@@ -1,0 +1,66 @@
+import contextlib
+
+import pytest
+
+from tests.deploys.deployment import OBJECT, SERVICE_RESTART, Deployment
+
+
+@pytest.fixture
+def deployment(tmp_path, tmp_path_factory):
+    with contextlib.closing(Deployment(tmp_path, tmp_path_factory.getbasetemp() / "bytecode")) as deployment:
+        yield deployment
+
+
+def test_uvicorn_gunicorn_and_a_script_share_a_directory_through_sighups_and_a_rolling_restart(deployment):
+    uvicorn = deployment.uvicorn(workers=4)
+    deployment.script()
+    gunicorn = deployment.gunicorn(2)
+    for path in ("/record", "/record_slowly"):
+        deployment.post(uvicorn, path)
+        deployment.post(gunicorn, path)
+    deployment.post(uvicorn, OBJECT)
+    for _ in range(4):
+        deployment.chat(uvicorn)
+    for _ in range(2):
+        deployment.follow(uvicorn)
+    deployment.until_all_are_answered()
+    assert (first := deployment.holder) in deployment.workers(uvicorn)
+
+    deployment.hang_up(uvicorn)
+    deployment.hang_up(gunicorn)
+    assert (second := deployment.holder) != first
+
+    workers = [(server, worker) for server in (uvicorn, gunicorn) for worker in deployment.workers(server)]
+    assert second in [worker for _, worker in workers]
+    for server, worker in workers:
+        deployment.restart(server, worker)
+    assert deployment.holder not in (first, second)
+
+    deployment.stop_and_check()
+    assert {code for _, _, code in deployment.socket_ends} == {SERVICE_RESTART}
+    assert any(holder not in (None, worker) for worker, holder, _ in deployment.socket_ends), "none was forwarded"
+
+
+@pytest.mark.parametrize("preload", [False, True], ids=["a_worker_holds", "the_preloading_master_holds"])
+def test_gunicorn_fails_no_request_at_a_sighup_or_when_a_new_server_replaces_it(deployment, preload):
+    options = ["--preload"] if preload else ["--threads=4"]
+    old = deployment.gunicorn(2, *options)
+    clients = [deployment.post(old, path) for path in ("/record", "/record_slowly", "/record_slowly")]
+    deployment.until_all_are_answered()
+    assert deployment.holder in ([old.popen.pid] if preload else deployment.workers(old))
+
+    deployment.hang_up(old)
+    assert deployment.holder in ([old.popen.pid] if preload else deployment.workers(old))
+
+    new = deployment.gunicorn(2, *options)
+    for path in ("/record", "/record_slowly"):
+        deployment.post(new, path)
+    deployment.until_all_are_answered()
+    for end in clients:
+        end()
+    deployment.stop(old)
+    deployment.until_all_are_answered()
+    assert deployment.holder in ([new.popen.pid] if preload else deployment.workers(new))
+
+    deployment.hang_up(new)
+    deployment.stop_and_check()
