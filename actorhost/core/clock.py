@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
+import sys
 import time
 from collections.abc import Callable
 from typing import Protocol
 
 import trio
-import trio.testing
 from sortedcontainers import SortedDict
 
 from actorhost.core.times import SECOND
@@ -41,7 +41,9 @@ class VirtualClock(trio.abc.Clock):
 
 def time_is_mocked() -> bool:
     """Any other clock of a program's own is taken to keep real time, since guessing wrong would fire alarms early."""
-    return isinstance(trio.lowlevel.current_clock(), trio.testing.MockClock | VirtualClock)
+    # Importing trio.testing imports pytest, which would slow every start. Whoever has a MockClock has imported it.
+    mock = getattr(sys.modules.get("trio.testing"), "MockClock", VirtualClock)
+    return isinstance(trio.lowlevel.current_clock(), (mock, VirtualClock))
 
 
 _mocked_since: trio.lowlevel.RunVar[float] = trio.lowlevel.RunVar("actorhost.mocked_since")
