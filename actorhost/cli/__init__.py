@@ -3,6 +3,7 @@
 import click
 
 from actorhost.cli import control, copying, read_commands
+from actorhost.cli.call import call
 from actorhost.cli.inspect import inspect
 from actorhost.cli.serve import serve
 
@@ -13,5 +14,5 @@ def main() -> None:
     """Durable Objects for ordinary Python."""
 
 
-for command in (serve, inspect, *read_commands.COMMANDS, *control.COMMANDS, *copying.COMMANDS):
+for command in (serve, call, inspect, *read_commands.COMMANDS, *control.COMMANDS, *copying.COMMANDS):
     main.add_command(command)

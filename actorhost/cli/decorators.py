@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
@@ -17,6 +18,22 @@ from actorhost.ops.directory import Directory
 
 Show = Callable[[Any], object]
 
+DASHES_ALLOWED = {"ignore_unknown_options": True}
+"""Names, run ids and JSON may start with a dash. A mistyped option is then one argument too many."""
+
+
+@contextlib.contextmanager
+def reporting_errors(as_json: bool) -> Iterator[None]:
+    """End the command with one line and the exit code 1, if the block fails for a reason that a user can mend."""
+    try:
+        yield
+    except BrokenPipeError:  # The output's reader has had enough, and click exits quietly.
+        raise
+    except (ActorHostError, OSError, UnicodeError) as error:
+        if as_json:
+            click.echo(json.dumps({"error": str(error)}))
+        raise click.ClickException(printable(str(error))) from None
+
 
 def command(
     name: str, show: Show, *, failed: Callable[[Any], object] = lambda result: False, tells_if_stopped: bool = False
@@ -27,20 +44,15 @@ def command(
     """
 
     def decorate(function: Callable[..., object]) -> click.Command:
-        # Names, run ids and JSON may start with a dash. A mistyped option is then one argument too many.
-        @click.command(name, context_settings={"ignore_unknown_options": True})
+        @click.command(name, context_settings=DASHES_ALLOWED)
         @click.argument("directory")
         @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
         @functools.wraps(function)
         def run(directory: str, as_json: bool, **arguments: Any) -> None:
             logger.addHandler(logging.NullHandler())  # A host without classes would complain of all that it finds.
-            try:
+            with reporting_errors(as_json):
                 opened = Directory(directory)
                 result = function(opened, **arguments)
-            except (ActorHostError, OSError, UnicodeError) as error:
-                if as_json:
-                    click.echo(json.dumps({"error": str(error)}))
-                raise click.ClickException(printable(str(error))) from None
             click.echo(json.dumps(result, indent=2)) if as_json else show(result)
             if tells_if_stopped and not as_json and opened.is_stopped():
                 click.echo("No host is running here, so nothing moves until one starts.", err=True)

@@ -52,6 +52,11 @@ def input_type(function: Callable[..., object], skipped: int = 0) -> Any:
     return (_cached_parameter if shared else _find_parameter)(function, skipped)
 
 
+def parameter_type(function: Callable[..., object], name: str) -> Any:
+    """The annotation of the parameter `name`, or `Any` if it has none that can be evaluated."""
+    return _resolve(function, name)
+
+
 def result_type(function: Callable[..., object], args: Sequence[object] = ()) -> Any:
     """The annotation of what `function(*args)` gives, once awaited."""
     if isinstance(function, functools.partial):

@@ -33,6 +33,7 @@ from actorhost.host.activation.invocation import (
     SocketOpenInvocation,
     StreamInvocation,
 )
+from actorhost.host.activation.json_call import JsonInvocation
 from actorhost.host.activation.stalls import StallWatch
 from actorhost.host.api.ending import Ending
 from actorhost.host.calling.caller import Caller
@@ -81,6 +82,7 @@ _INVOCATIONS: Mapping[Kind, Callable[[Message, Answer, Methods, Client], Invocat
     Kind.FETCH: _fetch_invocation,
     Kind.SOCKET_OPEN: SocketOpenInvocation,
     Kind.SOCKET_EVENT: SocketEventInvocation,
+    Kind.JSON_CALL: JsonInvocation,
     Kind.EVICT: None,
     Kind.KILL: None,
     Kind.DELETE: None,

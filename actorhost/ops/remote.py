@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import pickle
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from random import SystemRandom
 from typing import Any
 
 import trio
 
+from actorhost.core.checks import suggest
 from actorhost.core.errors import (
     HostClosedError,
     HostLockedError,
     HostUnavailableError,
+    InvalidInputError,
     ObjectResetError,
     StorageFaultError,
     UsageError,
 )
-from actorhost.core.ids import ObjectId
+from actorhost.core.ids import ObjectId, named_id, parse_id
 from actorhost.host.calling.calls import make_call
 from actorhost.host.calling.client import Client
 from actorhost.host.calling.encoding import Pickled
 from actorhost.host.calling.message import NO_OBJECT, Kind, Message
+from actorhost.host.calling.streams import Stream
 from actorhost.host.calling.stub import Stub
 from actorhost.host.handle import Host, client_of
 from actorhost.host.settings import check_settings
@@ -67,6 +72,56 @@ async def send(directory: Path, message: Message, wait: float) -> Any:
     client = Client(None, SystemRandom(), Stub, str(directory))
     async with linked(client, directory, wait, Role.OPERATOR):
         return await make_call(client, message)
+
+
+def call(
+    directory: Path,
+    namespace: str,
+    name: str,
+    method: str,
+    args: Sequence[str],
+    kwargs: Mapping[str, str],
+    *,
+    wait: float | None,
+    on_result: Callable[[object], None],
+) -> None:
+    """Call a method with arguments in JSON text. `on_result` gets its result, or each item that it generates.
+
+    Without `wait`, a host must be running now. The method itself may take any time.
+    """
+
+    async def run() -> None:
+        if wait is None:
+            await _check_running(directory)
+        client = Client(None, SystemRandom(), Stub, str(directory))
+        async with linked(client, directory, WAIT if wait is None else wait, Role.OPERATOR):
+            await make_call(client, message(Kind.PING))  # The host names its classes as it greets.
+            id = _address(directory, _namespace_among(client.outlines, namespace), name)
+            sent = message(Kind.JSON_CALL, id, method, *args, **kwargs)
+            async with contextlib.aclosing(Stream(client, sent, None)) as results:
+                try:
+                    async for text in results:
+                        on_result(json.loads(text))
+                except ObjectResetError as error:
+                    raise CommandFailedError(f"{error}. The call may or may not have taken effect.") from None
+
+    trio.run(run)
+
+
+def _namespace_among(known: Collection[str], written: str) -> str:
+    alike = [written] if written in known else [name for name in known if name.lower() == written.strip().lower()]
+    if len(alike) != 1:
+        raise InvalidInputError(f"the running host has no namespace {written!r}. {suggest(written, known)}")
+    return alike[0]
+
+
+def _address(directory: Path, namespace: str, name_or_id: str) -> ObjectId:
+    """The digits of an id mean that id, unless an object has them as its name. Neither need exist yet."""
+    id = named_id(namespace, name_or_id)
+    if not exists(object_path(directory, id)):
+        with contextlib.suppress(InvalidInputError):
+            return parse_id(namespace, name_or_id)
+    return id
 
 
 async def _check_running(directory: Path) -> None:

@@ -40,10 +40,12 @@ class Kind(enum.IntEnum):
     SOCKET = enum.auto()
     """Carry a whole WebSocket. Its ASGI messages come from the sender's `Source`, and go back as items, in batches."""
     STATS = enum.auto()
+    JSON_CALL = enum.auto()
+    """Run the method or async generator `name`, for a sender that lacks its classes. Values travel as JSON text."""
 
     @property
     def has_items(self) -> bool:
-        return self in (Kind.STREAM, Kind.FETCH, Kind.SOCKET)
+        return self in (Kind.STREAM, Kind.FETCH, Kind.SOCKET, Kind.JSON_CALL)
 
 
 NO_OBJECT = ObjectId("host", "")
