@@ -60,6 +60,11 @@ class Slot:
         connections.open.add(self)
         self.mark_idle()
 
+    @property
+    def is_lingering(self) -> bool:
+        """Whether its server is stopping, and lets each client finish what it has begun."""
+        return self._connections.linger > 0
+
     def mark_busy(self) -> None:
         """A request or a WebSocket has begun."""
         self.complete = self._flushing = False
@@ -109,6 +114,8 @@ class Connections:
         self.open: set[Slot] = set()
         self.idle: OrderedDict[Slot, float] = OrderedDict()
         """Those with no request in progress, and since when. The longest idle comes first."""
+        self.linger: float = 0
+        """Set as a server stops that has a successor: how long an idle connection is kept for one more request."""
 
     def longest_idle(self) -> Slot | None:
         return next(iter(self.idle), None)

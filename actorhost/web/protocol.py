@@ -80,6 +80,20 @@ class Protocol(HttpToolsProtocol):
             self.transport.write(last_response(414 if len(getattr(self, "url", b"")) > MAX_HEAD_BYTES // 2 else 431))
         self.transport.close()
 
+    def shutdown(self) -> None:
+        """When lingering, close only after a response that says so, or after a silence.
+
+        A client that has been told that it may keep the connection could be sending on it as it closes.
+        """
+        if not (linger := self._all_connections.linger):
+            super().shutdown()
+            return
+        self.retire(linger)
+        self.timeout_keep_alive = linger  # type: ignore[assignment]
+        if self.cycle is None or self.cycle.response_complete:
+            self._unset_keepalive_if_required()
+            self.timeout_keep_alive_task = self.loop.call_later(linger, self.timeout_keep_alive_handler)
+
     def resume_writing(self) -> None:
         self.slot.mark_progress()
         super().resume_writing()
@@ -120,3 +134,5 @@ class Protocol(HttpToolsProtocol):
         protocol = self.transport.get_protocol()
         assert isinstance(protocol, SocketProtocol)
         protocol.slot = self.slot
+        if self.slot.is_lingering:
+            protocol.shutdown()

@@ -33,6 +33,9 @@ class Server(uvicorn.Server):
 
     It accepts connections itself, because the event loop would take a descriptor for each one that is waiting before
     any could be refused. At the limit, a new connection replaces the one that has been idle longest, or gets a 503.
+
+    As it stops, it keeps each idle connection for `linger` seconds, for a request that may be on its way. That is for
+    a server that has a successor. `on_shutdown` is called first, and may set it.
     """
 
     def __init__(
@@ -55,6 +58,7 @@ class Server(uvicorn.Server):
             **options,
         )
         super().__init__(config)
+        self.linger: float = 0
         self._on_shutdown = on_shutdown
         self._listener = listener
         self._max_connections = max_connections
@@ -78,6 +82,7 @@ class Server(uvicorn.Server):
         try:
             if self._starting:
                 await asyncio.wait(self._starting)
+            self._connections.linger = self.linger
             await super().shutdown()
         finally:
             self._sweeping.cancel()

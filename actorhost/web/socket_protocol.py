@@ -9,6 +9,7 @@ from actorhost.web.connections import Slot
 
 MAX_UNREAD_PONGS = 512
 MAX_FRAGMENTS_APART = 1024
+HANDSHAKE_POLL_SECONDS = 0.05
 
 
 class SocketProtocol(WebSocketsSansIOProtocol):
@@ -25,6 +26,15 @@ class SocketProtocol(WebSocketsSansIOProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.slot.release()
         super().connection_lost(exc)
+
+    def shutdown(self) -> None:
+        """When lingering, let a handshake finish first. A client reconnects after 1012, and may give up at a 500."""
+        if not self.slot.is_lingering:
+            super().shutdown()
+        elif not self.transport.is_closing():
+            super().shutdown() if self.handshake_complete else self.loop.call_later(
+                HANDSHAKE_POLL_SECONDS, self.shutdown
+            )
 
     def data_received(self, data: bytes) -> None:
         self._alive = True

@@ -45,6 +45,9 @@ class Worker(Agent):
                     self.streams.open("log")
                     self.tasks.run(self.work, None)
                 return stream_events(self.streams, "log", request)
+            case "quiet":  # No step is running, which a shutdown would wait for.
+                self.streams.open("log")
+                return stream_events(self.streams, "log", request)
             case "charge":
                 return StreamingResponse(self._charge(request))
             case "flood":

@@ -99,7 +99,7 @@ def test_a_request_in_flight_outlives_a_crowd_and_a_signal_and_readers_delay_no_
 
         head = "{} /Worker/a/{} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n"
         first, second = (send(head.format("POST", "charge", 1)) for _ in range(2))
-        stalled, events = send(head.format("GET", "flood", 0)), send(head.format("GET", "work", 0))
+        stalled, events = send(head.format("GET", "flood", 0)), send(head.format("GET", "quiet", 0))
         for connection in (first, second, stalled, events):
             assert b"200 OK" in read_until(connection, b"\r\n\r\n")
         for _ in range(400):
