@@ -8,13 +8,14 @@ from typing import cast
 import trio
 from starlette.types import Message as Event
 
+from actorhost.core.errors import HostClosedError
 from actorhost.core.wakeup import Wakeup
 from actorhost.host.calling.client import Client
 from actorhost.host.calling.exceptions import encode_error
 from actorhost.host.calling.message import Answer, Message
 from actorhost.host.calling.requests import Pull, decode_scope
 from actorhost.host.connection import DROPPED, SERVICE_RESTART, Connection, size_of
-from actorhost.host.node import Node
+from actorhost.host.node import Node, Phase
 from actorhost.host.sockets import SHUTDOWN
 
 BATCH_BYTES = 256 << 10
@@ -46,6 +47,9 @@ class Relay:
         self._sent.notify()
 
     async def _run(self, message: Message, client: Client, node: Node) -> None:
+        if node.phase is not Phase.SERVING:  # A shutdown has begun since it arrived, so it is for the next host.
+            self._answer.refused(encode_error(HostClosedError("the host is shutting down"), client))
+            return
         try:
             if client.tracer is not None:
                 client.tracer.join_trace(message.trace)
