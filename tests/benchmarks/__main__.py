@@ -22,6 +22,9 @@ GOALS = {
         "steps_64x64": 3,
         "http_read": 1.5,
         "http_write": 3,
+        "connect_read_1": 1,
+        "connect_read_64": 1,
+        "connect_write_64": 3,
         "create": 2,
         "wake": 1.5,
         "kib_per_object": 0.6,
@@ -58,12 +61,12 @@ def main():
     rounds = [{system: measure(system) for system in ["actorhost", *peers]} for _ in range(options.rounds)]
 
     print(
-        f"{'per second':22}{'actorhost':>10}"
+        f"{'per second':24}{'actorhost':>10}"
         + "".join(f"{peer:>10}{'ratio':>8}{'range':>13}{'goal':>6}{'':7}" for peer in peers)
     )
     for label in rounds[0]["actorhost"]:
         ours = statistics.median(result["actorhost"][label] for result in rounds)
-        line = f"{label:22}{ours:10,.0f}"
+        line = f"{label:24}{ours:10,.0f}"
         for peer in peers:
             line += comparison(rounds, peer, label) if label in rounds[0][peer] else " " * 44
         print(line.rstrip())

@@ -1,28 +1,63 @@
-"""The rows that go through HTTP and WebSockets."""
+"""The rows that come from another process: HTTP, WebSockets and `connect`."""
 
 import asyncio
 import contextlib
 import re
 import shutil
 import subprocess
+import sys
 import time
 
+import trio
 from websockets.asyncio.client import connect
 
-from tests.benchmarks.wide.processes import listening
+import actorhost
+from tests.benchmarks.served import Counter
+from tests.benchmarks.wide.processes import listening, server_process
 
 LISTENERS, BROADCASTS = 100, 500
+SECONDS = 2
+HTTP_LOADS = {"http_read": ("read", 64), "http_write": ("add", 64)}
+CONNECT_LOADS = {
+    "connect_read_1": ("read", 1),
+    "connect_read_64": ("read", 64),
+    "connect_write_1": ("add", 1),
+    "connect_write_64": ("add", 64),
+}
+"""Each is a method and a number of callers. Another process reaches workerd only by HTTP, with a connection each."""
 
 
-def http_rates(port):
+def wrk_rates(port, loads):
     """`wrk` on one object's `fetch`, if it is installed."""
     rates = {}
-    for label, op in [("http_read", "read"), ("http_write", "add")] if shutil.which("wrk") else []:
+    for label, (op, connections) in loads.items() if shutil.which("wrk") else []:
         report = subprocess.check_output(
-            ["wrk", "-t1", "-c64", "-d2s", f"http://127.0.0.1:{port}/counter/x/{op}"], text=True
+            ["wrk", "-t1", f"-c{connections}", f"-d{SECONDS}s", f"http://127.0.0.1:{port}/counter/x/{op}"], text=True
         )
         assert "Non-2xx" not in report, report
         rates[label] = float(re.findall(r"Requests/sec:\s*(\S+)", report)[0])
+    return rates
+
+
+async def connect_rates(folder):
+    """Calls to one object from another process, for as long as `wrk` runs."""
+
+    async def caller(method, until):
+        nonlocal calls
+        while time.perf_counter() < until:
+            await method()
+            calls += 1
+
+    rates = {}
+    async with actorhost.connect(folder) as client:
+        counter = client.get(Counter, "x")
+        for label, (op, callers) in CONNECT_LOADS.items():
+            before, calls, started = await counter.read(), 0, time.perf_counter()
+            async with trio.open_nursery() as nursery:
+                for _ in range(callers):
+                    nursery.start_soon(caller, getattr(counter, op), started + SECONDS)
+            rates[label] = calls / (time.perf_counter() - started)
+            assert await counter.read() == before + calls * (op == "add")
     return rates
 
 
@@ -48,6 +83,16 @@ def broadcast_rate(port):
     return {"ws_broadcast": asyncio.run(measure())}
 
 
+def server_rates(port):
+    return wrk_rates(port, HTTP_LOADS) | broadcast_rate(port)
+
+
+def as_forwarded(rates):
+    return {f"forwarded_{label}": rate for label, rate in rates.items()}
+
+
 def network_rates(folder):
-    with listening("serve", "tests.benchmarks.served", "--data", folder) as address:
-        return http_rates(address.port) | broadcast_rate(address.port)
+    with listening("serve", "tests.benchmarks.served", "--data", folder) as holder:
+        rates = server_rates(holder.port) | trio.run(connect_rates, folder)
+        with server_process([sys.executable, "-m", "tests.benchmarks.forwarder", folder]) as forwarder:
+            return rates | as_forwarded(server_rates(forwarder.port))

@@ -6,6 +6,14 @@ from actorhost import DurableObject
 
 
 class Counter(DurableObject):
+    async def read(self):
+        return self.ctx.storage.kv.get("n", 0)
+
+    async def add(self):
+        total = self.ctx.storage.kv.get("n", 0) + 1
+        self.ctx.storage.kv.put("n", total)
+        return total
+
     async def fetch(self, request):
         total = self.ctx.storage.kv.get("n", 0)
         if request.path_params["path"] == "add":

@@ -16,6 +16,7 @@ import actorhost.blocking
 from tests.benchmarks.wide import features
 from tests.benchmarks.wide.case import case
 from tests.benchmarks.wide.features import Alarmed, Features
+from tests.benchmarks.wide.holder import held_elsewhere
 from tests.benchmarks.wide.processes import connect, fetch, listening
 from tests.benchmarks.wide.subjects import BIG
 
@@ -72,31 +73,53 @@ def drive_from_threads(meter, call, read_log):
         assert list(read_log()) == list(range(meter.size))
 
 
-async def in_process(meter, open_host):
-    async with open_host(meter.folder, CLASSES) as host:
+async def through_stubs(meter, opening):
+    async with opening as host:
         stub = host.get(Features, "subject")
         await drive(meter, lambda _, feature, argument: getattr(stub, feature)(argument), stub.log)
 
 
-@case(SIZE)
-def from_trio(meter):
-    trio.run(in_process, meter, actorhost.open_host)
-
-
-@case(SIZE)
-def from_asyncio(meter):
-    asyncio.run(in_process(meter, actorhost.aio.open_host))
-
-
-@case(SIZE)
-def from_blocking(meter):
-    with actorhost.blocking.open_host(meter.folder, CLASSES) as host:
+def through_blocking_calls(meter, host):
+    with host:
         stub = host.get(Features, "subject")
         drive_from_threads(
             meter,
             lambda feature, argument: host.call(getattr(stub, feature), argument),
             lambda: host.iterate(stub.log()),
         )
+
+
+@case(SIZE)
+def from_trio(meter):
+    trio.run(through_stubs, meter, actorhost.open_host(meter.folder, CLASSES))
+
+
+@case(SIZE)
+def from_asyncio(meter):
+    asyncio.run(through_stubs(meter, actorhost.aio.open_host(meter.folder, CLASSES)))
+
+
+@case(SIZE)
+def from_blocking(meter):
+    through_blocking_calls(meter, actorhost.blocking.open_host(meter.folder, CLASSES))
+
+
+@case(SIZE)
+def from_trio_client(meter):
+    with held_elsewhere(meter.folder):
+        trio.run(through_stubs, meter, actorhost.connect(meter.folder))
+
+
+@case(SIZE)
+def from_asyncio_client(meter):
+    with held_elsewhere(meter.folder):
+        asyncio.run(through_stubs(meter, actorhost.aio.connect(meter.folder)))
+
+
+@case(SIZE)
+def from_blocking_client(meter):
+    with held_elsewhere(meter.folder):
+        through_blocking_calls(meter, actorhost.blocking.connect(meter.folder))
 
 
 @case(SIZE)

@@ -33,10 +33,15 @@ def actorhost(*arguments):
     return json.loads(subprocess.check_output([*COMMAND, *map(str, arguments), "--json"]))
 
 
-@contextlib.contextmanager
 def listening(*arguments):
     """Runs `serve` or `inspect` on loopback for the length of a block, and gives its address."""
-    with subprocess.Popen([*COMMAND, *map(str, arguments), "--port", "0"], stdout=subprocess.PIPE, text=True) as server:
+    return server_process([*COMMAND, *map(str, arguments), "--port", "0"])
+
+
+@contextlib.contextmanager
+def server_process(command):
+    """Its first line ends with its address."""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             yield urlsplit(server.stdout.readline().split()[-1])
         finally:

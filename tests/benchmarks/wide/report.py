@@ -1,6 +1,17 @@
 """Runs one case at its sizes, and prints its rows."""
 
-from tests.benchmarks.wide import calls, commands, fairness, interfaces, jobs, slow_disk, storage, streams, tasks  # noqa: F401
+from tests.benchmarks.wide import (  # noqa: F401
+    calls,
+    clients,
+    commands,
+    fairness,
+    interfaces,
+    jobs,
+    slow_disk,
+    storage,
+    streams,
+    tasks,
+)
 from tests.benchmarks.wide.case import CASES
 
 HEADING = f"{'':40}{'items':>9}{'per second':>12}{'p50 ms':>10}{'p99 ms':>10}{'when small':>12}{'growth':>8}"
