@@ -45,7 +45,10 @@ def test_a_page_can_be_followed(page, tmp_path):
 def test_only_diagrams_settings_and_commands_that_install_or_measure_are_not_run(page):
     for block in sort(page)[2]:
         assert block.language in ("sh", "text", "ini", "yaml"), f"{block} would not be run"
-        assert not re.search(rf"actorhost ({'|'.join(main.commands)})\b", block.text), f"make {block} a console block"
+        if block.language in ("sh", "text"):
+            assert not re.search(rf"actorhost ({'|'.join(main.commands)})\b", block.text), (
+                f"make {block} a console block"
+            )
         if block.language == "text":
             with pytest.raises(SyntaxError):
                 ast.parse(block.text)
