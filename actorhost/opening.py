@@ -22,12 +22,13 @@ from actorhost.core.world import World
 from actorhost.host.api.classes import public_methods
 from actorhost.host.api.object import Classes
 from actorhost.host.calling.client import Client
-from actorhost.host.calling.message import Router
 from actorhost.host.calling.stub import Stub
 from actorhost.host.handle import Host, HostClient, HostRunner, client_of, detached_context, node_of
 from actorhost.host.settings import DRAIN, HIBERNATE_AFTER, Settings, check_settings
 from actorhost.remote import unix
-from actorhost.remote.router import RemoteRouter, Role
+from actorhost.remote.endpoint import Endpoint
+from actorhost.remote.follower import Follower
+from actorhost.remote.peer import Role
 from actorhost.remote.server import Server
 from actorhost.store.files.disk import Disk, InlineDisk
 from actorhost.store.files.layout import object_path
@@ -96,13 +97,13 @@ async def connect(location: str | os.PathLike[str], *, wait: Duration = WAIT) ->
 async def linked(client: Client, directory: Path, wait: float, role: Role = Role.CLIENT) -> AsyncIterator[None]:
     """For the length of a block, send a client's messages to whichever process hosts `directory`."""
     dial = functools.partial(unix.dial, directory, as_operator=role is Role.OPERATOR)
-    client.router = router = RemoteRouter(client, dial, wait, detached_context(client), role)
+    follower = Follower(client, dial, wait, detached_context(client), role)
     try:
-        await router.wait_for_first_try()
+        await follower.wait_for_first_try()
         yield
     finally:
         client.closing = True
-        await router.close(DRAIN)
+        await follower.close(DRAIN)
 
 
 @contextlib.asynccontextmanager
@@ -114,6 +115,7 @@ async def hosting(
     resolved = directory.resolve()
     runner = HostRunner(settings, world, functools.partial(object_path, resolved), str(resolved))
     host, client = runner.host, client_of(runner.host)
+    endpoint = Endpoint(client, functools.partial(node_of, host))
     until_stopped = contextlib.AsyncExitStack()
 
     def new_store() -> LocalStore:
@@ -122,15 +124,15 @@ async def hosting(
     def serve() -> None:
         until_stopped.enter_context(node_of(host).stalls.enabled())
         if reachable:
-            until_stopped.push_async_callback(Server(resolved, client, functools.partial(node_of, host)).close)
+            until_stopped.push_async_callback(Server(unix.UnixListener(resolved), client, endpoint).close)
 
-    async def take_over() -> Router | None:
+    async def take_over() -> Endpoint | None:
         try:
-            router = await runner.take_over(new_store())
+            await runner.take_over(new_store())
         except HostLockedError:
             return None
         serve()
-        return router
+        return endpoint
 
     async with until_stopped, runner.run(None if shared else new_store()):
         if shared:
@@ -145,7 +147,7 @@ async def hosting(
 
 @contextlib.asynccontextmanager
 async def _standing_by(
-    runner: HostRunner, directory: Path, settings: Settings, take_over: Callable[[], Awaitable[Router | None]]
+    runner: HostRunner, directory: Path, settings: Settings, take_over: Callable[[], Awaitable[Endpoint | None]]
 ) -> AsyncIterator[None]:
     """Forward to the process that holds the objects, until `take_over` succeeds.
 
@@ -153,7 +155,7 @@ async def _standing_by(
     """
     client, failure, opened = client_of(runner.host), None, False
 
-    async def try_to_take_over() -> Router | None:
+    async def try_to_take_over() -> Endpoint | None:
         nonlocal failure
         try:
             return await take_over()
@@ -161,21 +163,21 @@ async def _standing_by(
             if opened and repr(error) != repr(failure):
                 logger.error("this process cannot take over the objects of %s: %s", directory, error)
             failure = error
-            router.report(f"this process cannot take over: {error}")
+            follower.report(f"this process cannot take over: {error}")
             await trio.sleep(RETRY_TAKEOVER_SECONDS)
             return None
 
     dial = functools.partial(unix.dial, directory)
-    client.router = router = RemoteRouter(client, dial, WAIT, runner.context, Role.STANDBY, try_to_take_over)
+    follower = Follower(client, dial, WAIT, runner.context, Role.STANDBY, try_to_take_over)
     try:
-        await router.wait_for_first_try()
+        await follower.wait_for_first_try()
         if failure is not None:
             raise failure
         opened = True
         yield
     finally:
         client.closing = True
-        await router.close(settings.drain)
+        await follower.close(settings.drain)
 
 
 def check_wait(wait: Duration) -> float:

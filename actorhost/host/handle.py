@@ -175,7 +175,7 @@ class HostRunner:
         self._client.router = self._route(node)
         return node
 
-    async def take_over(self, store: Store) -> Router:
+    async def take_over(self, store: Store) -> None:
         """Start a node, or raise why it cannot start. Stubs go on using their router until the caller changes it."""
         node = self._new_node(store)
         try:
@@ -184,7 +184,6 @@ class HostRunner:
             await node.stop()
             raise
         self.host._node = node
-        return self._route(node)
 
     def _new_node(self, store: Store) -> Node:
         return self.context.copy().run(Node, store, self._client, self._settings, self._world, self._interrupted.cancel)

@@ -90,7 +90,6 @@ _INVOCATIONS: Mapping[Kind, Callable[[Message, Answer, Methods, Client], Invocat
     Kind.EXISTS: None,
     Kind.LIST: None,
     Kind.PING: None,
-    Kind.SOCKET: None,
 }
 """What runs each kind of message inside its object. Those with None run none of its code, and go to `Node._control`."""
 
@@ -251,8 +250,6 @@ class Node:
                 self._ask_store(answer, self.store.page, id.namespace, message.name)
             case Kind.PING:
                 done()
-            case Kind.SOCKET:  # It was meant for another process, and this one has taken over meanwhile.
-                answer.refused(encode_error(UsageError("this process holds the objects itself"), self._client))
 
     def _ask_store(self, answer: Answer, question: Callable[..., Awaitable[object]], *args: object) -> None:
         async def ask() -> None:

@@ -33,7 +33,7 @@ from actorhost.host.calling.stub import Stub
 from actorhost.host.handle import Host, client_of
 from actorhost.host.settings import check_settings
 from actorhost.opening import WAIT, hosting, linked
-from actorhost.remote.router import CommandFailedError, Role
+from actorhost.remote.peer import CommandFailedError, Role
 from actorhost.remote.unix import SAME_TMP, dial
 from actorhost.storage.errors import translating_errors
 from actorhost.store.files.disk import Disk, exists

@@ -88,16 +88,18 @@ def pack(value: object) -> bytes:
 
 def pack_message(message: Message, arguments: Encoded) -> bytes:
     id = message.id
-    return pack((id.namespace, id.hex, id.name, int(message.kind), message.name, arguments, message.trace))
+    return pack(
+        (id.namespace, id.hex, id.name, int(message.kind), message.name, arguments, message.nested, message.trace)
+    )
 
 
-def unpack_message(payload: bytes) -> Message:
+def unpack_message(payload: bytes, *, from_node: bool) -> Message:
     """The arguments stay encoded, so one that cannot be read here fails only its own call."""
     trace: Mapping[str, str] | None
-    namespace, digits, object_name, kind, name, arguments, trace = pickle.loads(payload)
+    namespace, digits, object_name, kind, name, arguments, nested, trace = pickle.loads(payload)
     if not (_is_address(namespace, digits) and (object_name is None or type(object_name) is str)):
         raise ProtocolError(f"{(namespace, digits)!r:.160} is not an object's address")
-    return Message(ObjectId(namespace, digits, object_name), _KINDS[kind], name, arguments, False, trace)
+    return Message(ObjectId(namespace, digits, object_name), _KINDS[kind], name, arguments, nested and from_node, trace)
 
 
 @functools.lru_cache(maxsize=4096)

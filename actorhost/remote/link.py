@@ -94,10 +94,14 @@ class Link:
             self._write() if alone else self._has_output.notify()
 
     def finish(self, last_type: int | None = None) -> None:
-        """Have `run` return once all is written, and then a last frame."""
-        if last_type is not None:
+        """Have `run` return once all is written; or after a last frame, once the peer has closed its end.
+
+        Over TCP, closing first would throw that frame away if the peer had sent anything meanwhile.
+        """
+        if last_type is None:
+            self._finishing = True
+        else:
             self.send(0, last_type, b"", self._delayed[-1].lane if self._delayed else None)
-        self._finishing = True
         self._has_output.notify()
 
     def unsent(self) -> set[tuple[int, int]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from typing import cast
 
 import trio
@@ -11,11 +12,12 @@ from starlette.types import Message as Event
 from actorhost.core.errors import HostClosedError
 from actorhost.core.wakeup import Wakeup
 from actorhost.host.calling.client import Client
+from actorhost.host.calling.encoding import Live
 from actorhost.host.calling.exceptions import encode_error
 from actorhost.host.calling.message import Answer, Message
-from actorhost.host.calling.requests import Pull, decode_scope
+from actorhost.host.calling.requests import decode_scope
 from actorhost.host.connection import DROPPED, SERVICE_RESTART, Connection, size_of
-from actorhost.host.node import Node, Phase
+from actorhost.host.node import Node
 from actorhost.host.sockets import SHUTDOWN
 
 BATCH_BYTES = 256 << 10
@@ -27,9 +29,13 @@ class Relay:
     Events cross in batches, one for each credit. An upgrade that the object refuses ends with no event.
     """
 
-    def __init__(self, message: Message, answer: Answer, pull: Pull, client: Client, node: Node) -> None:
+    def __init__(
+        self, message: Message, answer: Answer, client: Client, node: Node, is_welcome: Callable[[], bool]
+    ) -> None:
+        assert isinstance(message.arguments, Live) and message.arguments.source is not None
         self._answer = answer
-        self._pull = pull
+        self._source = message.arguments.source
+        self._is_welcome = is_welcome
         self._incoming: deque[Event] = deque([{"type": "websocket.connect"}])
         self._outgoing: list[Event] = []
         self._outgoing_bytes = 0
@@ -47,13 +53,13 @@ class Relay:
         self._sent.notify()
 
     async def _run(self, message: Message, client: Client, node: Node) -> None:
-        if node.phase is not Phase.SERVING:  # A shutdown has begun since it arrived, so it is for the next host.
+        if not self._is_welcome():  # This is asked here, because a hand-over may have begun since it arrived.
             self._answer.refused(encode_error(HostClosedError("the host is shutting down"), client))
             return
         try:
             if client.tracer is not None:
                 client.tracer.join_trace(message.trace)
-            head, max_message_bytes, max_queue_bytes = cast("tuple[object, int, int]", message.arguments)
+            head, max_message_bytes, max_queue_bytes = cast("tuple[object, int, int]", self._source.head())
             self._batch_bytes = min(BATCH_BYTES, max_queue_bytes // 4)  # Batches are on top of that limit.
             connection = Connection(client, node, self._receive, self._send, max_message_bytes, max_queue_bytes)
             if await connection.offer(message.id, decode_scope(head, client)):
@@ -66,7 +72,7 @@ class Relay:
     async def _receive(self) -> Event:
         try:
             while not self._incoming:
-                self._incoming.extend(await self._pull("events"))
+                self._incoming.extend(cast("list[Event]", await self._source.pull("events")))
         except EOFError:
             return {"type": "websocket.disconnect", "code": DROPPED}
         return self._incoming.popleft()

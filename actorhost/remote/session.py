@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import pickle
 import traceback
-from collections.abc import Callable, Mapping
 
 import attrs
 import trio
@@ -17,12 +15,14 @@ from actorhost.host.calling.client import Client
 from actorhost.host.calling.encoding import Live, decode
 from actorhost.host.calling.exceptions import decode_error, encode_error
 from actorhost.host.calling.message import Encoded, Kind, Message, Pending
-from actorhost.host.node import Node
-from actorhost.host.stats import statistics
 from actorhost.remote import frames
+from actorhost.remote.endpoint import Endpoint, lacks_web
 from actorhost.remote.frames import CALL, ERROR, HELLO, ITEM, RESULT, ProtocolError, VersionError
 from actorhost.remote.link import Link, Pipe
-from actorhost.remote.router import GREETING_SECONDS, MAX_CALLS, Role
+from actorhost.remote.peer import GREETING_SECONDS, Role
+from actorhost.remote.routes import MAX_CALLS
+
+_CALL = Kind.CALL
 
 
 class Channel:
@@ -84,14 +84,13 @@ class Channel:
 class Session:
     """One peer. Whatever it sends or fails to read, the worst that follows is the end of its own link."""
 
-    def __init__(self, pipe: Pipe, client: Client, node: Callable[[], Node], on_refusal: Callable[[], None]) -> None:
+    def __init__(self, pipe: Pipe, client: Client, endpoint: Endpoint) -> None:
         self.role: Role | None = None
         """None until it has greeted us."""
         self.scope = trio.CancelScope(relative_deadline=GREETING_SECONDS)
         """Cancelling it drops the peer."""
         self._client = client
-        self._node = node
-        self._on_refusal = on_refusal
+        self._endpoint = endpoint
         self._link = Link(pipe, self._receive, guarded=True)
         self._channels: dict[int, Channel] = {}
         self._leaving: float | None = None
@@ -121,7 +120,7 @@ class Session:
         for channel in list(self._channels.values()):
             channel.finish(None, encode_error(ObjectResetError("the host shut down"), self._client))
         self._over = True
-        self._link.finish(frames.GOODBYE)
+        self._link.finish(frames.GOODBYE if self.role else None)
 
     # Frames from the peer
 
@@ -152,30 +151,40 @@ class Session:
             self.say_goodbye()
             return
         self.scope.relative_deadline = float("inf")
-        self._link.send(0, HELLO, frames.hello(self._node().settings.outlines), None)
+        self._link.send(0, HELLO, frames.hello(self._endpoint.node().settings.outlines), None)
         if self._leaving is not None:
             self.leave(self._leaving)
 
     def _call(self, number: int, payload: bytes) -> None:
-        message = frames.unpack_message(payload)
+        message = frames.unpack_message(payload, from_node=self.role is Role.NODE)
         if number in self._channels:
             raise ProtocolError("it has sent two messages on one channel")
         channel = self._channels[number] = Channel(self, number)
         try:
-            if self._leaving is not None:
-                self.refuse(number)
-            elif len(self._channels) > MAX_CALLS:
+            if len(self._channels) > MAX_CALLS:
                 raise OverloadedError(f"one process can have at most {MAX_CALLS:,} calls in flight")
-            elif (start := _STARTERS.get(message.kind)) is not None:
-                channel.pending = start(message, channel, self._client, self._node())
-            elif message.id.hex and message.kind not in _LOCAL_KINDS:
-                channel.pending = self._client.router.send(message, channel)
-            else:
-                raise ProtocolError("it has sent a message that has no object, or that stays in its process")
+            if message.kind is not _CALL or not message.id.hex:
+                message = self._prepared(message, channel)
+            channel.pending = self._endpoint.send(message, channel)
         except KeyboardInterrupt:  # It has landed in a method that ran in this task.
-            self._node().got_ctrl_c()
+            self._endpoint.node().got_ctrl_c()
         except (OverloadedError, UsageError) as error:
             channel.finish(None, encode_error(error, self._client))
+
+    def _prepared(self, message: Message, channel: Channel) -> Message:
+        """Check a message, and stand in for what has stayed in its sender's process."""
+        if message.kind in (Kind.SOCKET_OPEN, Kind.SOCKET_EVENT) or bool(message.id.hex) != message.kind.has_object:
+            raise ProtocolError("it has sent a message that has the wrong address, or that stays in its process")
+        if message.kind is Kind.SOCKET:
+            return attrs.evolve(message, arguments=Live(None, _Afar(message.arguments, channel)))
+        if message.kind is Kind.FETCH:
+            try:
+                from actorhost.host.calling.requests import from_afar
+            except ImportError as error:
+                raise lacks_web(error) from None
+            request = from_afar(message.arguments, channel.pull, self._client)
+            return attrs.evolve(message, name="fetch", arguments=Live(((request,), {})))
+        return message
 
     # For the channels
 
@@ -204,7 +213,6 @@ class Session:
         )
 
     def refuse(self, number: int) -> None:
-        self._on_refusal()
         if self._channels.pop(number, None):
             self._link.send(number, frames.REFUSED, b"", number)
 
@@ -214,39 +222,15 @@ class Session:
         return number in self._channels
 
 
-def _fetch(message: Message, channel: Channel, client: Client, node: Node) -> Pending | None:
-    try:
-        from actorhost.host.calling.requests import from_afar
-    except ImportError as error:
-        raise UsageError(f"the process that holds the objects lacks actorhost's extra `web`: {error}") from None
+@attrs.frozen
+class _Afar:
+    """The `Source` of a message, as the receiving end has it."""
 
-    request = from_afar(message.arguments, channel.pull, client)
-    return client.router.send(attrs.evolve(message, name="fetch", arguments=Live(((request,), {}))), channel)
+    arrived: Encoded
+    channel: Channel
 
+    def head(self) -> object:
+        return self.arrived
 
-def _socket(message: Message, channel: Channel, client: Client, node: Node) -> Pending | None:
-    try:
-        from actorhost.remote.relay import Relay
-    except ImportError as error:
-        raise UsageError(f"the process that holds the objects lacks actorhost's extra `web`: {error}") from None
-
-    return Relay(message, channel, channel.pull, client, node)
-
-
-def _stats(message: Message, channel: Channel, client: Client, node: Node) -> None:
-    channel.finish({"pid": os.getpid(), **attrs.asdict(statistics(node))}, None)
-
-
-def _pass_on(message: Message, channel: Channel, client: Client, node: Node) -> Pending | None:
-    return client.router.send(message, channel)
-
-
-_STARTERS: Mapping[Kind, Callable[[Message, Channel, Client, Node], Pending | None]] = {
-    Kind.FETCH: _fetch,
-    Kind.SOCKET: _socket,
-    Kind.STATS: _stats,
-    Kind.LIST: _pass_on,
-    Kind.PING: _pass_on,
-}
-"""The kinds of message that are not simply for one object."""
-_LOCAL_KINDS = frozenset({Kind.SOCKET_OPEN, Kind.SOCKET_EVENT})
+    async def pull(self, question: str) -> object:
+        return await self.channel.pull(question)

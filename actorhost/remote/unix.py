@@ -9,13 +9,17 @@ import stat
 import struct
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
+from typing import NoReturn
 
 import trio
 
+from actorhost.core.clock import time_is_mocked
 from actorhost.core.errors import UsageError
+from actorhost.core.events import logger
 from actorhost.core.forking import closed_in_children
+from actorhost.remote.link import Pipe
 from actorhost.store.files.disk import exists
 from actorhost.store.files.layout import LOCK_FILE
 
@@ -23,6 +27,9 @@ SOCKETS_ROOT = Path("/tmp")
 READ_BYTES = 96 << 10
 """The allocator would ask the kernel for a buffer much larger than this, at every read."""
 BACKLOG = 1024
+LOOK_SECONDS = 1
+"""How often a host looks whether its socket is still there. Systems clean old files out of /tmp."""
+RETRY_ACCEPT_SECONDS = 0.1
 
 SAME_TMP = "If it runs in a container or with a private /tmp, this process has to see the same /tmp."
 
@@ -105,6 +112,60 @@ def dial(directory: Path, *, as_operator: bool = False) -> Iterator[UnixPipe]:
 def _check_user(directory: Path, found: int, wanted: int) -> None:
     if found != wanted:
         raise UsageError(f"the host of {directory} runs as user {found}. Run this as that user.")
+
+
+class UnixListener:
+    """The `Listener` at a directory's address. Whoever makes one holds the directory's lock."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._path: Path | None = None
+        self._socket: socket.socket | None = None
+        try:
+            self._socket, self._path = listen(directory)
+        except OSError as error:
+            logger.warning("no other process can reach this host, which has no socket: %s", error)
+
+    def close(self, *, has_successor: bool) -> None:
+        # A successor replaces the socket. Until then it tells the commands that a host is worth waiting for.
+        if self._path is not None and not has_successor:
+            with contextlib.suppress(OSError):
+                self._path.unlink()
+
+    async def accept(self, serve: Callable[[Pipe], Awaitable[None]], nursery: trio.Nursery) -> None:
+        async def serve_own_user(connection: socket.socket) -> None:
+            with owning(connection):
+                if peer_user(connection) in (os.geteuid(), 0):
+                    await serve(UnixPipe(connection))
+
+        while True:
+            listening, self._socket = self._socket, None
+            with contextlib.nullcontext() if listening is None else owning(listening):
+                async with trio.open_nursery() as accepting:
+                    if listening is not None:
+                        accepting.start_soon(accept_each, listening, serve_own_user, nursery)
+                    await self._listen_again_once_removed()
+                    accepting.cancel_scope.cancel()
+
+    async def _listen_again_once_removed(self) -> None:
+        while self._socket is None:
+            # A clock that skips idle time would never stop looking.
+            await (trio.sleep_forever() if time_is_mocked() else trio.sleep(LOOK_SECONDS))
+            await trio.lowlevel.checkpoint_if_cancelled()
+            with contextlib.suppress(OSError):
+                if self._path is None or not exists(self._path):
+                    self._socket, self._path = listen(self._directory)
+
+
+async def accept_each(
+    listening: socket.socket, serve: Callable[[socket.socket], Awaitable[None]], nursery: trio.Nursery
+) -> NoReturn:
+    while True:
+        await trio.lowlevel.wait_readable(listening)
+        try:
+            nursery.start_soon(serve, listening.accept()[0])
+        except OSError:  # The peer has gone already, or other code has used up the descriptors.
+            await trio.sleep(RETRY_ACCEPT_SECONDS)
 
 
 def listen(directory: Path) -> tuple[socket.socket, Path]:

@@ -36,7 +36,7 @@ class Forwarder:
         self._send = send
         self._limits = max_message_bytes, max_queue_bytes
         self._pending: Pending | None = None
-        self._taken_over = self._moving = self._closing = False
+        self._moving = self._closing = False
         self._error: Exception | None = None
         self._finished = anyio.Event()
 
@@ -47,15 +47,13 @@ class Forwarder:
         self._up_error: Exception | None = None
         self._up_changed, self._up_taken = trio.Event(), anyio.Event()
 
-    async def offer(self, id: ObjectId, scope: Scope) -> bool | None:
-        """Say whether the object has accepted the socket; or None, if this process now holds it itself."""
+    async def offer(self, id: ObjectId, scope: Scope) -> bool:
+        """Say whether the object has accepted the socket."""
         self._scope, tracer = scope, self._client.tracer
         message = Message(id, Kind.SOCKET, "socket", Live(None, self), trace=tracer.headers() if tracer else None)
         self._pending = self._client.router.send(message, self)
         try:
             await self._down_changed.wait()
-            if self._taken_over:
-                return None
             await self._receive()
         except BaseException:
             self._leave()
@@ -175,5 +173,4 @@ class Forwarder:
         self.item(value or [])
 
     def refused(self, error: Encoded) -> None:
-        self._taken_over = True
-        self.item([])
+        self.finish(None, error)

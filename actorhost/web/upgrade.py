@@ -23,14 +23,11 @@ class Upgrade:
 
     async def begin(self, host: HostClient, id: ObjectId, scope: Scope) -> Response | None:
         """None means that the object has accepted it."""
-        accepted = None
-        while accepted is None:  # This process may take over while the upgrade waits for a host.
-            if (node := local_node(host)) is None:
-                self._carrier = Forwarder(client_of(host), self._receive, self._send, *self._limits)
-            else:
-                self._carrier = Connection(client_of(host), node, self._receive, self._send, *self._limits)
-            accepted = await self._carrier.offer(id, scope)
-        return None if accepted else PlainTextResponse("Forbidden", 403)
+        if (node := local_node(host)) is None:
+            self._carrier = Forwarder(client_of(host), self._receive, self._send, *self._limits)
+        else:
+            self._carrier = Connection(client_of(host), node, self._receive, self._send, *self._limits)
+        return None if await self._carrier.offer(id, scope) else PlainTextResponse("Forbidden", 403)
 
     async def finish(self, scope: Scope, refusal: Response | None) -> None:
         if refusal is None:

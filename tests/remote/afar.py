@@ -5,7 +5,9 @@ import functools
 
 from actorhost import HostClient, connect
 from actorhost.host.handle import client_of, node_of
+from actorhost.remote.endpoint import Endpoint
 from actorhost.remote.server import Server
+from actorhost.remote.unix import UnixListener
 from actorhost.testing import Sim
 
 
@@ -24,7 +26,8 @@ def reach_simulated_hosts_through_links(monkeypatch):
     async def open_and_connect(sim, *args, **options):
         async with contextlib.AsyncExitStack() as outlasting_the_host, open_host(sim, *args, **options) as host:
             client_of(host).location = str(sim.directory.resolve())
-            server = Server(sim.directory, client_of(host), functools.partial(node_of, host))
+            endpoint = Endpoint(client_of(host), functools.partial(node_of, host))
+            server = Server(UnixListener(sim.directory), client_of(host), endpoint)
             client = await outlasting_the_host.enter_async_context(connect(sim.directory))
             outlasting_the_host.push_async_callback(server.close)
             yield Afar(client, host)

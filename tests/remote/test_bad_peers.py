@@ -13,7 +13,7 @@ from actorhost.core.ids import named_id
 from actorhost.host.calling.message import Kind
 from actorhost.ops import remote
 from actorhost.remote import frames, link, server, unix
-from actorhost.remote.router import CommandFailedError
+from actorhost.remote.peer import CommandFailedError
 from tests.host.stage import outcome
 from tests.remote.subjects import Ledger
 
@@ -25,7 +25,7 @@ def frame(channel, type, payload=b""):
 
 
 def call(channel, method, *args, kind=Kind.CALL, namespace="Ledger", digits=A.hex):
-    return frame(channel, frames.CALL, pickle.dumps((namespace, digits, "a", int(kind), method, args, None)))
+    return frame(channel, frames.CALL, pickle.dumps((namespace, digits, "a", int(kind), method, args, False, None)))
 
 
 HELLO = frame(0, frames.HELLO, frames.hello("client"))

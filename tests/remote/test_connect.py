@@ -115,7 +115,7 @@ async def test_a_large_value_is_passed_by_calls_to_other_objects_and_not_by_thos
 
 async def test_past_the_limits_a_call_is_refused_and_the_link_carries_on(autojump_clock, hosts, monkeypatch):
     monkeypatch.setattr("actorhost.remote.frames.MAX_PAYLOAD_BYTES", 100_000)
-    monkeypatch.setattr("actorhost.remote.router.MAX_CALLS", 3)
+    monkeypatch.setattr("actorhost.remote.routes.MAX_CALLS", 3)
     await hosts.start("one")
     async with connect(hosts.directory) as client:
         ledger = client.get(Ledger, "a")

@@ -44,6 +44,10 @@ class Kind(enum.IntEnum):
     """Run the method or async generator `name`, for a sender that lacks its classes. Values travel as JSON text."""
 
     @property
+    def has_object(self) -> bool:
+        return self not in (Kind.LIST, Kind.PING, Kind.STATS)
+
+    @property
     def has_items(self) -> bool:
         return self in (Kind.STREAM, Kind.FETCH, Kind.SOCKET, Kind.JSON_CALL)
 

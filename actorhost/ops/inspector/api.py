@@ -15,7 +15,7 @@ from actorhost.ops import remote, views
 from actorhost.ops.directory import Directory
 from actorhost.ops.inspector.scan import STATES, RunScan
 from actorhost.ops.views import SHOWN_ROWS, View
-from actorhost.remote.router import CommandFailedError
+from actorhost.remote.peer import CommandFailedError
 
 MOST_AWAKE = 1_000
 VALUE_CHARACTERS = 10_000

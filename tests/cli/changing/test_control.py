@@ -3,7 +3,7 @@ import pytest
 from actorhost import blocking
 from actorhost.host.calling.message import Kind
 from actorhost.ops.remote import ask, message
-from actorhost.remote.router import CommandFailedError
+from actorhost.remote.peer import CommandFailedError
 from tests.cli.changing.shop import Box, Till, World, beside, cli, cli_json, running, stock, tree, until, value_in
 
 ON_A_RUN = [("cancel",), ("retry",), ("send-event", "verdict")]

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from actorhost.remote import server, unix
+from actorhost.remote import unix
 from tests.cli.changing.shop import Box, cli, cli_json, die_after_writing, running, stock, value_in
 
 
@@ -39,7 +39,7 @@ def test_a_folder_that_others_can_enter_is_passed_over_for_a_private_one(data, f
 
 
 def test_a_socket_that_is_cleaned_away_is_made_again(data, folder, monkeypatch):
-    monkeypatch.setattr(server, "LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(unix, "LOOK_SECONDS", 0.01)
     with running(data):
         for _ in range(2):
             folder.rename(folder.with_name(f"gone {time.time_ns()}"))
@@ -50,7 +50,7 @@ def test_a_socket_that_is_cleaned_away_is_made_again(data, folder, monkeypatch):
 
 
 def test_a_host_that_cannot_be_reached_keeps_its_objects(data, folder, monkeypatch):
-    monkeypatch.setattr(server, "LOOK_SECONDS", 3600)
+    monkeypatch.setattr(unix, "LOOK_SECONDS", 3600)
     with running(stock(data, a=1)):
         address(data).unlink()
         assert "cannot be reached" in cli("delete", data, "Box", "a", "--yes", code=1)
