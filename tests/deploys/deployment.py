@@ -27,6 +27,9 @@ PATIENCE = 90
 PAUSE_SECONDS = 0.03
 OBJECT = "/objects/Ledger/main"
 SERVICE_RESTART = 1012
+COMPLAINT = r"Traceback|Warning|(WARNING|ERROR|CRITICAL)(?!.*was sent SIGTERM)"
+"""gunicorn repeats its SIGTERM, and may report one that lands in a worker's last moment."""
+UVICORN = "tests.deploys.run_uvicorn"
 
 
 @attrs.define
@@ -49,8 +52,6 @@ class Deployment:
         (folder / "log").touch()
         self.holder = None
         """The pid in the latest answer."""
-        self.socket_ends = []
-        """For each socket that a server closed, the pids of its worker and its holder, and the code."""
         self._stack = contextlib.ExitStack()
         self._tell = self._stack.enter_context(contextlib.closing(Log(folder / "log")))
         self._log, self._unread = self._stack.enter_context((folder / "log").open("rb", buffering=0)), b""
@@ -71,7 +72,7 @@ class Deployment:
 
     def uvicorn(self, workers):
         options = f"--workers {workers} --port 0 --no-access-log --timeout-worker-healthcheck {PATIENCE}"
-        return self._serve(workers, "uvicorn", "tests.deploys.fastapi_app:app", *options.split())
+        return self._serve(workers, UVICORN, "tests.deploys.fastapi_app:app", *options.split())
 
     def gunicorn(self, workers, *more):
         options = f"--workers {workers} --bind 127.0.0.1:0 --no-control-socket --timeout {PATIENCE}"
@@ -137,6 +138,16 @@ class Deployment:
     def follow(self, server):
         self._readers.append(self._threads.submit(self._follow, server))
 
+    @contextlib.contextmanager
+    def forwarded_socket(self, server):
+        """An idle socket, on a worker that does not hold the objects."""
+        for _ in range(10_000):
+            with _socket(server) as socket:
+                if int(socket.response.headers["worker"]) != self.holder:
+                    yield socket
+                    return
+        raise AssertionError("the holder took every socket")
+
     def _write(self, client, *arguments):
         name, ended = f"{client.__name__}{len(self._writers)}", threading.Event()
 
@@ -161,7 +172,7 @@ class Deployment:
                     response = connection.getresponse()
                 except (ConnectionResetError, BrokenPipeError):
                     # As a worker of uvicorn's stops, it closes the connections whose requests it has not yet read.
-                    if "uvicorn" not in server.popen.args:
+                    if UVICORN not in server.popen.args:
                         raise
                     self._dropped.add(entry)
                     continue
@@ -171,26 +182,26 @@ class Deployment:
 
     def _chat(self, entries, server):
         for entry in entries:
+            closing = contextlib.ExitStack()
             try:
-                socket = connect(f"ws://127.0.0.1:{server.port}{OBJECT}", proxy=None, open_timeout=PATIENCE)
+                socket = closing.enter_context(_socket(server))
             except (ConnectionResetError, BrokenPipeError, InvalidMessage, ConnectionClosed):
                 continue
             except InvalidStatus as refusal:
                 # That is uvicorn's answer to the upgrades under way as it stops. A 500 of ours is logged as an error.
                 assert refusal.response.status_code == 500
                 continue
-            holder = None
-            with socket:
+            with closing:
                 try:
                     for sent in itertools.chain([entry], entries):
                         socket.send(sent)
                         echo, holder = socket.recv(PATIENCE).split()
                         assert echo == sent
-                        self._tell("answered", sent, holder := int(holder))
+                        self._tell("answered", sent, int(holder))
                 except ConnectionClosed as closed:
                     self._in_doubt.add(sent)
-                    code = closed.rcvd and closed.rcvd.code
-                    self.socket_ends.append((int(socket.response.headers["worker"]), holder, code))
+                    # The close frame of a worker that stops is lost if the kernel answers our message with a reset.
+                    assert closed.rcvd is None or closed.rcvd.code == SERVICE_RESTART
 
     def _follow(self, server):
         """Reads the ledger to its end as an EventSource would."""
@@ -253,7 +264,7 @@ class Deployment:
             assert reader.result(PATIENCE) == stored
         for process in self._processes:
             self.stop(process)
-            assert not re.search("Traceback|ERROR|CRITICAL|WARNING|Warning", process.output.read_text())
+            assert not re.search(COMPLAINT, process.output.read_text())
 
         self._read_log()
         assert not self._dropped & self._arrived, "requests reached the app, and got no answer"
@@ -263,6 +274,10 @@ class Deployment:
 
 def _connection(server):
     return contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port, timeout=PATIENCE))
+
+
+def _socket(server):
+    return connect(f"ws://127.0.0.1:{server.port}{OBJECT}", proxy=None, open_timeout=PATIENCE, ping_interval=None)
 
 
 def _exists(pid):

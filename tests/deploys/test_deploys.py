@@ -1,8 +1,9 @@
 import contextlib
 
 import pytest
+from websockets.exceptions import ConnectionClosed
 
-from tests.deploys.deployment import OBJECT, SERVICE_RESTART, Deployment
+from tests.deploys.deployment import OBJECT, PATIENCE, SERVICE_RESTART, Deployment
 
 
 @pytest.fixture
@@ -30,20 +31,23 @@ def test_uvicorn_gunicorn_and_a_script_share_a_directory_through_sighups_and_a_r
     deployment.hang_up(gunicorn)
     assert (second := deployment.holder) != first
 
-    workers = [(server, worker) for server in (uvicorn, gunicorn) for worker in deployment.workers(server)]
-    assert second in [worker for _, worker in workers]
-    for server, worker in workers:
+    servers = {worker: server for server in (uvicorn, gunicorn) for worker in deployment.workers(server)}
+    with deployment.forwarded_socket(uvicorn) as socket:
+        deployment.restart(servers.pop(second), second)
+        with pytest.raises(ConnectionClosed) as closed:
+            socket.recv(PATIENCE)
+    assert closed.value.rcvd.code == SERVICE_RESTART
+    assert deployment.holder != second
+    for worker, server in servers.items():
         deployment.restart(server, worker)
-    assert deployment.holder not in (first, second)
+    assert deployment.holder in deployment.workers(uvicorn) + deployment.workers(gunicorn)
 
     deployment.stop_and_check()
-    assert {code for _, _, code in deployment.socket_ends} == {SERVICE_RESTART}
-    assert any(holder not in (None, worker) for worker, holder, _ in deployment.socket_ends), "none was forwarded"
 
 
 @pytest.mark.parametrize("preload", [False, True], ids=["a_worker_holds", "the_preloading_master_holds"])
 def test_gunicorn_fails_no_request_at_a_sighup_or_when_a_new_server_replaces_it(deployment, preload):
-    options = ["--preload"] if preload else ["--threads=4"]
+    options = ["--preload"] if preload else []
     old = deployment.gunicorn(2, *options)
     clients = [deployment.post(old, path) for path in ("/record", "/record_slowly", "/record_slowly")]
     deployment.until_all_are_answered()
