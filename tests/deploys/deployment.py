@@ -27,8 +27,6 @@ PATIENCE = 90
 PAUSE_SECONDS = 0.03
 OBJECT = "/objects/Ledger/main"
 SERVICE_RESTART = 1012
-COMPLAINT = r"Traceback|Warning|(WARNING|ERROR|CRITICAL)(?!.*was sent SIGTERM)"
-"""gunicorn repeats its SIGTERM, and may report one that lands in a worker's last moment."""
 UVICORN = "tests.deploys.run_uvicorn"
 
 
@@ -264,7 +262,7 @@ class Deployment:
             assert reader.result(PATIENCE) == stored
         for process in self._processes:
             self.stop(process)
-            assert not re.search(COMPLAINT, process.output.read_text())
+            assert not re.search("Traceback|Warning|WARNING|ERROR|CRITICAL", process.output.read_text())
 
         self._read_log()
         assert not self._dropped & self._arrived, "requests reached the app, and got no answer"

@@ -25,11 +25,13 @@ def test_uvicorn_gunicorn_and_a_script_share_a_directory_through_sighups_and_a_r
     for _ in range(2):
         deployment.follow(uvicorn)
     deployment.until_all_are_answered()
-    assert (first := deployment.holder) in deployment.workers(uvicorn)
+    first = deployment.holder
+    assert first in deployment.workers(uvicorn)
 
     deployment.hang_up(uvicorn)
     deployment.hang_up(gunicorn)
-    assert (second := deployment.holder) != first
+    second = deployment.holder
+    assert second != first
 
     servers = {worker: server for server in (uvicorn, gunicorn) for worker in deployment.workers(server)}
     with deployment.forwarded_socket(uvicorn) as socket:
