@@ -33,6 +33,14 @@ class Ledger(Agent):
         self.env.log.append(size)
         return bytes(size)
 
+    async def fail(self, depth=0):
+        def descend(left):
+            if not left:
+                raise LookupError("at the bottom")
+            descend(left - 1)
+
+        descend(depth)
+
     async def unreadable(self):
         return Unreadable()
 

@@ -1,6 +1,7 @@
 """What is particular to a client. The tests of calls, generators and `fetch` run through one as well."""
 
 import asyncio
+import traceback
 
 import pytest
 import trio
@@ -100,6 +101,16 @@ async def test_a_value_that_the_other_side_cannot_read_fails_its_call_alone(auto
         with pytest.raises(SerializationError, match=r"what unreadable\(\) gave.*No module named"):
             await back
         assert await slow == "one"
+
+
+async def test_an_exception_arrives_as_itself_however_long_its_traceback_is(autojump_clock, hosts):
+    await hosts.start("one")
+    async with connect(hosts.directory) as client:
+        with pytest.raises(LookupError, match="at the bottom") as caught:
+            await client.get(Ledger, "a").fail(depth=700)
+    frames = traceback.extract_tb(caught.tb)
+    assert [frame.name for frame in frames[-702:]] == ["fail"] + ["descend"] * 701
+    assert frames[-1].line == 'raise LookupError("at the bottom")'
 
 
 async def test_a_large_value_is_passed_by_calls_to_other_objects_and_not_by_those_to_its_own(autojump_clock, hosts):

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import contextlib
 import pickle
+import traceback
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 
@@ -20,6 +21,9 @@ from actorhost.host.calling.encoding import Pickled, StubMaker, decode, encode
 from actorhost.host.calling.message import Encoded
 
 _BASE_FIELDS = ("__cause__", "__context__", "__suppress_context__", "__traceback__")
+
+_Place: TypeAlias = tuple[str, str, str | None, int]
+"""The file, function, module and line of one frame."""
 
 
 @attrs.frozen
@@ -42,9 +46,7 @@ class _Part:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if isinstance(self.original, types.TracebackType):
-            import tblib  # Only a message to another process needs it.
-
-            return _rebuild_traceback, (tblib.Traceback(self.original).to_dict(),)
+            return _rebuild_traceback, (_places(self.original),)
         if isinstance(self.original, type) and self.pickled is None:
             return _Part, (next(filter(_can_pickle, self.original.__mro__)),)
         return _Part, (object.__repr__(self.original), self.pickled)
@@ -61,10 +63,23 @@ class _Summary:
         return str, (f"{kind.__module__}.{kind.__qualname__}: {message_of(self.error)[:MAX_RECORDED_CHARACTERS]}",)
 
 
-def _rebuild_traceback(frames: dict[str, Any]) -> _Part:
-    import tblib
+def _places(frames: types.TracebackType) -> list[_Place]:
+    """A flat list, because a traceback can be longer than pickle can nest."""
+    return [
+        (frame.f_code.co_filename, frame.f_code.co_name, frame.f_globals.get("__name__"), line or 0)
+        for frame, line in traceback.walk_tb(frames)
+    ]
 
-    return _Part(tblib.Traceback.from_dict(frames).as_traceback())
+
+def _rebuild_traceback(places: list[_Place]) -> _Part:
+    import tblib  # Only a message from another process needs it.
+
+    frames = None
+    for file, function, module, line in reversed(places):
+        code = types.SimpleNamespace(co_filename=file, co_name=function)
+        frame = types.SimpleNamespace(f_code=code, f_globals={"__name__": module, "__file__": file}, f_lineno=line)
+        frames = types.SimpleNamespace(tb_frame=frame, tb_lineno=line, tb_next=frames)
+    return _Part(tblib.Traceback(frames).as_traceback())
 
 
 def _can_pickle(cls: type) -> bool:
