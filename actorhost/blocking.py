@@ -141,7 +141,7 @@ class BlockingClient:
         atexit.unregister(self.close)
 
     def call(self, method: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Call a stub's method, and wait for its result."""
+        """Call a stub's method, and wait for its result. A Ctrl-C, or any signal handler that raises, cancels it."""
         if not callable(method):
             raise InvalidInputError("call takes a method and its arguments: host.call(stub.add, 1)")
         if os.getpid() != self._process:
@@ -237,14 +237,23 @@ class _Inbox:
 
     def run(self, fn: Callable[[], Awaitable[T]]) -> T:
         answer: SimpleQueue[outcome.Outcome[T]] = SimpleQueue()
-        self._requests.append((fn, contextvars.copy_context(), answer))
-        if not self._rung:
-            try:
+        wanted = trio.CancelScope()
+
+        async def while_wanted() -> Any:
+            with wanted:
+                return await fn()
+
+        try:
+            self._requests.append((while_wanted, contextvars.copy_context(), answer))
+            if not self._rung:
                 self._ring()
-            except BaseException:  # Such as a Ctrl-C. Other threads may be counting on this ring.
-                self._ring()
-                raise
-        return answer.get().unwrap()
+            result = answer.get()
+        except BaseException:  # Such as a Ctrl-C.
+            with contextlib.suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(wanted.cancel)
+            self._ring()  # Other threads may be counting on a ring that it has cut short.
+            raise
+        return result.unwrap()
 
     def _ring(self) -> None:
         self._rung = True

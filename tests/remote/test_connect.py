@@ -1,6 +1,8 @@
 """What is particular to a client. The tests of calls, generators and `fetch` run through one as well."""
 
 import asyncio
+import signal
+import threading
 import traceback
 
 import pytest
@@ -177,3 +179,26 @@ def test_asyncio_and_blocking_programs_connect_too(tmp_path):
         assert [id.name for id in client.iterate(client.namespace(Ledger).list())] == ["a"]
         client.delete(client.get(Ledger, "a"))
         assert not client.call(client.namespace(Ledger).exists, "a")
+
+
+def test_a_blocking_call_that_is_interrupted_before_a_host_has_it_never_runs(tmp_path):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    async def note_and_be_interrupted():
+        call = ledger.note("interrupted")
+        await trio.sleep(0.05)  # Python may miss a signal that comes just as a thread begins to wait.
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        await call
+
+    env, before = Env("one", []), signal.signal(signal.SIGUSR1, interrupt)
+    try:
+        with blocking.connect(tmp_path) as client:
+            ledger = client.get(Ledger, "a")
+            with pytest.raises(KeyboardInterrupt):
+                client.call(note_and_be_interrupted)
+            with blocking.open_host(tmp_path, [Ledger], env=env):
+                client.call(ledger.note, "served")
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert env.log == ["served"]
