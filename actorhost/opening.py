@@ -127,6 +127,8 @@ async def hosting(
             until_stopped.push_async_callback(Server(unix.UnixListener(resolved), client, endpoint).close)
 
     async def take_over() -> Endpoint | None:
+        if directory.resolve() != resolved:  # It would serve one directory's objects at the other's address.
+            raise InvalidInputError(f"{directory} no longer leads to {resolved}. Restart the host.")
         try:
             await runner.take_over(new_store())
         except HostLockedError:

@@ -189,3 +189,15 @@ async def test_a_standby_that_cannot_take_over_says_why_and_keeps_trying(autojum
     assert caplog.text.count("cannot take over the objects") == 1
     lock.rmdir()
     assert (await second.get(Ledger, "a").note("served"), hosts.log) == ("two", ["served"])
+
+
+async def test_a_standby_whose_path_now_leads_elsewhere_does_not_take_over(autojump_clock, hosts, tmp_path, caplog):
+    old, new = tmp_path / "old", tmp_path / "new"
+    old.mkdir(), new.mkdir(), hosts.directory.symlink_to(old)
+    _, second = await two(hosts)
+    hosts.directory.unlink(), hosts.directory.symlink_to(new)
+    await hosts.stop("one")
+    async with connect(old) as client:
+        with pytest.raises(HostUnavailableError):
+            await client.get(Ledger, "a").note()
+    assert (second.holds_objects, list(new.iterdir()), "no longer leads to" in caplog.text) == (False, [], True)
