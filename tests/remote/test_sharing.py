@@ -153,6 +153,25 @@ async def test_forwarded_sockets_close_as_restarting_and_an_upgrade_waits_for_th
         nursery.cancel_scope.cancel()
 
 
+async def test_an_upgrade_that_arrives_as_a_hand_over_begins_goes_to_the_successor(autojump_clock, hosts):
+    class Clock:
+        async def advance(self, _):
+            await trio.sleep(0.01)
+
+    first, second = await two(hosts)
+    slow = first.get(Ledger, "b").note("slow", 2)
+    async with trio.open_nursery() as nursery:
+        site = Site(Clock(), nursery, second, App(second), None)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("actorhost.remote.session.Session.leave", lambda *_: None)  # As if it were still on its way.
+            hosts.begin_to_stop("one")
+            await trio.sleep(1)
+        socket = await site.connect("/Ledger/a")
+        await slow, await trio.sleep(1), await socket.say("who?")
+        assert (socket.status, socket.received) == (101, ["two"])
+        nursery.cancel_scope.cancel()
+
+
 async def test_a_standby_finishes_its_own_calls_as_it_leaves_and_takes_nothing_over(autojump_clock, hosts):
     first, second = await two(hosts)
     call = second.get(Ledger, "a").note("slow", 3)
