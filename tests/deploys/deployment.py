@@ -24,7 +24,7 @@ from tests.chaos.soak_load import Log
 from tests.deploys.ledger import Ledger
 
 PATIENCE = 90
-PAUSE_SECONDS = 0.03
+PAUSE_SECONDS = 0.05
 OBJECT = "/objects/Ledger/main"
 SERVICE_RESTART = 1012
 UVICORN = "tests.deploys.run_uvicorn"
