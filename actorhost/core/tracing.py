@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 _NO_SPAN = contextlib.nullcontext()
@@ -31,6 +31,16 @@ class Tracer:
 
     def parent_from(self, headers: Mapping[str, str] | None) -> object:
         return self._propagator.extract(headers or {})
+
+    @contextlib.contextmanager
+    def span_under(self, parent: Any, name: str, attributes: Mapping[str, str | int]) -> Iterator[None]:
+        """Make all of `parent` current. A span that is only given it would leave its baggage behind."""
+        token = self._context.attach(parent)
+        try:
+            with self.tracer.start_as_current_span(name, attributes=attributes):
+                yield
+        finally:
+            self._context.detach(token)
 
     def join_trace(self, headers: Mapping[str, str] | None) -> None:
         """Go on with the trace of `headers` from here on, in this context."""
@@ -62,4 +72,6 @@ def span(
     if tracer is None:
         return _NO_SPAN
     named = {f"actorhost.{key}": value for key, value in attributes.items()}
-    return tracer.tracer.start_as_current_span(name, parent, attributes=named)
+    if parent is not None:
+        return tracer.span_under(parent, name, named)
+    return tracer.tracer.start_as_current_span(name, attributes=named)

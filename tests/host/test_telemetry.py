@@ -6,12 +6,12 @@ from datetime import timedelta
 
 import pytest
 import trio
-from opentelemetry import trace
+from opentelemetry import baggage, context, trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from actorhost import Agent, DurableObject, Retry, blocking, open_host, task
+from actorhost import Agent, DurableObject, Retry, blocking, connect, open_host, task
 from actorhost.core.world import World
 from actorhost.host.activation import stalls
 
@@ -172,6 +172,22 @@ async def test_a_call_is_a_span_under_its_callers(sim, spans):
         "actorhost.name": "near",
         "actorhost.id": host.id_of(near).hex,
     }
+
+
+async def test_a_method_has_its_callers_baggage_and_passes_it_on(tmp_path, autojump_clock, spans):
+    class Porter(DurableObject):
+        async def read(self):
+            return dict(baggage.get_all())
+
+        async def relay(self):
+            yield await self.ctx.get(Porter, "far").read()
+
+    async with open_host(tmp_path, [Porter]) as host, connect(tmp_path) as client:
+        for porter in (host.get(Porter, "near"), client.get(Porter, "near")):
+            token = context.attach(baggage.set_baggage("tenant", "a"))
+            assert [await porter.read()] == [each async for each in porter.relay()] == [{"tenant": "a"}]
+            context.detach(token)
+            assert await porter.read() == {}
 
 
 def test_a_blocking_call_is_a_span_under_its_threads(tmp_path, spans):
