@@ -8,7 +8,7 @@ import traceback
 import attrs
 import trio
 
-from actorhost.core.errors import ActorHostError, ObjectResetError, OverloadedError, UsageError
+from actorhost.core.errors import ActorHostError, ObjectResetError, OverloadedError, UsageError, leaves
 from actorhost.core.events import logger
 from actorhost.core.reply import Reply
 from actorhost.host.calling.client import Client
@@ -207,9 +207,9 @@ class Session:
     def _as_plain(self, type: int, value: Encoded) -> object:
         if type != ERROR:
             return decode(value, self._client, None)
-        error = decode_error(value, self._client, None)
-        return (
+        return "\n".join(
             str(error) if isinstance(error, ActorHostError) else "".join(traceback.format_exception_only(error)).strip()
+            for error in leaves(decode_error(value, self._client, None))
         )
 
     def refuse(self, number: int) -> None:

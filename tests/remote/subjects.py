@@ -41,6 +41,10 @@ class Ledger(Agent):
 
         descend(depth)
 
+    async def fail_in_a_nursery(self):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self.fail)
+
     async def unreadable(self):
         return Unreadable()
 

@@ -209,6 +209,8 @@ async def test_an_operator_gets_an_error_as_text(autojump_clock, hosts):
     await hosts.start("one")
     with pytest.raises(CommandFailedError, match=r"^TypeError: .*missing 1 required"):
         await remote.send(hosts.directory, remote.message(Kind.CALL, A, "echo"), 5)
+    with pytest.raises(CommandFailedError, match=r"^LookupError: at the bottom$"):
+        await remote.send(hosts.directory, remote.message(Kind.CALL, A, "fail_in_a_nursery"), 5)
 
 
 @pytest.mark.parametrize("end", ["client", "host"])
