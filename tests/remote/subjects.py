@@ -45,6 +45,9 @@ class Ledger(Agent):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self.fail)
 
+    async def fail_with_details(self):
+        raise ValueError({"sku": "cup", "unreadable": Unreadable()}, {"sku": "pot", "unpicklable": lambda: 0})
+
     async def unreadable(self):
         return Unreadable()
 

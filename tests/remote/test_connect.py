@@ -115,6 +115,13 @@ async def test_an_exception_arrives_as_itself_however_long_its_traceback_is(auto
     assert frames[-1].line == 'raise LookupError("at the bottom")'
 
 
+async def test_a_part_of_an_exception_that_cannot_cross_still_says_what_it_held(autojump_clock, hosts):
+    await hosts.start("one")
+    async with connect(hosts.directory) as client:
+        with pytest.raises(ValueError, match=r"'sku': 'cup'.*'sku': 'pot'"):
+            await client.get(Ledger, "a").fail_with_details()
+
+
 async def test_a_large_value_is_passed_by_calls_to_other_objects_and_not_by_those_to_its_own(autojump_clock, hosts):
     await hosts.start("one")
     large = bytes(range(256)) * 20_000

@@ -37,7 +37,7 @@ class _Link:
 class _Part:
     """A value in an exception, which must arrive whatever it holds.
 
-    One that cannot be copied, such as a socket, is passed as it is. Between processes, a text that names it takes its
+    One that cannot be copied, such as a socket, is passed as it is. Between processes, its `repr` takes its
     place, and a class that cannot be imported is replaced by its nearest base that can.
     """
 
@@ -49,7 +49,7 @@ class _Part:
             return _rebuild_traceback, (_places(self.original),)
         if isinstance(self.original, type) and self.pickled is None:
             return _Part, (next(filter(_can_pickle, self.original.__mro__)),)
-        return _Part, (object.__repr__(self.original), self.pickled)
+        return _Part, (_text_of(self.original), self.pickled)
 
 
 @attrs.frozen
@@ -61,6 +61,14 @@ class _Summary:
     def __reduce__(self) -> tuple[Any, ...]:
         kind = type(self.error)
         return str, (f"{kind.__module__}.{kind.__qualname__}: {message_of(self.error)[:MAX_RECORDED_CHARACTERS]}",)
+
+
+def _text_of(value: object) -> str:
+    """It may be the exception's whole message, such as a dict of details with one connection in it."""
+    try:
+        return repr(value)[:MAX_RECORDED_CHARACTERS]
+    except Exception:
+        return object.__repr__(value)
 
 
 def _places(frames: types.TracebackType) -> list[_Place]:
