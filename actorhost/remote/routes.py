@@ -14,7 +14,7 @@ from actorhost.core.errors import HostClosedError, HostUnavailableError, Overloa
 from actorhost.core.wakeup import Wakeup
 from actorhost.host.calling.client import Client
 from actorhost.host.calling.exceptions import encode_error
-from actorhost.host.calling.message import Answer, Encoded, Message, Pending, Router
+from actorhost.host.calling.message import Answer, Encoded, Kind, Message, Pending, Router
 
 MAX_CALLS = 100_000
 """How many one process can have in flight."""
@@ -54,7 +54,19 @@ class _Lane:
 class _Routed:
     """One message, until it is answered. It is its sender's `Pending`, and its target's `Answer`."""
 
-    __slots__ = ("answer", "cancelled", "deadline", "inline", "lane", "message", "number", "pending", "routes", "since")
+    __slots__ = (
+        "answer",
+        "cancelled",
+        "deadline",
+        "has_item",
+        "inline",
+        "lane",
+        "message",
+        "number",
+        "pending",
+        "routes",
+        "since",
+    )
 
     def __init__(self, routes: Routes, lane: _Lane, number: int, message: Message, answer: Answer) -> None:
         self.routes = routes
@@ -63,7 +75,7 @@ class _Routed:
         self.message = message
         self.answer = answer
         self.inline = answer.inline
-        self.cancelled = False
+        self.cancelled = self.has_item = False
         self.pending: Pending | None = None
         self.since: float | None = None
         """When it first had to wait."""
@@ -80,7 +92,16 @@ class _Routed:
                 self.pending.cancel()
             self.routes.cancelled(self)
 
+    @property
+    def is_awaited(self) -> bool:
+        """One who reads items may do so for ever, and does not count. A request does, until its response begins."""
+        kind = self.message.kind
+        return not (self.cancelled or (self.has_item if kind is Kind.FETCH else kind.has_items))
+
     def item(self, value: Encoded) -> None:
+        if not self.has_item:
+            self.has_item = True
+            self.routes.began_items()
         self.answer.item(value)
 
     def finish(self, value: Encoded, error: Encoded | None) -> None:
@@ -175,6 +196,9 @@ class Routes:
             self.hold(routed)
         self._fewer_calls.notify()
 
+    def began_items(self) -> None:
+        self._fewer_calls.notify()
+
     def forget(self, routed: _Routed) -> None:
         lane, routed.pending = routed.lane, None
         self._count -= 1
@@ -232,11 +256,11 @@ class Routes:
 
     @property
     def has_calls_to_finish(self) -> bool:
-        """Whether somebody still waits for an answer. One who reads items may do so for ever, and does not count."""
+        """Whether somebody still waits for an answer."""
         every = (
             each for lane in self._lanes.values() for each in (*lane.sent.values(), *(lane.waiting or {}).values())
         )
-        return not self._closed and any(not (each.cancelled or each.message.kind.has_items) for each in every)
+        return not self._closed and any(each.is_awaited for each in every)
 
     async def finish_calls(self, deadline: float) -> None:
         """Take no new calls, and wait for the others until `deadline`. This cannot be cancelled."""

@@ -7,6 +7,8 @@ import traceback
 
 import pytest
 import trio
+from starlette.requests import Request
+from starlette.responses import Response
 
 from actorhost import (
     HostClosedError,
@@ -72,6 +74,20 @@ async def test_closing_lets_calls_in_flight_finish_and_ends_generators(autojump_
         await ledger.note("late")
     await trio.sleep(1)
     assert hosts.log == ["slow", "ended"]
+
+
+@pytest.mark.parametrize("path", ["/whole", "/events"])
+async def test_closing_waits_for_a_response_to_begin_and_no_longer(autojump_clock, hosts, path):
+    class Slow(Ledger):
+        async def on_request(self, request):
+            await trio.sleep(2)
+            return Response("whole") if path == "/whole" else await super().on_request(request)
+
+    await hosts.start("one", [Slow])
+    async with connect(hosts.directory) as client:
+        scope = {"type": "http", "method": "GET", "path": path, "headers": [], "query_string": b""}
+        response = client.get(Slow, "a").fetch(Request(scope))
+    assert ((await response).status_code, trio.current_time()) == (200, 2)
 
 
 async def test_a_stub_in_a_result_works_although_its_class_was_never_named(autojump_clock, hosts):
