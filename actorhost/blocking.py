@@ -24,7 +24,7 @@ from actorhost.core.crossing import LINGER_SECONDS, in_trio_task
 from actorhost.core.errors import HostClosedError, HostLockedError, InvalidInputError, UsageError
 from actorhost.core.events import logger
 from actorhost.core.ids import ObjectId
-from actorhost.core.times import Duration
+from actorhost.core.times import Duration, seconds_or_forever
 from actorhost.host.api.object import Classes
 from actorhost.host.calling.stub import Namespace, O
 from actorhost.host.handle import Host, HostClient, Target, client_of, leave_node
@@ -52,7 +52,7 @@ def open_host(directory: str | os.PathLike[str], classes: Classes, **options: Un
 def connect(location: str | os.PathLike[str], *, wait: Duration = opening.WAIT) -> BlockingClient:
     """Like `actorhost.connect`. It closes at the end of a `with` block, on `close()`, or when the program exits."""
     open = functools.partial(opening.connect, location, wait=wait)
-    return BlockingClient(open, opening.directory_at(location), opening.check_wait(wait))
+    return BlockingClient(open, opening.directory_at(location), seconds_or_forever(wait, "wait"))
 
 
 class BlockingClient:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
@@ -16,7 +15,7 @@ import trio
 from actorhost.core.clock import MockedClock, time_is_mocked
 from actorhost.core.errors import HostLockedError, InvalidInputError
 from actorhost.core.events import Event, logger
-from actorhost.core.times import SECOND, Duration, duration_us
+from actorhost.core.times import Duration, seconds_or_forever
 from actorhost.core.versions import check_sqlite
 from actorhost.core.world import World
 from actorhost.host.api.classes import public_methods
@@ -87,7 +86,7 @@ async def connect(location: str | os.PathLike[str], *, wait: Duration = WAIT) ->
     The client follows the objects from one host to the next. A call that no host has taken within `wait` raises
     `HostUnavailableError`.
     """
-    directory, seconds = directory_at(location), check_wait(wait)
+    directory, seconds = directory_at(location), seconds_or_forever(wait, "wait")
     client = Client(None, SystemRandom(), Stub, str(directory.resolve()))
     async with linked(client, directory, seconds):
         yield HostClient(client)
@@ -180,10 +179,6 @@ async def _standing_by(
     finally:
         client.closing = True
         await follower.close(settings.drain)
-
-
-def check_wait(wait: Duration) -> float:
-    return math.inf if wait == math.inf else duration_us(wait, "wait") / SECOND
 
 
 def directory_at(location: str | os.PathLike[str]) -> Path:

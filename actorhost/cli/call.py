@@ -9,7 +9,8 @@ import signal
 import click
 
 from actorhost.cli.decorators import DASHES_ALLOWED, reporting_errors
-from actorhost.opening import check_wait, directory_at
+from actorhost.core.times import seconds_or_forever
+from actorhost.opening import directory_at
 from actorhost.ops import remote
 from actorhost.ops.directory import Directory
 
@@ -37,7 +38,7 @@ def call(
 
     try:
         with reporting_errors(as_json):
-            directory, seconds = directory_at(location), None if wait is None else check_wait(wait)
+            directory, seconds = directory_at(location), None if wait is None else seconds_or_forever(wait, "wait")
             if seconds is None:  # Otherwise the host may have yet to make the directory.
                 Directory(directory)
             remote.call(directory, namespace, name, method, args, kwargs, wait=seconds, on_result=show)

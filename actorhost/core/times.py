@@ -79,3 +79,8 @@ def instant_us(value: Instant, now: int, what: str = "an instant") -> int:
 
 def to_datetime(when: int) -> datetime:
     return _EPOCH + timedelta(microseconds=when)
+
+
+def seconds_or_forever(value: Duration, what: str) -> float:
+    """A duration in seconds, for an option that also takes `math.inf`."""
+    return math.inf if value == math.inf else duration_us(value, what) / SECOND

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypedDict
 
@@ -11,7 +10,7 @@ import attrs
 
 from actorhost.core.checks import check_count
 from actorhost.core.events import Event, check_sink
-from actorhost.core.times import SECOND, Duration, duration_us
+from actorhost.core.times import SECOND, Duration, duration_us, seconds_or_forever
 from actorhost.host.api.classes import by_namespace, check_retired, outline_of
 from actorhost.host.api.object import Classes, DurableObject
 from actorhost.host.calling.methods import Outline
@@ -64,7 +63,7 @@ def check_settings(
         registered := by_namespace(classes),
         check_retired(retired, registered),
         env,
-        math.inf if hibernate_after == math.inf else duration_us(hibernate_after, "hibernate_after") / SECOND,
+        seconds_or_forever(hibernate_after, "hibernate_after"),
         None if max_resident is None else check_count(max_resident, "max_resident"),
         duration_us(drain, "drain") / SECOND,
         check_sink(on_event),

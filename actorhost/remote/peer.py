@@ -16,9 +16,9 @@ import trio
 
 from actorhost.core.errors import ActorHostError, HostClosedError, ObjectResetError, SerializationError
 from actorhost.host.calling.client import Client
-from actorhost.host.calling.encoding import Live, encode
+from actorhost.host.calling.encoding import Live, encode, source_of
 from actorhost.host.calling.exceptions import encode_error
-from actorhost.host.calling.message import Answer, Encoded, Message, Pending, Source
+from actorhost.host.calling.message import Answer, Encoded, Message, Pending
 from actorhost.remote import frames
 from actorhost.remote.frames import CALL, CANCEL, ERROR, HELLO, ITEM, NEXT, RESULT, SUPPLY, ProtocolError
 from actorhost.remote.link import Link, Pipe
@@ -116,15 +116,12 @@ class Peer:
         self._scope.relative_deadline = FLUSH_SECONDS
         self._link.finish()
 
-    def drop(self) -> None:
-        """End the link at once."""
-        self.ready = False
-        self._scope.cancel()
-
     def send(self, message: Message, answer: Answer) -> Pending | None:
         try:
             arguments = message.arguments
-            payload = frames.pack_message(message, _source(message).head() if type(arguments) is Live else arguments)
+            payload = frames.pack_message(
+                message, source_of(arguments).head() if type(arguments) is Live else arguments
+            )
         except ActorHostError as error:
             answer.finish(None, encode_error(error, self._client))
             return None
@@ -172,8 +169,8 @@ class Peer:
         elif type == frames.LEAVING:
             self.leaving, self.problem = float(payload), "the last one was shutting down"
         elif type == frames.GOODBYE:
-            self._said_goodbye = True
-            self.drop()
+            self._said_goodbye, self.ready = True, False
+            self._scope.cancel()
 
     def _refuse(self, channel: _Channel) -> None:
         self._forget(channel)
@@ -189,7 +186,7 @@ class Peer:
         """Answer one `PULL`."""
         with scope:
             try:
-                value = await _source(channel.message).pull(question)
+                value = await source_of(channel.message.arguments).pull(question)
                 payload = frames.pack((question, encode(value, self._client, "a part of a request"), None))
             except BaseException as error:
                 if isinstance(error, trio.Cancelled):
@@ -198,11 +195,6 @@ class Peer:
             self.send_frame(channel, SUPPLY, payload)
         with contextlib.suppress(KeyError):
             self._pulling[channel.number].remove(scope)
-
-
-def _source(message: Message) -> Source:
-    assert isinstance(message.arguments, Live) and message.arguments.source is not None
-    return message.arguments.source
 
 
 class _PlainUnpickler(pickle.Unpickler):

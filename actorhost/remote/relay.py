@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
 from typing import cast
 
 import trio
@@ -12,12 +11,12 @@ from starlette.types import Message as Event
 from actorhost.core.errors import HostClosedError
 from actorhost.core.wakeup import Wakeup
 from actorhost.host.calling.client import Client
-from actorhost.host.calling.encoding import Live
+from actorhost.host.calling.encoding import source_of
 from actorhost.host.calling.exceptions import encode_error
 from actorhost.host.calling.message import Answer, Message
 from actorhost.host.calling.requests import decode_scope
 from actorhost.host.connection import DROPPED, SERVICE_RESTART, Connection, size_of
-from actorhost.host.node import Node
+from actorhost.host.node import Node, Phase
 from actorhost.host.sockets import SHUTDOWN
 
 BATCH_BYTES = 256 << 10
@@ -29,13 +28,9 @@ class Relay:
     Events cross in batches, one for each credit. An upgrade that the object refuses ends with no event.
     """
 
-    def __init__(
-        self, message: Message, answer: Answer, client: Client, node: Node, is_welcome: Callable[[], bool]
-    ) -> None:
-        assert isinstance(message.arguments, Live) and message.arguments.source is not None
+    def __init__(self, message: Message, answer: Answer, client: Client, node: Node) -> None:
         self._answer = answer
-        self._source = message.arguments.source
-        self._is_welcome = is_welcome
+        self._source = source_of(message.arguments)
         self._incoming: deque[Event] = deque([{"type": "websocket.connect"}])
         self._outgoing: list[Event] = []
         self._outgoing_bytes = 0
@@ -53,7 +48,7 @@ class Relay:
         self._sent.notify()
 
     async def _run(self, message: Message, client: Client, node: Node) -> None:
-        if not self._is_welcome():  # This is asked here, because a hand-over may have begun since it arrived.
+        if node.phase is not Phase.SERVING:  # This is asked here, because a hand-over may have begun since it arrived.
             self._answer.refused(encode_error(HostClosedError("the host is shutting down"), client))
             return
         try:

@@ -13,7 +13,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from actorhost.core.errors import ObjectResetError
 from actorhost.core.ids import ObjectId
-from actorhost.host.calling.fetch import close_body, fetch_unread
+from actorhost.host.calling.fetch import close_body, fetch_unread, is_event_stream
 from actorhost.host.handle import HostClient, client_of
 from actorhost.web.shutdown import Shutdown
 
@@ -67,7 +67,7 @@ class Exchange:
             if scope["method"] == "HEAD":  # The server would drop the body, however endless, and hold the connection.
                 await self._send_head(response)
                 await self._send({"type": "http.response.body"})
-            elif scope["method"] == "GET" and _is_event_stream(response):
+            elif isinstance(response, StreamingResponse) and is_event_stream(scope, response):
                 await self._send_events(scope, response)
             else:
                 await self._send_response(scope, response, anyio.CancelScope())
@@ -177,7 +177,3 @@ class Exchange:
     @functools.cached_property
     def _reading(self) -> anyio.Lock:
         return anyio.Lock(fast_acquire=True)
-
-
-def _is_event_stream(response: Response) -> bool:
-    return isinstance(response, StreamingResponse) and "text/event-stream" in response.headers.get("content-type", "")

@@ -12,7 +12,7 @@ from starlette.types import Message
 from actorhost.core.errors import UsageError, as_object_error
 from actorhost.host.activation.invocation import StreamInvocation
 from actorhost.host.calling.encoding import Live
-from actorhost.host.calling.fetch import close_body
+from actorhost.host.calling.fetch import close_body, is_event_stream
 
 
 class FetchInvocation(StreamInvocation):
@@ -59,7 +59,7 @@ class FetchInvocation(StreamInvocation):
         assert isinstance(self.message.arguments, Live)
         request: Request = self.message.arguments.value[0][0]
 
-        if _is_event_stream(request, response):
+        if is_event_stream(request.scope, response):
             self.callee.in_flight.do_not_wait_for(self)  # Its reader resumes, under the next host.
 
         async def send(message: Message) -> None:
@@ -93,7 +93,3 @@ class FetchInvocation(StreamInvocation):
 def _parts_of(response: Response) -> tuple[object, ...]:
     """A copy, since the object may keep its response, and callers and middleware change theirs."""
     return response.status_code, bytes(response.body), response.media_type, list(response.raw_headers)
-
-
-def _is_event_stream(request: Request, response: Response) -> bool:
-    return request.scope.get("method") == "GET" and "text/event-stream" in response.headers.get("content-type", "")

@@ -47,6 +47,11 @@ class Live:
     """Stands for it, if the message goes to another process."""
 
 
+def source_of(arguments: Encoded) -> Source:
+    assert isinstance(arguments, Live) and arguments.source is not None
+    return arguments.source
+
+
 _encoding: ContextVar[tuple[StubMaker, list[StubMaker]]] = ContextVar("actorhost.encoding")
 _decoding: ContextVar[tuple[StubMaker, list[StubMaker], Caller | None]] = ContextVar("actorhost.decoding")
 

@@ -60,6 +60,11 @@ async def _response(stream: Stream) -> Response:
     return response
 
 
+def is_event_stream(scope: Scope, response: Response) -> bool:
+    """Whether its reader may be an `EventSource`, which can only GET, and which resumes when its response ends."""
+    return scope.get("method") == "GET" and "text/event-stream" in response.headers.get("content-type", "")
+
+
 async def close_body(response: Response) -> None:
     """Starlette leaves a generator that it has not finished to the garbage collector."""
     if isinstance(response, StreamingResponse) and (close := getattr(response.body_iterator, "aclose", None)):

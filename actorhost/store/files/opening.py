@@ -60,13 +60,9 @@ def open_read_only(
     """
     if size < _SMALLEST_PAGE_BYTES:
         return None
-    connection = disk.connect(path, read_only=True)
-    try:
+    with _closed_on_error(disk.connect(path, read_only=True)) as connection:
         if format.version(connection, path) == len(format.migrations):
             return connection, inspect(connection, path)
-    except BaseException:
-        connection.close()
-        raise
     connection.close()
     return None
 
