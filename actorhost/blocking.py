@@ -30,6 +30,7 @@ from actorhost.host.calling.stub import Namespace, O
 from actorhost.host.handle import Host, HostClient, Target, client_of, leave_node
 from actorhost.host.settings import HostOptions
 from actorhost.host.stats import HostStats
+from actorhost.locations import Location, Url, parse_location
 from actorhost.store.local.store import ONE_HOST
 
 __all__ = ["BlockingClient", "BlockingHost", "connect", "open_host"]
@@ -46,13 +47,14 @@ _inherited: list[object] = []
 def open_host(directory: str | os.PathLike[str], classes: Classes, **options: Unpack[HostOptions]) -> BlockingHost:
     """Open a host now. It closes at the end of a `with` block, on `close()`, or when the program exits."""
     open = functools.partial(opening.open_host, directory, classes, **options)
-    return BlockingHost(open, opening.directory_at(directory), opening.WAIT if options.get("shared") else None)
+    location = parse_location(directory)
+    return BlockingHost(open, location, opening.WAIT if options.get("shared") or isinstance(location, Url) else None)
 
 
 def connect(location: str | os.PathLike[str], *, wait: Duration = opening.WAIT) -> BlockingClient:
     """Like `actorhost.connect`. It closes at the end of a `with` block, on `close()`, or when the program exits."""
     open = functools.partial(opening.connect, location, wait=wait)
-    return BlockingClient(open, opening.directory_at(location), seconds_or_forever(wait, "wait"))
+    return BlockingClient(open, parse_location(location), seconds_or_forever(wait, "wait"))
 
 
 class BlockingClient:
@@ -64,10 +66,10 @@ class BlockingClient:
     _host: HostClient
 
     def __init__(
-        self, open: Callable[[], AbstractAsyncContextManager[HostClient]], directory: Path, wait: float | None
+        self, open: Callable[[], AbstractAsyncContextManager[HostClient]], location: Location, wait: float | None
     ) -> None:
         """`wait` is for a forked child. With None, such a child is refused."""
-        self._directory = directory
+        self._location = location
         self._wait = wait
         self._start(open)
 
@@ -116,7 +118,7 @@ class BlockingClient:
         async def reconnect() -> AsyncIterator[HostClient]:
             client.bind()
             _inherited.append((client.router, leave_node(host)))
-            async with opening.linked(client, self._directory, wait):
+            async with opening.linked(client, self._location, wait):
                 yield host
 
         with _reconnecting.setdefault(os.getpid(), threading.Lock()):

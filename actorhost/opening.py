@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import os
-import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from pathlib import Path
 from random import SystemRandom
+from types import ModuleType
 
 import trio
 
 from actorhost.core.clock import MockedClock, time_is_mocked
-from actorhost.core.errors import HostLockedError, InvalidInputError
+from actorhost.core.errors import HostLockedError, InvalidInputError, UsageError
 from actorhost.core.events import Event, logger
-from actorhost.core.times import Duration, seconds_or_forever
+from actorhost.core.times import SECOND, Duration, duration_us, seconds_or_forever
 from actorhost.core.versions import check_sqlite
 from actorhost.core.world import World
 from actorhost.host.api.classes import public_methods
@@ -24,14 +25,15 @@ from actorhost.host.calling.client import Client
 from actorhost.host.calling.stub import Stub
 from actorhost.host.handle import Host, HostClient, HostRunner, client_of, detached_context, node_of
 from actorhost.host.settings import DRAIN, HIBERNATE_AFTER, Settings, check_settings
+from actorhost.locations import Location, Url, parse_location
 from actorhost.remote import unix
 from actorhost.remote.endpoint import Endpoint
 from actorhost.remote.follower import Follower
 from actorhost.remote.peer import Role
 from actorhost.remote.server import Server
+from actorhost.store.classes import ClassOutline
 from actorhost.store.files.disk import Disk, InlineDisk
 from actorhost.store.files.layout import object_path
-from actorhost.store.local.classes import ClassOutline
 from actorhost.store.local.store import LocalStore
 
 WAIT = 10
@@ -44,6 +46,9 @@ async def open_host(
     classes: Classes,
     *,
     shared: bool = False,
+    listen: str | None = None,
+    cache: str | os.PathLike[str] | None = None,
+    retention: Duration | None = None,
     env: object = None,
     hibernate_after: Duration = HIBERNATE_AFTER,
     max_resident: int | None = None,
@@ -61,6 +66,9 @@ async def open_host(
     With `shared`, several processes can open one directory. The first holds the objects. The others forward to it, and
     one of them takes over when it exits or dies.
 
+    Given a PostgreSQL URL in place of a directory, this joins a cluster. `listen` is the address at which the other
+    nodes reach this one, and `cache` a folder for large objects. `retention` sets for how long past states are kept.
+
     A class that looks like another one renamed is refused, since its objects would all seem empty. `retired` lists the
     namespaces that have lost their class on purpose.
     """
@@ -75,27 +83,39 @@ async def open_host(
     )
     if not isinstance(shared, bool):
         raise InvalidInputError(f"shared is True or False, not {shared!r}")
-    async with hosting(directory_at(directory), settings, shared=shared) as host:
+    if isinstance(location := parse_location(directory), Url):
+        seconds = None if retention is None else duration_us(retention, "retention") / SECOND
+        folder = None if cache is None else Path(cache).expanduser().absolute()
+        opened = postgres_cluster().joining(location.text, settings, listen=listen, cache=folder, retention=seconds)
+    elif (listen, cache, retention) != (None, None, None):
+        raise InvalidInputError("listen, cache and retention are for a cluster, whose location is a postgresql:// URL")
+    else:
+        opened = hosting(location, settings, shared=shared)
+    async with opened as host:
         yield host
 
 
 @contextlib.asynccontextmanager
 async def connect(location: str | os.PathLike[str], *, wait: Duration = WAIT) -> AsyncIterator[HostClient]:
-    """Call the objects of a directory that another process hosts, for the length of an `async with` block.
+    """Call the objects of a directory or a cluster that other processes host, for the length of an `async with` block.
 
     The client follows the objects from one host to the next. A call that no host has taken within `wait` raises
     `HostUnavailableError`.
     """
-    directory, seconds = directory_at(location), seconds_or_forever(wait, "wait")
-    client = Client(None, SystemRandom(), Stub, str(directory.resolve()))
-    async with linked(client, directory, seconds):
+    place, seconds = parse_location(location), seconds_or_forever(wait, "wait")
+    client = Client(None, SystemRandom(), Stub, None if isinstance(place, Url) else str(place.resolve()))
+    async with linked(client, place, seconds):
         yield HostClient(client)
 
 
 @contextlib.asynccontextmanager
-async def linked(client: Client, directory: Path, wait: float, role: Role = Role.CLIENT) -> AsyncIterator[None]:
-    """For the length of a block, send a client's messages to whichever process hosts `directory`."""
-    dial = functools.partial(unix.dial, directory, as_operator=role is Role.OPERATOR)
+async def linked(client: Client, location: Location, wait: float, role: Role = Role.CLIENT) -> AsyncIterator[None]:
+    """For the length of a block, send a client's messages to whichever process has their objects."""
+    if isinstance(location, Url):
+        async with postgres_cluster().linked(client, location.text, wait, role):
+            yield
+        return
+    dial = functools.partial(unix.dial, location, as_operator=role is Role.OPERATOR)
     follower = Follower(client, dial, wait, detached_context(client), role)
     try:
         await follower.wait_for_first_try()
@@ -181,12 +201,12 @@ async def _standing_by(
         await follower.close(settings.drain)
 
 
-def directory_at(location: str | os.PathLike[str]) -> Path:
-    if not isinstance(location, str | os.PathLike):
-        raise InvalidInputError(f"a location is the path of a directory, not {location!r}")
-    if isinstance(location, str) and (url := re.match(r"([a-zA-Z][a-zA-Z0-9+.-]*)://", location)):
-        raise InvalidInputError(f"a location is the path of a directory, and this is a {url[1]}:// URL")
-    return Path(location).expanduser().absolute()
+def postgres_cluster() -> ModuleType:
+    """`actorhost.cluster.postgres`, which only an install with the extra can import."""
+    try:
+        return importlib.import_module("actorhost.cluster.postgres")
+    except ImportError as error:
+        raise UsageError(f"a postgresql:// location needs actorhost's extra `postgres`: {error}") from None
 
 
 def local_store(directory: Path, settings: Settings, disk: Disk, world: World) -> LocalStore:

@@ -2,6 +2,7 @@ import signal
 
 import pytest
 
+from tests.cluster import postgres as postgres_servers
 from tests.remote.afar import reach_simulated_hosts_through_links
 
 
@@ -9,6 +10,28 @@ from tests.remote.afar import reach_simulated_hosts_through_links
 def ctrl_c_is_heard():
     """A background job starts with SIGINT ignored, and so would the processes that it starts."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--need-postgres", action="store_true", help="fail, and do not skip, if there is no PostgreSQL")
+
+
+@pytest.fixture(scope="session")
+def postgres_installed(request):
+    if postgres_servers.programs() is None:
+        (pytest.fail if request.config.getoption("--need-postgres") else pytest.skip)("PostgreSQL's initdb is missing")
+
+
+@pytest.fixture(scope="session")
+def postgres(postgres_installed):
+    """A server that tests share, and so do not stop. Nothing that they do to it can lose what it has not synced."""
+    with postgres_servers.running(fsync="off") as server:
+        yield server
+
+
+@pytest.fixture
+def url(postgres):
+    return postgres.new_url()
 
 
 def pytest_generate_tests(metafunc):

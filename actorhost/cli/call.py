@@ -10,7 +10,7 @@ import click
 
 from actorhost.cli.decorators import DASHES_ALLOWED, reporting_errors
 from actorhost.core.times import seconds_or_forever
-from actorhost.opening import directory_at
+from actorhost.locations import directory_at
 from actorhost.ops import remote
 from actorhost.ops.directory import Directory
 

@@ -98,7 +98,7 @@ class CorruptFileError(ActorHostError):
 class NewerFormatError(ActorHostError):
     """A file was written by a later version of the code. It is left as it was found."""
 
-    def __init__(self, path: Path, part: str, found: int, known: int) -> None:
+    def __init__(self, path: Path | str, part: str, found: int, known: int) -> None:
         super().__init__(path, part, found, known)
         self.path = path
 

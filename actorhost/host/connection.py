@@ -9,7 +9,7 @@ import attrs
 from starlette.requests import HTTPConnection
 from starlette.types import Message, Receive, Scope, Send
 
-from actorhost.core.errors import OverloadedError
+from actorhost.core.errors import HostClosedError, OverloadedError
 from actorhost.core.ids import ObjectId
 from actorhost.host.api.object import overrides
 from actorhost.host.calling.calls import make_call
@@ -21,6 +21,7 @@ from actorhost.host.calling.message import Message as ObjectMessage
 from actorhost.host.node import Node
 from actorhost.host.sockets import (
     MESSAGE_OVERHEAD_BYTES,
+    MOVED,
     RESET,
     SHUTDOWN,
     TRY_AGAIN_LATER,
@@ -194,10 +195,12 @@ class Connection:
         if self._one_finished is not None:
             self._one_finished.set()
         if error is not None:
-            if isinstance(decode_error(error, self._client, None), OverloadedError):
+            # The client must not go on as if its message had been handled.
+            if isinstance(reason := decode_error(error, self._client, None), OverloadedError):
                 self._outbox.close(Closing(TRY_AGAIN_LATER, "overloaded"))
-            else:  # The client must not go on as if its message had been handled.
-                self._outbox.close(SHUTDOWN if self._client.closing else RESET)
+            else:
+                is_moving = isinstance(reason, HostClosedError)
+                self._outbox.close(SHUTDOWN if self._client.closing else MOVED if is_moving else RESET)
         if self._waiting:
             self._node.context.copy().run(self._deliver)  # This may be running as the object's code.
 

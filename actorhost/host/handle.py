@@ -34,6 +34,7 @@ class HostClient:
         self._client = client
         self._node: Node | None = None
         self._settings: Settings | None = None
+        self._serves: Callable[[ObjectId], bool] = lambda id: True
 
     def namespace(self, cls: type[O]) -> Namespace[O]:
         return Namespace(self._client, cls, None)
@@ -102,9 +103,9 @@ def settings_of(host: HostClient) -> Settings | None:
     return host._settings
 
 
-def local_node(host: HostClient) -> Node | None:
-    """None while the objects are in another process."""
-    return host._node
+def local_node(host: HostClient, id: ObjectId | None = None) -> Node | None:
+    """None while the objects, or that one, are in another process."""
+    return host._node if id is None or host._serves(id) else None
 
 
 def leave_node(host: HostClient) -> Node | None:
@@ -184,6 +185,10 @@ class HostRunner:
             await node.stop()
             raise
         self.host._node = node
+
+    def serve_only(self, which: Callable[[ObjectId], bool]) -> None:
+        """Say which objects are in this process, for a node that does not have them all."""
+        self.host._serves = which
 
     def _new_node(self, store: Store) -> Node:
         return self.context.copy().run(Node, store, self._client, self._settings, self._world, self._interrupted.cancel)

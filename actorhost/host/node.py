@@ -44,7 +44,7 @@ from actorhost.host.calling.message import Answer, Kind, Message, Pending
 from actorhost.host.calling.methods import Methods
 from actorhost.host.residency import Residency
 from actorhost.host.settings import Settings
-from actorhost.host.sockets import RESET, SHUTDOWN, Rooms
+from actorhost.host.sockets import RESET, SHUTDOWN, Closing, Rooms
 from actorhost.host.wakes.checkout import report_any_backoff
 from actorhost.host.wakes.dispatcher import Dispatcher
 from actorhost.host.wakes.rules import after_takeover
@@ -62,6 +62,10 @@ class Phase(enum.Enum):
 
 
 _SERVING = Phase.SERVING  # An enum is slow to give its members.
+
+
+def _none(id: ObjectId) -> bool:
+    return False
 
 
 def _fetch_invocation(message: Message, answer: Answer, methods: Methods, stubs: Client) -> Invocation:
@@ -147,11 +151,13 @@ class Node:
                 world=world,
                 context=self.context,
                 env=settings.env,
+                has_other_code=store.has_other_code,
                 incarnation=self.incarnation,
             ),
         )
         self._refusal: Exception = HostClosedError("the host is shutting down")
         self._drained_by = math.inf
+        self._is_leaving: Callable[[ObjectId], bool] = _none
         self._patience: trio.CancelScope | None = None
         self._stop_services = trio.Event()
         self._services_stopped = trio.Event()
@@ -207,7 +213,7 @@ class Node:
         if activation is None or activation.ending is not None:
             self.activations_begun += 1
             activation = self.activations[id.hex] = self._new_activation(id, activation, self)
-            if self._drained_by < math.inf:
+            if self._drained_by < math.inf or self._is_leaving(id):
                 activation.drain()
         return activation
 
@@ -285,7 +291,7 @@ class Node:
         self.started.release(None)
 
     def lost(self, which: Callable[[ObjectId], bool], reason: str) -> None:
-        self._end([each for each in self.activations.values() if which(each.id)], Ending.KILLED, reason)
+        self._end(self._those(which), Ending.KILLED, reason)
 
     def failed(self, error: Exception) -> None:
         if self.started.done:
@@ -304,7 +310,7 @@ class Node:
         self._dispatcher.wake_handled(id)
 
     def resubmit(self, invocation: Invocation) -> None:
-        if self.phase is Phase.SERVING:
+        if self.phase is Phase.SERVING and not self._is_leaving(invocation.message.id):
             self.activation(invocation.message.id).submit(invocation, inline=False)
         else:
             invocation.refuse(self._refusal)
@@ -324,6 +330,43 @@ class Node:
                 yield
             finally:
                 self._shields.remove(scope)
+
+    # Handing some objects over
+
+    async def drain(self, which: Callable[[ObjectId], bool]) -> None:
+        """Begin no more due work in some objects, and give what they are running the drain's time. `vacate` follows."""
+        self._is_leaving = which
+        for activation in self._those(which):
+            activation.drain()
+        with trio.move_on_after(self.settings.drain) as scope:
+            await self._until_drained(which, scope.deadline)
+
+    async def vacate(self, which: Callable[[ObjectId], bool], closing: Closing) -> None:
+        """End and close some objects, which are sent no more messages, and close their sockets."""
+        self._is_leaving = which
+        while leaving := self._those(which):
+            self._end_cleanly(leaving, "it has moved to another host")
+            for activation in leaving:
+                await activation.wait_closed()
+        self.rooms.close_those(which, closing)
+        self._is_leaving = _none
+
+    def _those(self, which: Callable[[ObjectId], bool]) -> list[Activation]:
+        return [each for each in self.activations.values() if which(each.id)]
+
+    async def _until_drained(self, which: Callable[[ObjectId], bool], deadline: float) -> None:
+        while any(each.in_flight for each in self._those(which)):
+            await trio.lowlevel.checkpoint()  # A watcher that has just been woken may be about to finish.
+            in_flight = [each.in_flight for each in self._those(which)]
+            if not (working := [each for each in in_flight if each.can_finish_something_by(deadline)]):
+                return
+            for each in working:
+                await each.wait_while(functools.partial(each.can_finish_something_by, deadline))
+
+    def _end_cleanly(self, activations: list[Activation], reason: str) -> None:
+        for activation in activations:
+            activation.refuse_those_waiting(ObjectResetError(f"{activation.id!r} was stopped: {reason}"))
+        self._end(activations, Ending.EVICTED, reason)
 
     # Stopping
 
@@ -346,7 +389,7 @@ class Node:
         self.stop_starting_work()
         try:
             with self.shield(), trio.move_on_at(self._drained_by):
-                await self._drain()
+                await self._until_drained(lambda id: True, self._drained_by)
         finally:  # A second Ctrl-C cuts only the drain short.
             with self.shield():
                 await self._close_within_bounds()
@@ -358,22 +401,11 @@ class Node:
         for tell in self.on_phase:
             tell(phase)
 
-    async def _drain(self) -> None:
-        while any(each.in_flight for each in self.activations.values()):
-            await trio.lowlevel.checkpoint()  # A watcher that has just been woken may be about to finish.
-            in_flight = [each.in_flight for each in self.activations.values()]
-            if not (working := [each for each in in_flight if each.can_finish_something_by(self._drained_by)]):
-                return
-            for each in working:
-                await each.wait_while(functools.partial(each.can_finish_something_by, self._drained_by))
-
     async def _close_within_bounds(self) -> None:
         if self.phase is Phase.DRAINING:
             self._refusal = HostClosedError("the host has shut down")
             self._enter(Phase.STOPPED)
-            for activation in list(self.activations.values()):
-                activation.refuse_those_waiting(ObjectResetError(f"{activation.id!r} was stopped: the host shut down"))
-        self._end(list(self.activations.values()), Ending.EVICTED, "the host shut down")
+        self._end_cleanly(list(self.activations.values()), "the host shut down")
         with trio.CancelScope() as self._patience:
             self._renew_patience()
             await self._close_all()

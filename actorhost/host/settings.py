@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypedDict
 
@@ -23,6 +24,9 @@ class HostOptions(TypedDict, total=False):
     """See `open_host`."""
 
     shared: bool
+    listen: str | None
+    cache: str | os.PathLike[str] | None
+    retention: Duration | None
     env: object
     hibernate_after: Duration
     max_resident: int | None

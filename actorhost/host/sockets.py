@@ -141,6 +141,7 @@ class WebSocket:
 
 
 RESET = Closing(INTERNAL_ERROR, "the object was reset")
+MOVED = Closing(1012, "the object has moved")
 SHUTDOWN = Closing(GOING_AWAY, "the host is shutting down")
 
 
@@ -241,6 +242,10 @@ class Rooms:
     def close(self, id: ObjectId, closing: Closing) -> None:
         if (room := self._rooms.pop(id, None)) is not None:
             room.close(closing)
+
+    def close_those(self, which: Callable[[ObjectId], bool], closing: Closing) -> None:
+        for id in list(filter(which, self._rooms)):
+            self.close(id, closing)
 
     def close_all(self, closing: Closing) -> None:
         while self._rooms:

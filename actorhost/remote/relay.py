@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from typing import cast
 
 import trio
@@ -16,7 +17,7 @@ from actorhost.host.calling.exceptions import encode_error
 from actorhost.host.calling.message import Answer, Message
 from actorhost.host.calling.requests import decode_scope
 from actorhost.host.connection import DROPPED, SERVICE_RESTART, Connection, size_of
-from actorhost.host.node import Node, Phase
+from actorhost.host.node import Node
 from actorhost.host.sockets import SHUTDOWN
 
 BATCH_BYTES = 256 << 10
@@ -28,8 +29,11 @@ class Relay:
     Events cross in batches, one for each credit. An upgrade that the object refuses ends with no event.
     """
 
-    def __init__(self, message: Message, answer: Answer, client: Client, node: Node) -> None:
+    def __init__(
+        self, message: Message, answer: Answer, client: Client, node: Node, is_welcome: Callable[[], bool]
+    ) -> None:
         self._answer = answer
+        self._is_welcome = is_welcome
         self._source = source_of(message.arguments)
         self._incoming: deque[Event] = deque([{"type": "websocket.connect"}])
         self._outgoing: list[Event] = []
@@ -48,7 +52,7 @@ class Relay:
         self._sent.notify()
 
     async def _run(self, message: Message, client: Client, node: Node) -> None:
-        if node.phase is not Phase.SERVING:  # This is asked here, because a hand-over may have begun since it arrived.
+        if not self._is_welcome():  # This is asked here, because a hand-over may have begun since it arrived.
             self._answer.refused(encode_error(HostClosedError("the host is shutting down"), client))
             return
         try:

@@ -133,6 +133,10 @@ class Routes:
         self._became_stuck, self._fewer_calls = Wakeup(), Wakeup()
 
     @property
+    def busy(self) -> bool:
+        return self._count > 0
+
+    @property
     def stuck(self) -> bool:
         return bool(self._stuck)
 
@@ -246,6 +250,10 @@ class Routes:
             reason = f"no host of {self._client.location} took the call within {self._wait:g} s: {problem}."
             self._fail(first, HostUnavailableError(f"{reason} The call has not started."))
 
+    def refuse_new(self) -> None:
+        """From now on, only objects may send."""
+        self._closing = True
+
     @property
     def has_calls_to_finish(self) -> bool:
         """Whether somebody still waits for an answer."""
@@ -255,8 +263,8 @@ class Routes:
         return not self._closed and any(each.is_awaited for each in every)
 
     async def finish_calls(self, deadline: float) -> None:
-        """Take new calls only from objects, and wait for the others until `deadline`. This cannot be cancelled."""
-        self._closing = True
+        """Refuse new calls, and wait for the others until `deadline`. This cannot be cancelled."""
+        self.refuse_new()
         with trio.move_on_at(deadline, shield=True):
             while self.has_calls_to_finish:
                 await self._fewer_calls.wait()

@@ -40,7 +40,9 @@ class Backing(Protocol):
     def commit_soon(self) -> None: ...
 
     def check_owned(self) -> None:
-        """Raise an `ActorHostError` if another host may have the database by now. Asked before any output leaves."""
+        """Asked before any output leaves. If another host may have the database by now, raise an `ActorHostError`; or
+        shut the gate, and call `file.turn_is_durable()` once it is sure that none has.
+        """
 
     def release_connection(self) -> None:
         """A hint that the connection will not be needed for a while."""

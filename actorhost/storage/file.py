@@ -139,7 +139,7 @@ class File:
             self.fail(error)
             output(error)
         else:
-            output(None)
+            output(None) if self.gate.is_open else self.gate.hold(output)
 
     async def sync(self) -> None:
         """Wait until all writes so far are durable."""

@@ -35,6 +35,10 @@ class Gate:
         self._behind_commit += self._behind_turn or ()
         self._behind_turn = None
 
+    def shut(self) -> None:
+        """Hold output until the next `turn_is_durable`, although there is no turn for it to wait for."""
+        self._behind_commit, self.is_open = self._behind_commit or deque(), False
+
     def turn_is_durable(self) -> None:
         # Output that is sent from here queues up behind the rest, so the order is kept.
         while self._behind_commit:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import attrs
 
@@ -37,8 +36,8 @@ class WakeEntry:
 
 Listing: TypeAlias = tuple[ObjectId, WakeEntry]
 
-Snapshot: TypeAlias = os.PathLike[str]
-"""A durable copy of one object's database, which a store may consume."""
+Snapshot: TypeAlias = Any
+"""A durable copy of one object's database, in the form that its store takes. The store may consume it."""
 
 
 @attrs.frozen
@@ -132,6 +131,9 @@ class Store(Protocol):
 
     async def page(self, namespace: str, after: str) -> tuple[list[ObjectId], str | None]:
         """Some objects that exist, in the order of their digits; and the digits to go on after, or None at the end."""
+
+    def has_other_code(self, namespace: str) -> bool:
+        """Whether another host, to which these objects may move, runs another version of their class."""
 
     def abandon(self, reason: Exception) -> None:
         """Fail every open file with `reason`, and wait for nothing from now on. This bounds a shutdown."""

@@ -20,7 +20,8 @@ from actorhost.core.world import World
 from actorhost.host.api.object import Classes
 from actorhost.host.handle import Host, HostRunner
 from actorhost.host.settings import check_settings
-from actorhost.opening import directory_at, local_store
+from actorhost.locations import directory_at
+from actorhost.opening import local_store
 from actorhost.store.files.disk import Disk
 from actorhost.testing.errors import SimulationError
 from actorhost.testing.faults import Strike, Trigger, await_point

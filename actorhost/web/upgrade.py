@@ -23,7 +23,7 @@ class Upgrade:
 
     async def begin(self, host: HostClient, id: ObjectId, scope: Scope) -> Response | None:
         """None means that the object has accepted it."""
-        if (node := local_node(host)) is None:
+        if (node := local_node(host, id)) is None:
             self._carrier = Forwarder(client_of(host), self._receive, self._send, *self._limits)
         else:
             self._carrier = Connection(client_of(host), node, self._receive, self._send, *self._limits)

@@ -15,7 +15,7 @@ def residents(host, names):
 
 @pytest.fixture
 def few_descriptors(monkeypatch):
-    monkeypatch.setattr("actorhost.store.local.pool.open_files_allowed", lambda: 16)
+    monkeypatch.setattr("actorhost.store.files.pool.open_files_allowed", lambda: 16)
 
 
 @pytest.mark.parametrize(("options", "idle"), [({}, 10), ({"hibernate_after": "2 minutes"}, 120)])

@@ -12,7 +12,7 @@ PLACES, MANY = 8, 40
 
 @pytest.fixture(autouse=True)
 def few_descriptors(monkeypatch):
-    monkeypatch.setattr("actorhost.store.local.pool.open_files_allowed", lambda: PLACES)
+    monkeypatch.setattr("actorhost.store.files.pool.open_files_allowed", lambda: PLACES)
 
 
 def open_objects(sim):
@@ -125,7 +125,7 @@ async def test_more_objects_than_descriptors_can_write_in_one_round(sim):
 
 
 def test_no_fault_loses_a_write_that_was_made_without_a_descriptor(monkeypatch, router):
-    monkeypatch.setattr("actorhost.store.local.pool.open_files_allowed", lambda: 2)
+    monkeypatch.setattr("actorhost.store.files.pool.open_files_allowed", lambda: 2)
     faults = ["power_loss", "torn_power_loss"] if router == "direct" else ["kill"]
     assert explore(all_write_at_once(3), faults=faults).runs > 10
 

@@ -177,7 +177,7 @@ async def test_a_listing_has_every_object_however_many_pages_it_takes(autojump_c
 @pytest.mark.parametrize(
     ("location", "options", "complaint"),
     [
-        ("postgresql://user:secret@db/app", {}, "this is a postgresql:// URL$"),
+        ("mysql://user:secret@db/app", {}, "this is a mysql:// URL$"),
         (None, {}, "path of a directory"),
         ("data", {"wait": "soon"}, "wait"),
         ("data", {"wait": -1}, "wait"),

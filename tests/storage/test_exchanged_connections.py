@@ -10,7 +10,7 @@ from tests.storage.shell import column, open_shell
 @pytest.fixture(params=["first commit", "descriptors"])
 async def across(request, sim, monkeypatch):
     """Runs one function, has the connection exchanged, and gives what another function then does."""
-    monkeypatch.setattr("actorhost.store.local.pool.open_files_allowed", lambda: 4)
+    monkeypatch.setattr("actorhost.store.files.pool.open_files_allowed", lambda: 4)
 
     async def across(before, after):
         if request.param == "descriptors":

@@ -170,6 +170,9 @@ class MemoryStore:
     def check_replacement(self, id, snapshot, *, overwrite):
         assert overwrite or id not in self.truth.images
 
+    def has_other_code(self, namespace):
+        return False
+
     def abandon(self, reason):
         self._abandoned = True
         for backing in list(self._open.values()):

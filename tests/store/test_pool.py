@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from actorhost.store.local.pool import STALL_SECONDS, Place, Pool
+from actorhost.store.files.pool import STALL_SECONDS, Place, Pool
 
 
 class Writing:
@@ -14,7 +14,7 @@ class Writing:
 @pytest.fixture
 async def full(monkeypatch, nursery):
     """A pool with no room and twenty in its line, and the times at which those are let in."""
-    monkeypatch.setattr("actorhost.store.local.pool.open_files_allowed", lambda: 4)
+    monkeypatch.setattr("actorhost.store.files.pool.open_files_allowed", lambda: 4)
     pool, let_in = Pool(), []
     nursery.start_soon(pool.run)
     while pool.try_take(Place(Writing())):

@@ -63,10 +63,10 @@ class Instance:
     """
 
     __slots__ = (
-        "__weakref__", "_alarm", "_client", "_env", "_fence", "_host_context", "_incarnation", "_owner", "_probe",
-        "_reporter", "_rooms", "_stalls", "_stopwatch", "_timers", "_when_draining", "admission", "draining",
-        "endpoints", "file", "follows_storage_fault", "id", "in_flight", "left_cleanly", "now", "object", "probing",
-        "random", "reading", "stopped", "tasks", "tracer", "transactions", "wakes",
+        "__weakref__", "_alarm", "_client", "_env", "_fence", "_has_other_code", "_host_context", "_incarnation",
+        "_owner", "_probe", "_reporter", "_rooms", "_stalls", "_stopwatch", "_timers", "_when_draining", "admission",
+        "draining", "endpoints", "file", "follows_storage_fault", "id", "in_flight", "left_cleanly", "now", "object",
+        "probing", "random", "reading", "stopped", "tasks", "tracer", "transactions", "wakes",
     )  # fmt: skip
 
     def __init__(
@@ -86,6 +86,7 @@ class Instance:
         world: World,
         context: contextvars.Context,
         env: object,
+        has_other_code: Callable[[str], bool],
         incarnation: int,
     ) -> None:
         self.id = id
@@ -111,6 +112,7 @@ class Instance:
         self._stopwatch = world.stopwatch
         self._probe = world.probe
         self._env = env
+        self._has_other_code = has_other_code
         self._incarnation = incarnation
         self._alarm: Alarm | None = None
         self._when_draining: list[Callable[[], None]] = []
@@ -329,6 +331,9 @@ class Instance:
 
     def progressed(self) -> None:
         self.wakes.progressed()
+
+    def other_code_is_running(self) -> bool:
+        return self._has_other_code(self.id.namespace)
 
     def once_per_host(self, asker: str) -> bool:
         first: bool = self.file.metadata.get(f"asked:{asker}") != self._incarnation

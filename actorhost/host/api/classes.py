@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import inspect
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from actorhost.core.annotations import signature
@@ -64,6 +66,17 @@ def public_methods(cls: type[DurableObject[Any]]) -> list[str]:
     """What stubs can call. A class that has none of its own is known by its hooks, and roughly what is in them."""
     own = [name for name in reachable_names(cls) if not getattr(cls, name).__module__.startswith("actorhost.")]
     return own or [f"{hook}: {_words_in(getattr(cls, hook))}" for hook in HOOKS if overrides(cls, hook)]
+
+
+def code_digest(cls: type[DurableObject[Any]]) -> str:
+    """Tells one version of a class from another: by the files in which it and its bases are, and by what it has."""
+    digest = hashlib.blake2s(cls.__qualname__.encode(), digest_size=6)
+    for base in cls.__mro__:
+        if base.__module__.partition(".")[0] not in ("actorhost", "builtins", "typing"):
+            digest.update(ascii(sorted(name for name in vars(base) if not name.startswith("__"))).encode())
+            with contextlib.suppress(OSError, TypeError):  # It was typed in.
+                digest.update(Path(inspect.getfile(base)).read_bytes())
+    return digest.hexdigest()
 
 
 def _words_in(function: Any) -> str:

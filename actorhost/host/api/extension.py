@@ -96,6 +96,9 @@ class Running(Protocol):
     def progressed(self) -> None:
         """Some due work has been done, so the deaths before it were no crash loop."""
 
+    def other_code_is_running(self) -> bool:
+        """Whether another host, to which the object may move, has another version of its class."""
+
     def once_per_host(self, asker: str) -> bool:
         """True the first time that `asker`, in this object, asks under the running host."""
 

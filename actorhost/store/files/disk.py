@@ -33,7 +33,7 @@ BUSY_SECONDS = 0.25
 """An outside reader holds a lock that stops us only for an instant, as it opens or closes the file."""
 KEPT_WAL_BYTES = 2 << 20
 
-_PRAGMAS = (
+PRAGMAS = (
     "PRAGMA wal_autocheckpoint=0; PRAGMA foreign_keys=ON;"
     # The data directory may be the only place where we can write.
     "PRAGMA temp_store=MEMORY;"
@@ -43,7 +43,7 @@ _PRAGMAS = (
 # SQLite gives a new cache twenty pages at once. Beginning it again while it is tiny halves a small object's memory.
 _SMALL_CACHE = "PRAGMA cache_size=2; PRAGMA shrink_memory; PRAGMA user_version; PRAGMA cache_size=-2000;"
 
-_JOURNAL_MODE = slice(18, 20)
+JOURNAL_MODE = slice(18, 20)
 """The bytes of a database's header that say whether it is in WAL mode, which one in memory cannot be."""
 
 if sys.platform == "darwin":
@@ -166,7 +166,7 @@ class Disk:
         uri = f"{path.as_uri()}?{'immutable=1&mode=ro' if read_only else 'mode=rw'}"
         connection = sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         try:
-            connection.executescript(_SMALL_CACHE if read_only else self.pragmas + _PRAGMAS + _SMALL_CACHE)
+            connection.executescript(_SMALL_CACHE if read_only else self.pragmas + PRAGMAS + _SMALL_CACHE)
         except BaseException:
             connection.close()
             raise
@@ -177,7 +177,7 @@ class Disk:
         connection = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
         try:
             fill(connection)
-            connection.executescript(_PRAGMAS)
+            connection.executescript(PRAGMAS)
         except BaseException:
             connection.close()
             raise
@@ -186,7 +186,7 @@ class Disk:
     def save(self, path: Path, connection: sqlite3.Connection) -> None:
         """Make a database in memory the one at `path`, whole or not at all. It lasts once its folder is synced."""
         image = bytearray(connection.serialize())
-        image[_JOURNAL_MODE] = b"\2\2"
+        image[JOURNAL_MODE] = b"\2\2"
         self._remove_sidecars(path)
         self.replace(path, image)
 
@@ -338,7 +338,7 @@ class InlineDisk(Disk):
 def load(path: Path, connection: sqlite3.Connection) -> None:
     """Copy into memory a database that has no WAL, and that this process does not have open."""
     image = bytearray(path.read_bytes())
-    image[_JOURNAL_MODE] = b"\1\1"
+    image[JOURNAL_MODE] = b"\1\1"
     connection.deserialize(image)
 
 

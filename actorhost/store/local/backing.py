@@ -15,7 +15,8 @@ from actorhost.storage.backing import Backing
 from actorhost.storage.file import File
 from actorhost.store.files.disk import Disk
 from actorhost.store.files.identity import Identities, identity
-from actorhost.store.local.flush import Closing, Flush, Loan, OpenWal, WalFlush, moved_error
+from actorhost.store.files.loan import Loan
+from actorhost.store.local.flush import Closing, Flush, OpenWal, WalFlush, moved_error
 
 F = TypeVar("F", bound=File)
 

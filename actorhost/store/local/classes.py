@@ -1,7 +1,4 @@
-"""The record of which classes a directory has served, by which a host tells that one has been renamed.
-
-A class's name is its namespace unless that is pinned, so after a rename every one of its objects would look empty.
-"""
+"""The record of which classes a directory has served, by which a host tells that one has been renamed."""
 
 from __future__ import annotations
 
@@ -10,19 +7,10 @@ import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-import attrs
-
-from actorhost.core.errors import UsageError
-from actorhost.core.events import logger
 from actorhost.storage.errors import translating_errors
+from actorhost.store.classes import ClassOutline, check_not_renamed
 from actorhost.store.files.disk import Disk
 from actorhost.store.files.layout import CLASSES_FILE, OBJECTS_FOLDER
-
-
-@attrs.frozen
-class ClassOutline:
-    name: str
-    methods: list[str]
 
 
 def register(disk: Disk, directory: Path, classes: Mapping[str, ClassOutline], retired: Collection[str]) -> None:
@@ -45,23 +33,8 @@ def check_classes(
         if new := [name for name in classes if name not in known and not _has_objects(folder / name)]:
             for old in sorted(folder.glob("*")):
                 if old.name not in classes and old.name not in retired and _has_objects(old):
-                    _check_not_renamed(old, known.get(old.name), [classes[name] for name in new])
+                    check_not_renamed(old.name, str(old), known.get(old.name), [classes[name] for name in new])
     return known
-
-
-def _check_not_renamed(old: Path, methods: list[str] | None, new: list[ClassOutline]) -> None:
-    for cls in new:
-        advice = (
-            f'If {cls.name} is that class renamed, keep its objects with `namespace="{old.name}"` in its class '
-            f'statement. If not, pass `retired=["{old.name}"]` to open_host.'
-        )
-        if methods is None:  # Its objects are older than the record.
-            logger.warning("%s has objects and no class. %s", old, advice)
-            return
-        if methods and methods == cls.methods:
-            raise UsageError(
-                f"{old} has objects and no class, and the new class {cls.name} has the same methods. {advice}"
-            )
 
 
 def _read(path: Path) -> dict[str, list[str]]:

@@ -6,7 +6,6 @@ import contextlib
 import errno
 import os
 import sqlite3
-import threading
 from pathlib import Path
 
 import attrs
@@ -15,6 +14,7 @@ from actorhost.storage.file import SlowWork
 from actorhost.storage.space import Space
 from actorhost.store.files.disk import KEPT_WAL_BYTES, Disk, Wal
 from actorhost.store.files.identity import Identity, identity, identity_and_size
+from actorhost.store.files.loan import Loan
 
 COMMITS_PER_CHECKPOINT = 128
 COMMITS_BEFORE_PADDING = 8
@@ -43,35 +43,6 @@ class OpenWal:
             zeros = bytes(-size % PADDING_BYTES)
             if size < KEPT_WAL_BYTES and os.write(self.file.descriptor, zeros) < len(zeros):
                 os.ftruncate(self.file.descriptor, size)
-
-
-class Loan:
-    """Work on a connection, which is meant for a thread.
-
-    Storage cannot await, so code that needs the connection meanwhile calls `finish_work` too. Whichever thread comes
-    first does the work, and the other waits for it.
-    """
-
-    __slots__ = ("_connection", "_lock", "error", "worked")
-
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection: sqlite3.Connection | None = connection
-        self._lock = threading.Lock()
-        self.error: Exception | None = None
-        self.worked = False
-
-    def finish_work(self) -> None:
-        with self._lock:
-            connection, self._connection = self._connection, None
-            if connection is not None:
-                try:
-                    self._work(connection)
-                except Exception as error:
-                    self.error = error
-                self.worked = True
-
-    def _work(self, connection: sqlite3.Connection) -> None:
-        raise NotImplementedError
 
 
 class Flush(Loan):

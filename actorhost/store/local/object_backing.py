@@ -22,10 +22,11 @@ from actorhost.storage.object_file import OBJECT_FORMAT, ObjectFile, create_blan
 from actorhost.storage.space import BUSY_SHRINKING_BYTES, Space, pragma
 from actorhost.store.files.disk import Disk, exists, load
 from actorhost.store.files.identity import Identities, identity
+from actorhost.store.files.loan import Loan
 from actorhost.store.files.opening import check_size, reopen
+from actorhost.store.files.pool import Place, Pool
 from actorhost.store.local.backing import DiskBacking
-from actorhost.store.local.flush import Closing, Flush, ImageFlush, Loan, WalFlush
-from actorhost.store.local.pool import Place, Pool
+from actorhost.store.local.flush import Closing, Flush, ImageFlush, WalFlush
 
 SMALL_FILE_BYTES = 4 << 20
 """When descriptors have run out, a file of up to this size is worked on in memory."""

@@ -24,16 +24,17 @@ from actorhost.storage.file import FileOwner
 from actorhost.storage.metadata import identity_of
 from actorhost.storage.object_file import OBJECT_FORMAT
 from actorhost.store.api import Opened, Snapshot, StoreListener, WakeEntry
+from actorhost.store.classes import ClassOutline
 from actorhost.store.files.disk import Disk, exists
 from actorhost.store.files.identity import identity
 from actorhost.store.files.layout import namespace_folders, object_path
 from actorhost.store.files.opening import inspect_object, open_database, open_read_only, peek
+from actorhost.store.files.pool import Place, Pool
 from actorhost.store.files.reading import has_wal
-from actorhost.store.local.classes import ClassOutline, check_classes, register
+from actorhost.store.local.classes import check_classes, register
 from actorhost.store.local.committer import Committer
 from actorhost.store.local.index import LocalIndex
 from actorhost.store.local.object_backing import Found, Mode, ObjectBacking
-from actorhost.store.local.pool import Place, Pool
 
 ONE_HOST = (
     "To use it from several processes, such as a web server's workers, pass shared=True to open_host. "
@@ -83,6 +84,9 @@ class LocalStore:
     @property
     def commits(self) -> int:
         return self._committer.commits
+
+    def has_other_code(self, namespace: str) -> bool:
+        return False
 
     def path(self, id: ObjectId) -> Path:
         return object_path(self.directory, id)

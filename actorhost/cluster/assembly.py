@@ -1,0 +1,142 @@
+"""Puts a node or a client of a cluster together, from a database and a network that the caller has chosen."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import NoReturn
+
+import attrs
+import trio
+
+from actorhost.cluster.membership import Membership
+from actorhost.cluster.routing import ClusterRouter, Network
+from actorhost.cluster.watching import Watcher
+from actorhost.core.errors import InvalidInputError, UsageError
+from actorhost.core.ids import ObjectId
+from actorhost.core.world import World
+from actorhost.host.api.classes import code_digest, public_methods
+from actorhost.host.calling.client import Client
+from actorhost.host.handle import Host, HostRunner, client_of, detached_context, node_of
+from actorhost.host.settings import DRAIN, Settings
+from actorhost.remote.endpoint import Endpoint
+from actorhost.remote.peer import Role
+from actorhost.remote.server import Server
+from actorhost.store.classes import ClassOutline, check_not_renamed
+from actorhost.store.log.cache import cache_in
+from actorhost.store.log.database import Database, Member
+from actorhost.store.log.shipper import Pace, Shipper
+from actorhost.store.log.store import LogStore
+from actorhost.store.log.transfer import Threads
+
+NODE_WAIT_SECONDS = 10
+SETTLING_SECONDS = 1
+"""How long a node that is starting waits for its first shards, so that the first calls need not."""
+
+
+@attrs.frozen
+class Surroundings:
+    """All that the simulator replaces."""
+
+    database: Database
+    network: Network
+    pace: Pace
+    threads: Threads
+    world: World
+    machine: str
+
+
+@attrs.frozen
+class Joined:
+    host: Host
+    membership: Membership
+    router: ClusterRouter
+    watcher: Watcher
+
+
+@contextlib.asynccontextmanager
+async def as_node(around: Surroundings, settings: Settings, cache: Path | None) -> AsyncIterator[Joined]:
+    """Be a member of a cluster whose database has been prepared, for the length of a block."""
+    database, world = around.database, around.world
+    await _register_classes(database, settings)
+    watcher = await _first_view(database, around.pace)
+    runner = HostRunner(settings, world, _no_path, database.location, route=lambda node: router)
+    client, node = client_of(runner.host), functools.partial(node_of, runner.host)
+    drained_by = trio.current_time()
+
+    async with contextlib.AsyncExitStack() as stack:
+        files = stack.enter_context(cache_in(cache))
+        listener, address = around.network.listen(watcher.view.authority, list(watcher.view.members.values()))
+        stack.callback(listener.close, has_successor=False)
+        router = ClusterRouter(client, watcher, around.network, NODE_WAIT_SECONDS, Role.NODE, runner.context)
+        stack.push_async_callback(lambda: router.close(drained_by))
+
+        offers = {namespace: code_digest(cls) for namespace, cls in settings.classes.items()}
+        me = Member(world.random.getrandbits(62) + 1, address, offers, settings.drain, around.machine, os.getpid())
+        membership = Membership(me, database, watcher, around.pace, world.random, node, router.routes.retry)
+        stack.push_async_callback(membership.leave)
+        await database.join(me)
+        membership.store = store = LogStore(
+            database,
+            watcher.view.slots,
+            Shipper(database, around.pace, me.id),
+            files,
+            around.pace,
+            around.threads,
+            world,
+            membership.attend,
+            membership.has_other_code,
+        )
+        router.shards, router.address, router.endpoint = store.shards, address, Endpoint(client, node, router.admits)
+        runner.serve_only(router.serves)
+        until_stopped = await stack.enter_async_context(contextlib.AsyncExitStack())
+
+        async with runner.run(store) as host:
+            node().on_phase.append(membership.phase_changed)
+            until_stopped.push_async_callback(Server(listener, client, router.endpoint).close)
+            watcher.look_again()
+            with trio.move_on_after(SETTLING_SECONDS):
+                await membership.settled.wait()
+            try:
+                yield Joined(host, membership, router, watcher)
+            finally:
+                router.routes.refuse_new()
+                drained_by = trio.current_time() + settings.drain
+
+
+@contextlib.asynccontextmanager
+async def as_client(
+    client: Client, database: Database, network: Network, pace: Pace, wait: float, role: Role = Role.CLIENT
+) -> AsyncIterator[ClusterRouter]:
+    """For the length of a block, send a client's messages to the nodes of a cluster."""
+    watcher = await _first_view(database, pace)
+    client.router = router = ClusterRouter(client, watcher, network, wait, role, detached_context(client))
+    try:
+        yield router
+    finally:
+        client.closing = True
+        await router.close(trio.current_time() + DRAIN)
+
+
+async def _first_view(database: Database, pace: Pace) -> Watcher:
+    await (watcher := Watcher(database, pace)).poll()
+    if watcher.problem is not None:
+        raise InvalidInputError(watcher.problem)
+    return watcher
+
+
+async def _register_classes(database: Database, settings: Settings) -> None:
+    known = await database.classes()
+    outlines = {name: ClassOutline(cls.__name__, public_methods(cls)) for name, cls in settings.classes.items()}
+    new = [outline for name, outline in outlines.items() if name not in known]
+    for name, (methods, has_objects) in known.items():
+        if has_objects and name not in outlines and name not in settings.retired:
+            check_not_renamed(name, f"the namespace {name!r} of {database.location}", methods, new)
+    await database.register({name: outline.methods for name, outline in outlines.items()})
+
+
+def _no_path(id: ObjectId) -> NoReturn:
+    raise UsageError(f"{id!r} is in a cluster's database, and has no file to read. `actorhost sql` can query it.")

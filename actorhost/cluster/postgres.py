@@ -1,0 +1,43 @@
+"""A node or a client of a real cluster: on PostgreSQL, and over TLS. This module needs the extra `postgres`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from actorhost.cluster.assembly import Surroundings, as_client, as_node
+from actorhost.cluster.tls import TlsNetwork, machine_name, make_authority
+from actorhost.core.versions import check_sqlite
+from actorhost.core.world import World
+from actorhost.host.calling.client import Client
+from actorhost.host.handle import Host, node_of
+from actorhost.host.settings import Settings
+from actorhost.remote.peer import Role
+from actorhost.store.files.disk import THREADS
+from actorhost.store.files.workers import Workers
+from actorhost.store.log.shipper import RealPace
+from actorhost.store.postgres.database import Postgres
+
+
+@contextlib.asynccontextmanager
+async def joining(
+    url: str, settings: Settings, *, listen: object, cache: Path | None, retention: float | None
+) -> AsyncIterator[Host]:
+    check_sqlite()
+    network = TlsNetwork(listen)
+    with contextlib.closing(Postgres(url)) as database:
+        await database.prepare(make_authority, retention)
+        around = Surroundings(database, network, RealPace(), Workers(THREADS), World(), machine_name())
+        async with as_node(around, settings, cache) as joined:
+            with node_of(joined.host).stalls.enabled():
+                yield joined.host
+
+
+@contextlib.asynccontextmanager
+async def linked(client: Client, url: str, wait: float, role: Role) -> AsyncIterator[None]:
+    with contextlib.closing(Postgres(url)) as database:
+        await database.check()
+        client.location = database.location
+        async with as_client(client, database, TlsNetwork(), RealPace(), wait, role):
+            yield

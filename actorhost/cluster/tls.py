@@ -1,0 +1,244 @@
+"""The `Network` of a real cluster: TCP with mutual TLS 1.3, under an authority that is kept in the database."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import functools
+import ipaddress
+import re
+import secrets
+import socket
+import ssl
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+import attrs
+import trio
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from actorhost.core.errors import InvalidInputError
+from actorhost.remote.link import Pipe
+from actorhost.remote.server import Listener
+from actorhost.remote.unix import BACKLOG, READ_BYTES, accept_each, owning
+from actorhost.store.log.database import Member
+
+HANDSHAKE_SECONDS = 5
+HANDSHAKES_AT_ONCE = 64
+"""Anyone can begin one, so the oldest gives way."""
+SILENT_SECONDS = 15
+"""A link over which nothing gets through for this long is taken to be cut."""
+
+_AUTHORITY = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "actorhost cluster")])
+
+
+def machine_name() -> str:
+    return socket.gethostname()
+
+
+def make_authority() -> bytes:
+    key = ec.generate_private_key(ec.SECP256R1())
+    return _issue(_AUTHORITY, key, key, x509.BasicConstraints(ca=True, path_length=0))
+
+
+def _issue(
+    subject: x509.Name,
+    key: ec.EllipticCurvePrivateKey,
+    signer: ec.EllipticCurvePrivateKey,
+    extension: x509.ExtensionType,
+) -> bytes:
+    """A key and its certificate. That is valid at all times, since only the database says who is a member."""
+    since, until = datetime.datetime(2000, 1, 1), datetime.datetime(9999, 1, 1)
+    builder = x509.CertificateBuilder(_AUTHORITY, subject, key.public_key(), x509.random_serial_number(), since, until)
+    certificate = builder.add_extension(extension, critical=True).sign(signer, hashes.SHA256())
+    pem = serialization.Encoding.PEM
+    return key.private_bytes(
+        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    ) + certificate.public_bytes(pem)
+
+
+@attrs.frozen
+class _Credentials:
+    server: ssl.SSLContext
+    client: ssl.SSLContext
+
+
+def _credentials(name: str, authority: bytes) -> _Credentials:
+    signer = serialization.load_pem_private_key(authority, None)
+    assert isinstance(signer, ec.EllipticCurvePrivateKey)
+    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
+    own = _issue(
+        subject, ec.generate_private_key(ec.SECP256R1()), signer, x509.SubjectAlternativeName([x509.DNSName(name)])
+    )
+    credentials = _Credentials(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+    with tempfile.NamedTemporaryFile(buffering=0) as file:  # `ssl` takes a key from nowhere else.
+        file.write(own)
+        for context in (credentials.server, credentials.client):
+            context.minimum_version, context.verify_mode = ssl.TLSVersion.TLSv1_3, ssl.CERT_REQUIRED
+            context.load_verify_locations(
+                cadata=x509.load_pem_x509_certificate(authority).public_bytes(serialization.Encoding.DER)
+            )
+            context.load_cert_chain(file.name)
+    credentials.server.num_tickets = 0
+    return credentials
+
+
+class TlsPipe:
+    def __init__(self, connection: ssl.SSLSocket) -> None:
+        self._socket = connection
+        self._descriptor = connection.fileno()
+
+    async def shake_hands(self) -> None:
+        while True:
+            try:
+                return self._socket.do_handshake()
+            except ssl.SSLWantReadError:
+                await trio.lowlevel.wait_readable(self._descriptor)
+            except ssl.SSLWantWriteError:
+                await self.wait_writable()
+
+    def write(self, data: bytes | bytearray) -> int:
+        written = 0
+        with contextlib.suppress(ssl.SSLWantWriteError, ssl.SSLWantReadError):
+            written = self._socket.send(data)
+            while written < len(data):  # Each call takes one record.
+                written += self._socket.send(data[written : written + (16 << 10)])
+        return written
+
+    async def wait_writable(self) -> None:
+        await trio.lowlevel.wait_writable(self._descriptor)
+
+    async def read(self) -> bytes:
+        while True:
+            # A whole record is taken each time, and OpenSSL reads no further, so the rest is still the kernel's.
+            await trio.lowlevel.wait_readable(self._descriptor)
+            try:
+                return self._socket.recv(READ_BYTES)
+            except (ssl.SSLWantReadError, ssl.SSLWantWriteError):
+                continue
+            except OSError:
+                return b""
+
+    def shut_down(self) -> None:
+        with contextlib.suppress(OSError):
+            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+
+
+def _tune(connection: socket.socket) -> None:
+    """The kernel notices a cut link, and is not misled by a peer whose event loop is blocked."""
+    connection.setblocking(False)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if sys.platform == "linux":
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, SILENT_SECONDS // 3)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 1)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, SILENT_SECONDS * 1000)
+
+
+class _TlsListener:
+    def __init__(self, listening: socket.socket, context: ssl.SSLContext) -> None:
+        self._socket = listening
+        self._context = context
+        self._handshakes: dict[trio.CancelScope, None] = {}
+        self._accepting = False
+
+    def close(self, *, has_successor: bool) -> None:
+        if not self._accepting:
+            self._socket.close()
+
+    async def accept(self, serve: Callable[[Pipe], Awaitable[None]], nursery: trio.Nursery) -> None:
+        if self._socket.fileno() >= 0:
+            self._accepting = True
+            with owning(self._socket):
+                await accept_each(self._socket, functools.partial(self._greet, serve), nursery)
+
+    async def _greet(self, serve: Callable[[Pipe], Awaitable[None]], plain: socket.socket) -> None:
+        with contextlib.suppress(OSError), plain:
+            _tune(plain)
+            with owning(secure := self._context.wrap_socket(plain, server_side=True, do_handshake_on_connect=False)):
+                if len(self._handshakes) >= HANDSHAKES_AT_ONCE:
+                    (oldest := next(iter(self._handshakes))).cancel()
+                    del self._handshakes[oldest]
+                with trio.move_on_after(HANDSHAKE_SECONDS) as scope:
+                    self._handshakes[scope] = None
+                    try:
+                        await (pipe := TlsPipe(secure)).shake_hands()
+                    finally:
+                        self._handshakes.pop(scope, None)
+                if not scope.cancelled_caught:
+                    await serve(pipe)
+
+
+class TlsNetwork:
+    """Each process issues itself a certificate for a random name, which is part of its address.
+
+    So a stranger fails the handshake, and so does another node that has come to have a dead one's port.
+    """
+
+    def __init__(self, listen: object = None) -> None:
+        self._host, self._port = _parse_listen(listen)
+        self._name = f"node-{secrets.token_hex(8)}"
+        self._credentials = functools.lru_cache(maxsize=1)(functools.partial(_credentials, self._name))
+
+    def listen(self, authority: bytes, others: list[Member]) -> tuple[Listener, str]:
+        try:
+            family, _, _, _, place = socket.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)[0]
+            self._check_reachable(str(place[0]), others)
+            listening = socket.create_server(place, family=family, backlog=BACKLOG)
+        except OSError as error:
+            raise InvalidInputError(
+                f"cannot listen on {self._host}, port {self._port}: {error.strerror or error}"
+            ) from None
+        host, port = listening.getsockname()[:2]
+        return _TlsListener(listening, self._credentials(authority).server), f"{self._name}@{host}:{port}"
+
+    def _check_reachable(self, host: str, others: list[Member]) -> None:
+        advice = 'Pass listen="HOST:PORT", with an address of this machine at which the other nodes reach it.'
+        if (own := ipaddress.ip_address(host)).is_unspecified:
+            raise InvalidInputError(f"other nodes cannot reach this one at {host}. {advice}")
+        for other in others:
+            place = other.address.partition("@")[2]
+            if other.machine != machine_name() and own.is_loopback:
+                raise InvalidInputError(f"the node on {other.machine} could not reach this one, on loopback. {advice}")
+            if other.machine != machine_name() and ipaddress.ip_address(place.rpartition(":")[0]).is_loopback:
+                raise InvalidInputError(
+                    f"the node on {other.machine} listens on {place}, out of this one's reach. {advice}"
+                )
+
+    @contextlib.asynccontextmanager
+    async def dial(self, authority: bytes, address: str) -> AsyncIterator[Pipe]:
+        name, _, place = address.partition("@")
+        host, _, port = place.rpartition(":")
+        with contextlib.ExitStack() as stack:
+            with trio.move_on_after(HANDSHAKE_SECONDS) as scope:
+                with trio.socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as dialling:
+                    await dialling.connect((host, int(port)))
+                    plain = stack.enter_context(socket.socket(fileno=dialling.detach()))
+                _tune(plain)
+                context = self._credentials(authority).client
+                stack.enter_context(
+                    owning(secure := context.wrap_socket(plain, server_hostname=name, do_handshake_on_connect=False))
+                )
+                await (pipe := TlsPipe(secure)).shake_hands()
+            if scope.cancelled_caught:
+                raise TimeoutError(f"it has not answered in {HANDSHAKE_SECONDS} s")
+            yield pipe
+
+
+def _parse_listen(listen: object) -> tuple[str, int]:
+    if listen is None:
+        return "127.0.0.1", 0
+    text = f"[{listen[0]}]:{listen[1]}" if isinstance(listen, tuple) and len(listen) == 2 else listen
+    if isinstance(text, str):
+        if (match := re.fullmatch(r"(?:\[([^\]]+)\]|([^:\[\]/\s]+))(?::(\d{1,5}))?", text.strip())) and int(
+            match[3] or 0
+        ) < 65536:
+            return match[1] or match[2], int(match[3] or 0)
+        with contextlib.suppress(ValueError):
+            return str(ipaddress.IPv6Address(text.strip())), 0
+    raise InvalidInputError(
+        f'listen is an address of this machine, such as "10.0.0.5" or "10.0.0.5:7700", not {listen!r}'
+    )

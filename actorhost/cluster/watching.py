@@ -1,0 +1,56 @@
+"""Keeps a view of the cluster up to date, and notices which members have gone quiet."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import trio
+
+from actorhost.store.log.database import Database, DatabaseAwayError, Signs, View
+from actorhost.store.log.shipper import EVICTION_SECONDS, Pace
+
+POLL_SECONDS = 0.25
+SHORTEST_POLL_SECONDS = 0.02
+
+
+class Watcher:
+    def __init__(self, database: Database, pace: Pace) -> None:
+        self.view = View()
+        self.silent: dict[int, Signs] = {}
+        """The members whose signs have stood still for `EVICTION_SECONDS`, by this process's own clock."""
+        self.problem: str | None = None
+        """Why the last poll failed."""
+        self.on_poll: list[Callable[[], None]] = []
+        self._database = database
+        self._pace = pace
+        self._seen: dict[tuple[int, Signs], float] = {}
+        self._pause = trio.CancelScope()
+
+    def look_again(self) -> None:
+        self._pause.cancel()
+
+    async def poll(self) -> None:
+        asked_at = self._pace.now()
+        try:
+            signs, view = await self._database.poll(self.view.epoch)
+        except DatabaseAwayError as error:
+            # The others may have lost the database too, and get their whole time once it is back.
+            self.problem, self._seen, self.silent = str(error), {}, {}
+            return
+        now = self._pace.now()
+        if now - asked_at > EVICTION_SECONDS / 3:  # Likewise if it has only stalled.
+            self._seen = {}
+        self.view, self.problem = view or self.view, None
+        self._seen = {each: self._seen.get(each, now) for each in signs.items()}
+        self.silent = dict(each for each, since in self._seen.items() if asked_at - since >= EVICTION_SECONDS)
+        for tell in self.on_poll:
+            tell()
+
+    async def run(self, is_needed: Callable[[], bool]) -> None:
+        while True:
+            with self._pause:
+                await self._pace.sleep(POLL_SECONDS - SHORTEST_POLL_SECONDS)
+            self._pause = trio.CancelScope()
+            if is_needed():
+                await self.poll()
+            await trio.sleep(SHORTEST_POLL_SECONDS)

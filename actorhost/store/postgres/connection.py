@@ -1,0 +1,180 @@
+"""One connection to PostgreSQL, through libpq without blocking. psycopg's own async connection needs asyncio."""
+
+from __future__ import annotations
+
+import contextlib
+import struct
+import threading
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import psycopg
+import trio
+from psycopg import pq
+
+from actorhost.store.log.database import DatabaseAwayError
+from actorhost.store.postgres.address import Address
+
+SILENT_SECONDS = 5
+"""A server that makes no progress for this long is taken to be away, and the connection is dropped."""
+
+_BOOL, _BYTEA, _BIGINT, _INT, _TEXT = 16, 17, 20, 23, 25
+_NO_SCHEMA = (b"3F000", b"42P01", b"42883")
+_ARRAY = struct.Struct(">iiiii")
+_LENGTH = struct.Struct(">i").pack
+_DECODERS: dict[int, Callable[[bytes], object]] = {
+    _BOOL: b"\1".__eq__,
+    _BYTEA: bytes,
+    _BIGINT: lambda data: int.from_bytes(data, signed=True),
+    _INT: lambda data: int.from_bytes(data, signed=True),
+    _TEXT: bytes.decode,
+}
+
+
+class ServerError(DatabaseAwayError):
+    """The server has refused a statement."""
+
+    def __init__(self, message: str, state: bytes = b"") -> None:
+        super().__init__(message)
+        self.lacks_schema = state in _NO_SCHEMA
+
+
+def bigints(values: Sequence[int]) -> bytes:
+    return _ARRAY.pack(1, 0, _BIGINT, len(values), 1) + b"".join(
+        map(struct.Struct(">iq").pack, [8] * len(values), values)
+    )
+
+
+def byteas(values: Sequence[bytes]) -> bytes:
+    parts = [_ARRAY.pack(1, 0, _BYTEA, len(values), 1)]
+    for value in values:
+        parts += _LENGTH(len(value)), value
+    return b"".join(parts)
+
+
+def connect(address: Address) -> psycopg.Connection[Any]:
+    """This blocks."""
+    try:
+        return psycopg.connect(**address.parameters, autocommit=True, prepare_threshold=None, client_encoding="utf8")  # type: ignore[arg-type]
+    except psycopg.Error as error:
+        raise DatabaseAwayError(f"cannot connect to {address.shown}: {_one_line(str(error))}") from None
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.partition("\nMultiple connection attempts")[0].split())
+
+
+class Connection:
+    """Runs one statement at a time, each as a transaction of its own, and connects again when it has to.
+
+    Nothing is prepared or set for the session, so a pooler may stand in between. The server keeps the plans of our
+    functions by itself.
+    """
+
+    def __init__(self, address: Address) -> None:
+        self.warned = False
+        """Whether the last statement came with a warning."""
+        self._address = address
+        self._connection: psycopg.Connection[Any] | None = None
+        self._socket = -1
+        self._lock = trio.StrictFIFOLock()
+
+    async def run(self, sql: str, *parameters: int | str | bytes | None) -> list[list[Any]]:
+        """Parameters and results are binary. An int is a bigint. For arrays, see `bigints` and `byteas`."""
+        values = [
+            value.to_bytes(8, signed=True)
+            if isinstance(value, int)
+            else value.encode()
+            if isinstance(value, str)
+            else value
+            for value in parameters
+        ]
+        return await self._exchange(
+            lambda server: server.send_query_params(sql.encode(), values, None, [1] * len(values), 1)
+        )
+
+    async def run_script(self, sql: str) -> None:
+        """Several statements, as one transaction."""
+        await self._exchange(lambda server: server.send_query(sql.encode()))
+
+    async def _exchange(self, send: Callable[[pq.abc.PGconn], None]) -> list[list[Any]]:
+        try:
+            self._lock.acquire_nowait()
+        except trio.WouldBlock:
+            await self._lock.acquire()
+        try:
+            server = (self._connection or await self._connect()).pgconn
+            self.warned = False
+            send(server)
+            result = await self._result(server)
+        except BaseException as error:
+            self.close()  # It is left to finish: a commit that is cancelled may be visible but unreplicated.
+            if isinstance(error, psycopg.Error | trio.TooSlowError | trio.ClosedResourceError):
+                problem = _one_line(str(error)) or f"it has not answered for {SILENT_SECONDS} s"
+                raise DatabaseAwayError(f"lost the connection to {self._address.shown}: {problem}") from None
+            raise
+        finally:
+            self._lock.release()
+        if result.status == pq.ExecStatus.FATAL_ERROR:
+            state = result.error_field(pq.DiagnosticField.SQLSTATE) or b""
+            if state[:2] in (b"", b"08", b"57", b"25"):  # It is going down, or has become a standby.
+                self.close()
+            message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
+            raise ServerError(f"{self._address.shown} says: {_one_line(message.decode(errors='replace'))}", state)
+        decoders = [_DECODERS.get(result.ftype(column), bytes) for column in range(result.nfields)]
+        return [
+            [
+                None if (value := result.get_value(row, at)) is None else decode(value)
+                for at, decode in enumerate(decoders)
+            ]
+            for row in range(result.ntuples)
+        ]
+
+    async def _result(self, server: pq.abc.PGconn) -> pq.abc.PGresult:
+        while server.flush():
+            await self._wait(trio.lowlevel.wait_writable)
+        last = None
+        while True:
+            while server.is_busy():
+                await self._wait(trio.lowlevel.wait_readable)
+                server.consume_input()
+            if (result := server.get_result()) is None:
+                assert last is not None
+                return last
+            if last is None or last.status != pq.ExecStatus.FATAL_ERROR:
+                last = result
+
+    async def _wait(self, until_ready: Callable[[int], Awaitable[None]]) -> None:
+        with trio.fail_after(SILENT_SECONDS):
+            await until_ready(self._socket)
+
+    async def _connect(self) -> psycopg.Connection[Any]:
+        made: list[psycopg.Connection[Any]] = []
+        unwanted = threading.Event()
+
+        def work() -> None:
+            made.append(connect(self._address))
+            if unwanted.is_set():
+                made[0].close()
+
+        try:
+            # Not under trio's own limiter, which users' threads may have filled.
+            await trio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1))
+        except BaseException:
+            unwanted.set()
+            for connection in made:
+                connection.close()
+            raise
+        self._connection, self._socket = made[0], made[0].fileno()
+        made[0].add_notice_handler(self._noticed)
+        return made[0]
+
+    def _noticed(self, notice: psycopg.errors.Diagnostic) -> None:
+        self.warned |= notice.severity_nonlocalized == "WARNING"
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            with contextlib.suppress(OSError):  # libpq may have closed it.
+                trio.lowlevel.notify_closing(self._socket)
+            connection.close()
