@@ -74,8 +74,15 @@ async def as_node(around: Surroundings, settings: Settings, cache: Path | None) 
         router = ClusterRouter(client, watcher, around.network, NODE_WAIT_SECONDS, Role.NODE, runner.context)
         stack.push_async_callback(lambda: router.close(drained_by))
 
-        offers = {namespace: code_digest(cls) for namespace, cls in settings.classes.items()}
-        me = Member(world.random.getrandbits(62) + 1, address, offers, settings.drain, around.machine, os.getpid())
+        me = Member(
+            world.random.getrandbits(62) + 1,
+            address,
+            {namespace: code_digest(cls) for namespace, cls in settings.classes.items()},
+            settings.drain,
+            around.machine,
+            os.getpid(),
+            {namespace: sorted(getattr(cls, "__tasks__", ())) for namespace, cls in settings.classes.items()},
+        )
         membership = Membership(me, database, watcher, around.pace, world.random, node, router.routes.retry)
         stack.push_async_callback(membership.leave)
         await database.join(me)

@@ -10,16 +10,16 @@ from actorhost.store.log.database import Member
 
 
 def eligible(members: Iterable[Member], namespace: str) -> list[int]:
-    """Those that have the newest code for a namespace, and are not leaving.
+    """Those that have the best code for a namespace, and are not leaving.
 
-    Code is newer if the first member that has it joined later. So in a rolling deploy an object moves from old code to
-    new, and never back.
+    The best is the newest: its first member joined last. So in a rolling deploy an object moves from old code to new,
+    and never back. But code that lacks some of another version's tasks, and adds none, waits until that has gone.
     """
-    offering = sorted(
-        (each for each in members if namespace in each.offers and not each.draining), key=lambda m: m.joined
-    )
-    versions = list(dict.fromkeys(each.offers[namespace] for each in offering))
-    return [each.id for each in offering if each.offers[namespace] == versions[-1]]
+    offering = [each for each in members if namespace in each.offers and not each.draining]
+    by_age = sorted(offering, key=lambda member: member.joined)
+    tasks = {each.offers[namespace]: set(each.tasks.get(namespace, ())) for each in by_age}
+    best = [version for version, own in tasks.items() if not any(own < others for others in tasks.values())]
+    return [each.id for each in by_age if each.offers[namespace] == best[-1]]
 
 
 @functools.lru_cache(maxsize=64)

@@ -14,7 +14,7 @@ R = TypeVar("R", covariant=True, default=Any)
 
 SettledStateName: TypeAlias = Literal["completed", "failed", "cancelled"]
 RunStateName: TypeAlias = Literal["pending", "running", "waiting", "completed", "failed", "cancelled"]
-WaitReason: TypeAlias = Literal["sleep", "retry", "event", "interrupted"]
+WaitReason: TypeAlias = Literal["sleep", "retry", "event", "interrupted", "definition"]
 StepKind: TypeAlias = Literal["do", "transaction", "sleep", "event"]
 StepStateName: TypeAlias = Literal["running", "waiting", "abandoned", "completed", "failed"]
 

@@ -48,6 +48,8 @@ class Member:
     drain: float
     machine: str = ""
     pid: int = 0
+    tasks: Mapping[str, list[str]] = attrs.field(factory=dict)
+    """For each namespace, the task definitions that its class declares."""
     joined: int = 0
     """The database numbers the members in the order in which they came."""
     draining: bool = False

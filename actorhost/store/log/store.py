@@ -204,7 +204,8 @@ class LogStore:
         self.shipper.when_shipped(output)
 
     async def soonest(self, namespaces: Collection[str], limit: int) -> list[Listing]:
-        self._put_during_look = changed = set()
+        changed: set[ObjectId] = set()
+        self._put_during_look = changed
         try:
             if self._unshipped:
                 await self.shipped()
@@ -228,7 +229,7 @@ class LogStore:
         path = self._cache.new_path(id) if kept is None else kept.path
         try:
             with self._while_ours(id), translating_errors(path):
-                stored = await self._load(id, kept and kept.stamp)
+                stored = await self._load(id, None if kept is None else kept.stamp)
                 image, backlog = await self._image_of(id, stored, path, kept)
                 metadata = identity_of(id) if stored.stamp is None else _inspect(id, image, path)
         except BaseException:

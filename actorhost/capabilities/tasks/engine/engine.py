@@ -169,7 +169,9 @@ class Engine:
         run, now = self.runs.by_number(number), self._services._host.now()
         if run is None or run.settled_at is not None:
             return
-        verdict = rules.on_due(run, now, defined=run.definition in self._handlers)
+        defined = run.definition in self._handlers
+        elsewhere = not defined and self._services._host.other_code_is_running()
+        verdict = rules.on_due(run, now, defined=defined, may_be_defined_elsewhere=elsewhere)
         if run.state is RunState.RUNNING:
             lost = interrupted_step(self.steps.read(number, results=False))
             self.emit("task:attempt:interrupted", run, attempt=run.attempt, step=lost.name if lost else None)

@@ -14,12 +14,15 @@ from actorhost.capabilities.tasks.errors import (
     TaskMemoryLimitSealed,
 )
 from actorhost.capabilities.tasks.rules.verdicts import Claim, Fail, Outcome, Park
+from actorhost.capabilities.tasks.snapshots import WaitReason
 from actorhost.capabilities.tasks.tables.runs import Run, RunState
 from actorhost.core.errors import contains, is_storage_fault
 from actorhost.core.retry import Policy, outage_wait
 from actorhost.core.times import SECOND, to_datetime
 
 MEMORY_ERRORS_TO_SEAL = 3
+DEFINITION_WAIT = 5 * SECOND
+"""How often a run is looked at while it waits for a host that has its definition."""
 MEMORY_BACKOFF = 30 * SECOND
 SHORTEST_PARK_PER_STEP = SECOND // 200
 SHORTEST_PARK_CAP = 10 * SECOND
@@ -33,10 +36,13 @@ def overdue(run: Run, now: int) -> Fail | None:
     return Fail(TaskDeadlineExceededError(f"run {run.run_id!r} passed its deadline, {to_datetime(run.deadline)}"))
 
 
-def on_due(run: Run, now: int, *, defined: bool) -> Claim | Park | Fail:
+def on_due(run: Run, now: int, *, defined: bool, may_be_defined_elsewhere: bool = False) -> Claim | Park | Fail:
     """What becomes of an unsettled run whose job has come due. One that is still `RUNNING` has been cut off."""
     if late := overdue(run, now):
         return late
+    if not defined and may_be_defined_elsewhere:
+        why: WaitReason = "interrupted" if was_interrupted(run) else "definition"
+        return Park(why, now + DEFINITION_WAIT, interruptions=run.interruptions, memory_errors=run.memory_errors)
     if not defined:
         reason = f"run {run.run_id!r} needs the task {run.definition!r}. Register it, then call tasks.retry()."
         return Fail(MissingTaskDefinitionError(reason))
