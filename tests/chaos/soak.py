@@ -32,6 +32,8 @@ CHILD_SECONDS = 600
 class Soak:
     """The parent has no threads and opens no host, so it can fork, and a child is up within milliseconds."""
 
+    child_seconds = CHILD_SECONDS
+
     def __init__(self, directory, log, seed, only):
         self.problems = []
         self.totals = Counter()
@@ -61,7 +63,7 @@ class Soak:
             else:
                 self._let_run(life)
                 if self._wants("pause", 0.1):
-                    with _paused(pid):
+                    with paused(pid):
                         time.sleep(random.uniform(0, 0.05))
                     self._let_run(life)
                 if self._wants("reader", 0.1):
@@ -108,7 +110,7 @@ class Soak:
 
     def _swap_directory(self, pid):
         """From then on the host must refuse, which ends its clients and so the process."""
-        with _paused(pid):
+        with paused(pid):
             self._read_log()
             self._swapped = True
             script = "rm -rf old && cp -a data new && mv data old && mv new data"
@@ -127,13 +129,15 @@ class Soak:
             os.kill(pid, signal.SIGTERM)
             if not self._wait_until(lambda: has_ended(pid), STUCK_SECONDS):
                 self.problems.append("the last host did not shut down")
-        work = self._read_files(self._data)
+        self._check_work(self._read_files(self._data))
+        self.totals["objects"] = len(list(self._data.glob("objects/*/*.sqlite")))
+
+    def _check_work(self, work):
         self.problems += [f"acknowledged write lost: {id}" for id in sorted(self._acknowledged - work.keys())]
         for id, (kind, done) in work.items():
             self.totals[f"{kind}s committed"] += 1
             if done != 1:
                 self.problems.append(f"{'done twice' if done else 'wake lost'}: {kind} {id}")
-        self.totals["objects"] = len(list(self._data.glob("objects/*/*.sqlite")))
 
     def _child(self, life, *, ends_by_itself=False):
         run = functools.partial(serve, self._data, self._log.name, life, only=self._only)
@@ -145,7 +149,7 @@ class Soak:
         random = Random(self._random.random())
         if not (pid := os.fork()):
             try:
-                signal.alarm(CHILD_SECONDS)
+                signal.alarm(self.child_seconds)
                 run(random)
             finally:
                 os._exit(0)
@@ -218,7 +222,7 @@ class Soak:
 
 
 @contextlib.contextmanager
-def _paused(pid):
+def paused(pid):
     os.kill(pid, signal.SIGSTOP)
     os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
     try:
@@ -242,9 +246,12 @@ def common_options(description, kills):
 
 
 def run_and_report(options, make_soak):
-    """`make_soak` takes a directory and its log."""
+    def run(soak):
+        soak.run(lives(soak))
+        soak.finish(options.patience)
 
-    def lives():
+    def lives(soak):
+        began = time.monotonic()
         for life in range(options.kills):
             yield life
             if time.monotonic() > began + options.seconds:
@@ -258,14 +265,16 @@ def run_and_report(options, make_soak):
         from tests.promises import mechanisms
 
         getattr(mechanisms, options.without)(pytest.MonkeyPatch())
+    report(make_soak, run)
 
+
+def report(make_soak, run):
+    """`make_soak` takes a directory and its log, and `run` takes what that gives."""
     began, directory = time.monotonic(), Path(tempfile.mkdtemp(prefix="actorhost-soak-"))
     (directory / "data").mkdir()
     (directory / "log").touch()
     with (directory / "log").open("rb", buffering=0) as log:
-        soak = make_soak(directory, log)
-        soak.run(lives())
-        soak.finish(options.patience)
+        run(soak := make_soak(directory, log))
 
     for name, total in sorted(soak.totals.items()):
         print(f"{total:>9,}  {name}")
