@@ -70,8 +70,15 @@ CREATE TABLE SCHEMA.pieces (
 );
 ALTER TABLE SCHEMA.pieces ALTER data SET STORAGE EXTERNAL;
 
--- The logs of deleted objects, which may be too long to remove within a group.
-CREATE TABLE SCHEMA.trash (key bigint PRIMARY KEY);
+-- The logs of deleted objects. Like any past state they are kept for the retention, so that a deletion can be undone.
+CREATE TABLE SCHEMA.trash (
+    key bigint PRIMARY KEY,
+    namespace text COLLATE "C" NOT NULL,
+    id text COLLATE "C" NOT NULL,
+    at timestamptz NOT NULL DEFAULT now()
+);
+CREATE INDEX ON SCHEMA.trash (id);
+CREATE INDEX ON SCHEMA.trash (at);
 
 CREATE FUNCTION SCHEMA.new_epoch() RETURNS void LANGUAGE sql AS $$
     UPDATE SCHEMA.cluster SET epoch = ('x' || left(md5(gen_random_uuid()::text), 15))::bit(60)::bigint
@@ -106,7 +113,7 @@ DECLARE
 BEGIN
     FOR each_row IN SELECT * FROM jsonb_to_recordset(rest -> 'removed') AS r(namespace text, id text) LOOP
         WITH gone AS (DELETE FROM SCHEMA.objects WHERE namespace = each_row.namespace AND id = each_row.id RETURNING key)
-        INSERT INTO SCHEMA.trash SELECT key FROM gone WHERE key IS NOT NULL;
+        INSERT INTO SCHEMA.trash SELECT key, each_row.namespace, each_row.id FROM gone WHERE key IS NOT NULL;
     END LOOP;
     IF rest ? 'created' THEN
         INSERT INTO SCHEMA.objects AS o (namespace, id, slot, name, key)
@@ -208,7 +215,12 @@ DECLARE
 BEGIN
     FOR w IN SELECT * FROM json_to_recordset(wanted::json) AS r(at int, namespace text, id text, seq bigint, writer bigint) LOOP
         SELECT * INTO o FROM SCHEMA.objects WHERE namespace = w.namespace AND id = w.id;
-        CONTINUE WHEN NOT FOUND;
+        IF moment IS NOT NULL THEN  -- If it has been deleted since, its log of that time is the first that went after it.
+            o.key := coalesce(
+                (SELECT key FROM SCHEMA.trash WHERE namespace = w.namespace AND id = w.id AND at > moment ORDER BY at LIMIT 1), o.key
+            );
+        END IF;
+        CONTINUE WHEN o.id IS NULL AND o.key IS NULL;
         SELECT seq, writer INTO last_seq, last_writer FROM SCHEMA.log
         WHERE key = o.key AND is_snapshot = false AND (moment IS NULL OR at <= moment) ORDER BY seq DESC LIMIT 1;
         RETURN QUERY SELECT w.at, 0, last_seq, last_writer,
@@ -243,7 +255,9 @@ DECLARE
     each_row record;
     any_found bool := false;
 BEGIN
-    FOR each_row IN SELECT key FROM SCHEMA.trash LIMIT 200 FOR UPDATE SKIP LOCKED LOOP
+    FOR each_row IN
+        SELECT key FROM SCHEMA.trash WHERE at < now() - (SELECT retention FROM SCHEMA.cluster) LIMIT 200 FOR UPDATE SKIP LOCKED
+    LOOP
         any_found := true;
         IF NOT SCHEMA.remove_records(each_row.key, 9223372036854770000) THEN
             DELETE FROM SCHEMA.trash WHERE key = each_row.key;
