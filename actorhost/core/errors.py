@@ -85,7 +85,7 @@ class ObjectFailedError(ActorHostError):
 class CorruptFileError(ActorHostError):
     """A file is not the database that it should be. It is left as it was found."""
 
-    def __init__(self, path: Path, detail: str) -> None:
+    def __init__(self, path: Path | str, detail: str) -> None:
         super().__init__(path, detail)
         self.path = path
 

@@ -16,7 +16,7 @@ _DISK_FAULTS = (
 )
 
 
-def as_file_error(error: BaseException, path: Path) -> ActorHostError | None:
+def as_file_error(error: BaseException, path: Path | str) -> ActorHostError | None:
     """What to report if `error` is the fault of the file or the disk, rather than of a statement."""
     extended = getattr(error, "sqlite_errorcode", 0)
     code = extended & 0xFF
@@ -36,7 +36,7 @@ def as_file_error(error: BaseException, path: Path) -> ActorHostError | None:
 class translating_errors:
     """Turn what goes wrong in opening, creating or removing a database into an error that names it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | str) -> None:
         self._path = path
 
     def __enter__(self) -> None:

@@ -26,7 +26,7 @@ def identity_of(id: ObjectId) -> Metadata:
     return {"namespace": id.namespace, "id": id.hex, **name}
 
 
-def read_metadata(connection: sqlite3.Connection, path: Path) -> Metadata:
+def read_metadata(connection: sqlite3.Connection, path: Path | str) -> Metadata:
     metadata = dict(connection.execute(ALL_METADATA))
     for key, value in metadata.items():
         # SQLite gives back whatever one changed byte has made of a value.

@@ -36,7 +36,7 @@ class Format:
             self.migrate(connection, 0)
             return connection.serialize()
 
-    def version(self, connection: sqlite3.Connection, path: Path) -> int:
+    def version(self, connection: sqlite3.Connection, path: Path | str) -> int:
         """The version of a database, which must be of this kind and no newer than we know."""
         if connection.execute("PRAGMA application_id").fetchone()[0] != self.application_id:
             raise CorruptFileError(path, f"it is not an actorhost {self.name} file")
