@@ -34,7 +34,6 @@ from actorhost.store.log.transfer import Threads
 
 NODE_WAIT_SECONDS = 10
 SETTLING_SECONDS = 1
-"""How long a node that is starting waits for its first shards, so that the first calls need not."""
 
 
 @attrs.frozen
@@ -56,6 +55,12 @@ class Joined:
     router: ClusterRouter
     watcher: Watcher
 
+    async def settle(self) -> None:
+        """Wait a little for its first shards, so that the first calls need not."""
+        self.watcher.look_again()
+        with trio.move_on_after(SETTLING_SECONDS):
+            await self.membership.settled.wait()
+
 
 @contextlib.asynccontextmanager
 async def as_node(around: Surroundings, settings: Settings, cache: Path | None) -> AsyncIterator[Joined]:
@@ -63,7 +68,7 @@ async def as_node(around: Surroundings, settings: Settings, cache: Path | None) 
     database, world = around.database, around.world
     await _register_classes(database, settings)
     watcher = await _first_view(database, around.pace)
-    runner = HostRunner(settings, world, _no_path, database.location, route=lambda node: router)
+    runner = HostRunner(settings, world, no_path, database.location, route=lambda node: router)
     client, node = client_of(runner.host), functools.partial(node_of, runner.host)
     drained_by = trio.current_time()
 
@@ -104,9 +109,6 @@ async def as_node(around: Surroundings, settings: Settings, cache: Path | None) 
         async with runner.run(store) as host:
             node().on_phase.append(membership.phase_changed)
             until_stopped.push_async_callback(Server(listener, client, router.endpoint).close)
-            watcher.look_again()
-            with trio.move_on_after(SETTLING_SECONDS):
-                await membership.settled.wait()
             try:
                 yield Joined(host, membership, router, watcher)
             finally:
@@ -145,5 +147,5 @@ async def _register_classes(database: Database, settings: Settings) -> None:
     await database.register({name: outline.methods for name, outline in outlines.items()})
 
 
-def _no_path(id: ObjectId) -> NoReturn:
+def no_path(id: ObjectId) -> NoReturn:
     raise UsageError(f"{id!r} is in a cluster's database, and has no file to read. `actorhost sql` can query it.")

@@ -18,7 +18,7 @@ from actorhost.core.wakeup import Wakeup
 from actorhost.host.node import Node, Phase
 from actorhost.host.sockets import MOVED, RESET
 from actorhost.store.api import StoreListener
-from actorhost.store.log.database import FREE, Database, DatabaseAwayError, Member, Shard
+from actorhost.store.log.database import FREE, Database, DatabaseAwayError, Member, Shard, View
 from actorhost.store.log.shipper import RETRY_SECONDS, Pace, Shipper
 from actorhost.store.log.store import Holding, LogStore
 
@@ -128,6 +128,13 @@ class Membership:
             self._wanted = view.epoch, wanted
         return self._wanted[1]
 
+    def is_at_rest(self, view: View) -> bool:
+        """Whether it has seen this view, has its lease, and has no shard to take or to give up."""
+        if self._watcher.view.epoch != view.epoch or self._pace.now() >= self.store.shipper.leased_until:
+            return False
+        placed = all(view.owner_of(shard) == owner for shard, owner in self.wanted_owners().items())
+        return placed and self.me.id in view.members and set(self.store.shards.values()) <= {Holding.SERVING}
+
     async def _keep_evicting(self, polled: Wakeup) -> None:
         while True:
             await polled.wait()
@@ -161,8 +168,8 @@ class Membership:
         store.shipper.group.claims += shards
         await store.shipped()
         claimed, unfinished = await self._database.claimed(self.me.id)
-        new = {shard for shard in claimed if shard not in store.shards}
-        store.shards |= dict.fromkeys(new, Holding.SERVING)
+        new = {shard: Holding.SERVING for shard in claimed if shard not in store.shards}
+        store.shards |= new
         listener.acquired([each for each in unfinished if store.shard_of(each[0]) in new], {})
         listener.wake_moved(0)
         self._on_change()

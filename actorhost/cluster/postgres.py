@@ -31,6 +31,7 @@ async def joining(
         around = Surroundings(database, network, RealPace(), Workers(THREADS), World(), machine_name())
         async with as_node(around, settings, cache) as joined:
             with node_of(joined.host).stalls.enabled():
+                await joined.settle()
                 yield joined.host
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import trio
 from trio._core import _run
@@ -51,6 +51,19 @@ def enclosing_timeouts() -> list[trio.CancelScope]:
 def anyone_waits_for_idle() -> bool:
     """Whether a task is inside `wait_all_tasks_blocked`."""
     return bool(_run.GLOBAL_RUN_CONTEXT.runner.waiting_for_idle)
+
+
+def take_from_run_queue(which: Callable[[trio.lowlevel.Task], bool]) -> list[trio.lowlevel.Task]:
+    """Keep some tasks that are ready from running, until `put_back`."""
+    queue = _run.GLOBAL_RUN_CONTEXT.runner.runq
+    taken = list(filter(which, queue))
+    for task in taken:
+        queue.remove(task)
+    return taken
+
+
+def put_back(tasks: list[trio.lowlevel.Task]) -> None:
+    _run.GLOBAL_RUN_CONTEXT.runner.runq.extend(tasks)
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from actorhost.core.checks import check_count, suggest
 from actorhost.core.errors import InvalidInputError
 from actorhost.core.events import logger
 from actorhost.testing.failure import ChaosFailure, failure_of, parting, unconfirmed
-from actorhost.testing.faults import FAULTS, HOST_FAULTS, Fault, check_fault
+from actorhost.testing.faults import CLUSTER_FAULTS, FAULTS, HOST_FAULTS, Fault, check_fault
 from actorhost.testing.plans import Plan
 from actorhost.testing.trial import Opening, Scenario, Trial, check_runnable, muted_log, try_plan
 
@@ -75,8 +75,8 @@ def explore(scenario: Scenario, **options: Unpack[Options]) -> Report:
     """Run `async def scenario(sim)` with no fault, and then with each of `faults` at each point that it reached.
 
     With `kills=2`, each pair of points follows, and so on; a pair has two faults of one family (kills, crashes and
-    power losses, evictions, or disk faults). All that is done for each of `seeds` orders of scheduling. With `random`,
-    each run instead has its own seed and up to `kills` faults of any kinds, at random points.
+    power losses, evictions, disk faults, or a cluster's). All that is done for each of `seeds` orders of scheduling.
+    With `random`, each run instead has its own seed and up to `kills` faults of any kinds, at random points.
 
     The first failure, which has the fewest faults, raises `ChaosFailure`. Stopping at `max_runs` is no failure: it is
     in the report, and is logged.
@@ -125,6 +125,8 @@ class _Search:
         trial = self._try(Plan(seed), scouting=True)
         if trial.error is not None:
             raise failure_of(trial)
+        if self._kills and not trial.openings and CLUSTER_FAULTS.issuperset(self._faults):
+            raise InvalidInputError(f"{', '.join(self._faults)} can only strike a scenario that uses sim.open_cluster")
         self._limit = max(self._limit or 0, 20 * trial.steps + SPARE_STEPS)
         self._points.update((opening.strike.point, None) for opening in trial.openings)
         if twice and (difference := parting(trial, self._try(trial.plan, scouting=False))):
@@ -208,7 +210,7 @@ def _sequels(trial: Trial) -> Iterator[Opening]:
 
 
 def _family(fault: Fault) -> str:
-    return "host" if fault in HOST_FAULTS else fault.partition("_")[0]
+    return "host" if fault in HOST_FAULTS else "cluster" if fault in CLUSTER_FAULTS else fault.partition("_")[0]
 
 
 def _smaller(plan: Plan, baseline: Trial) -> Iterator[Plan]:

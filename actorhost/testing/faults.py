@@ -16,10 +16,14 @@ from actorhost.core.ids import ObjectId
 from actorhost.core.text import printable
 from actorhost.host.calling.caller import current_caller
 
-Fault: TypeAlias = Literal["kill", "crash", "power_loss", "torn_power_loss", "evict", "disk_failure", "disk_full"]
+Fault: TypeAlias = Literal[
+    "kill", "crash", "power_loss", "torn_power_loss", "evict", "disk_failure", "disk_full",
+    "node_crash", "node_pause", "partition", "store_outage",
+]  # fmt: skip
 
 FAULTS: tuple[Fault, ...] = get_args(Fault)
 HOST_FAULTS = frozenset({"crash", "power_loss", "torn_power_loss"})
+CLUSTER_FAULTS = frozenset({"node_crash", "node_pause", "partition", "store_outage"})
 
 _NOT_USERS = (*(os.path.dirname(package.__file__ or "") + os.sep for package in (actorhost, trio)), contextlib.__file__)
 

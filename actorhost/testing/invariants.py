@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from actorhost.core.errors import ActorHostError
@@ -17,6 +17,8 @@ from actorhost.store.files.layout import INDEX_FILE
 class Invariants:
     def __init__(self, directory: Path) -> None:
         self.watching_crashes = False
+        self.checks: list[Callable[[], Iterable[str]]] = []
+        """More to look at in the end, beside the directory."""
         self._directory = directory
         self._violations: list[str] = []
         self._tokens: dict[tuple[str, str], str] = {}
@@ -46,7 +48,8 @@ class Invariants:
 
     def violations(self) -> list[str]:
         """All that has been found wrong. No host may be open."""
-        return list(dict.fromkeys([*self._violations, *self._look(thorough=True)]))
+        more = (problem for check in self.checks for problem in check())
+        return list(dict.fromkeys([*self._violations, *self._look(thorough=True), *more]))
 
     def _look(self, *, thorough: bool) -> Iterator[str]:
         if (self._directory / INDEX_FILE).exists():

@@ -1,41 +1,40 @@
-"""The simulated machine under a `Sim`: it sees each point that its host reaches, and does the damage."""
+"""The simulated machine under a `Sim`: it sees each point that its hosts reach, and has the damage done."""
 
 from __future__ import annotations
 
 import contextlib
-import errno
-import sqlite3
 from collections.abc import AsyncIterator, Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from random import Random
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import attrs
 import trio
 
 from actorhost.core.checks import suggest
-from actorhost.core.errors import ActorHostError, ObjectResetError, UsageError
-from actorhost.core.events import Event, check_sink
+from actorhost.core.errors import ObjectResetError, UsageError
+from actorhost.core.events import Event
 from actorhost.core.ids import ObjectId
 from actorhost.core.times import instant_us
 from actorhost.core.world import World
 from actorhost.host.api.ending import Ending
-from actorhost.host.api.object import Classes
-from actorhost.host.handle import Host, HostRunner, client_of, node_of
+from actorhost.host.handle import Host
 from actorhost.host.node import Node, Phase
-from actorhost.host.settings import Settings, check_settings
-from actorhost.opening import local_store
-from actorhost.store.files.layout import INDEX_FILE
-from actorhost.store.local.store import LocalStore
+from actorhost.host.settings import Settings
 from actorhost.testing.clock import VirtualTime
-from actorhost.testing.disk import DiskState, SimulatedDisk
+from actorhost.testing.deployment import Deployment, Stage
+from actorhost.testing.disk import DiskState
 from actorhost.testing.errors import SimulationError
-from actorhost.testing.faults import HOST_FAULTS, Fault, Trigger, await_point
+from actorhost.testing.faults import Fault, Trigger, await_point
 from actorhost.testing.invariants import Invariants
+from actorhost.testing.one_host import OneHost
 from actorhost.testing.spinning import SpinWatch
 from actorhost.testing.threads import ThreadPacer
 from actorhost.testing.timeline import Timeline
+
+if TYPE_CHECKING:
+    from actorhost.testing.cluster.site import Site
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 
@@ -46,79 +45,78 @@ class Observer(Protocol):
     def reached(self, point: str, id: ObjectId | None) -> None: ...
 
 
-@attrs.define
-class _OpenHost:
-    """The host that a scenario has open, with the parts that a crash replaces."""
-
-    host: Host
-    runner: HostRunner
-    settings: Settings
-    disk: SimulatedDisk
-    store: LocalStore
-
-
 class Machine:
-    """The simulator's composition root. It runs the real host and store on a `World` and a `Disk` of its own."""
+    """The simulator's composition root. It runs a `Deployment` on a `World` of its own."""
 
     def __init__(self, directory: Path, seed: int) -> None:
-        self.directory = directory
         self.time = VirtualTime(instant_us(START, 0), self._task_stepped)
         self.timeline = Timeline(self.time, directory)
         self.disk_state = DiskState()
         self.spin_watch = SpinWatch()
         self.invariants = Invariants(directory)
-        self.index_path = directory / INDEX_FILE
-        self._open: _OpenHost | None = None
+        self.deployment: Deployment | None = None
         self.observer: Observer | None = None
         self.thread_pacer: ThreadPacer | None = None
-        self._world = World(self.time, Random(f"host {seed}"), stopwatch=lambda: 0.0, probe=self._probe)
-        self._disk_random = Random(f"disk {seed}")
-        self._triggers: list[Trigger] = []
         self.watching_awaits = False
+        world = World(self.time, Random(f"host {seed}"), stopwatch=lambda: 0.0, probe=self._probe)
+        self._stage = Stage(directory, seed, world, self.timeline, self._listened_to)
+        self._disk_random = Random(f"disk {seed}")
+        self._site: Site | None = None
+        self._triggers: list[Trigger] = []
         self._postponed: list[tuple[Fault, ObjectId | None, str]] = []
+        self._misplaced: Fault | None = None
+
+    def open_host(self, settings: Settings) -> contextlib.AbstractAsyncContextManager[Host]:
+        host = OneHost(self._stage, settings, self.disk_state, self._disk_random, self.invariants.look_after_crash)
+        return self._deployed(host, host.running())
+
+    def open_cluster(self, settings: Settings, nodes: int) -> contextlib.AbstractAsyncContextManager[Host]:
+        try:
+            from actorhost.testing.cluster.cluster import Cluster
+            from actorhost.testing.cluster.site import Site
+        except ImportError as error:
+            raise UsageError(f"a simulated cluster needs actorhost's extra `testing`: {error}") from None
+        if self.deployment is not None:
+            raise UsageError("this Sim has a host or a cluster open already")
+        if self._site is None:
+            self._site = Site(self._stage)
+            self.invariants.checks.append(self._site.problems)
+        cluster = Cluster(self._stage, self._site, settings)
+        return self._deployed(cluster, cluster.running(nodes))
 
     @contextlib.asynccontextmanager
-    async def open_host(
-        self, classes: Classes, *, on_event: Callable[[Event], object] | None = None, **options: Any
+    async def _deployed(
+        self, deployment: Deployment, running: contextlib.AbstractAsyncContextManager[Host]
     ) -> AsyncIterator[Host]:
-        sink = check_sink(on_event)
-
-        def notice(event: Event) -> None:
-            node = self.node
-            self.timeline.note_event(event, closing=node is not None and node.phase is not Phase.SERVING)
-            self.spin_watch.notice_event(event)
-            if node is not None:
-                self.invariants.notice_event(event, node)
-            if sink is not None:
-                sink(event)
-
-        settings = check_settings(classes, on_event=notice, **options)
-        disk, store = self._new_store(settings)
-        runner = HostRunner(settings, self._world, store.path)
-        host = None
         try:
-            async with runner.run(store) as host:
-                self._open = _OpenHost(host, runner, settings, disk, store)
+            async with running as host:
+                self.deployment = deployment
                 while self._postponed:
                     self.strike(*self._postponed.pop(0))
                 yield host
         finally:
-            if host is not None:
-                self._open = None
+            if self.deployment is deployment:
+                self.deployment = None
 
-    @property
-    def node(self) -> Node | None:
-        return None if self._open is None else node_of(self._open.host)
+    def _listened_to(self, settings: Settings, get_node: Callable[[], Node | None]) -> Settings:
+        def notice(event: Event) -> None:
+            node = get_node()
+            self.timeline.note_event(event, closing=node is not None and node.phase is not Phase.SERVING)
+            self.spin_watch.notice_event(event)
+            if node is not None:
+                self.invariants.notice_event(event, node)
+            if settings.on_event is not None:
+                settings.on_event(event)
 
-    @property
-    def store(self) -> LocalStore | None:
-        return None if self._open is None else self._open.store
+        return attrs.evolve(settings, on_event=notice)
 
     def arm(self, trigger: Trigger) -> None:
         self._triggers.append(trigger)
         self.watching_awaits |= trigger.strike.point.startswith("await")
 
     def check_all_points_were_reached(self) -> None:
+        if self._misplaced is not None:
+            raise SimulationError(_not_here(self._misplaced))
         for trigger in self._triggers:
             strike = trigger.strike
             if trigger.seen < strike.occurrence:
@@ -127,44 +125,32 @@ class Machine:
                 raise SimulationError(f"the kill point {strike.point!r} {hint}")
 
     def strike(self, fault: Fault, id: ObjectId | None, point: str = "") -> None:
-        """Do damage now. Without an object to aim at, a kill is a crash and a disk fault hits the index."""
-        opened = self._open
-        if opened is None:
+        """Do damage now. Without an object to aim at, a kill is a crash."""
+        if (deployment := self.deployment) is None:
             raise UsageError("there is no host to strike. Do this inside `async with sim.open_host(...)`.")
-        node, where = node_of(opened.host), point and f" at {point}"
+        if not deployment.has(fault):
+            if not point:
+                raise UsageError(_not_here(fault))
+            self._misplaced = fault  # An error would be raised inside the host.
+            return
+        where = point and f" at {point}"
         self.timeline.note_fault(id, f"{fault.upper().replace('_', ' ')}{where}")
-        if fault in ("disk_failure", "disk_full"):
-            path = self.index_path if id is None else opened.store.path(id)
-            self.disk_state.doomed[path] = errno.ENOSPC if fault == "disk_full" else errno.EIO
-        elif fault in HOST_FAULTS or id is None:
-            node.context.copy().run(self._restart, opened, fault)
+        if fault not in ("kill", "evict") or id is None:
+            deployment.strike("crash" if fault in ("kill", "evict") else fault, id)
+        elif (node := deployment.node_of(id)) is None:
+            pass
         elif fault == "evict":
             node.activation(id).evict()
         else:
             node.activation(id).end(Ending.KILLED, ObjectResetError(f"{id!r} was killed{where}"))
 
-    def has_open_turn(self, id: ObjectId | None) -> bool:
-        """Whether an object whose code is suspended has writes that could be committed now."""
-        activation = self.node.activations.get(id.hex) if self.node and id else None
-        instance = None if activation is None else activation.instance
-        return instance is not None and instance.file.dirty and not instance.transactions.active
-
-    def commit_before_crash(self, id: ObjectId) -> None:
-        """Commit an open turn as a quicker disk would have: at a short await, the committer is not always in time."""
-        assert self.node is not None and self.store is not None
-        with contextlib.suppress(ActorHostError, OSError, sqlite3.Error):
-            if self.node.context.copy().run(self.store.commit_without_sync, id):
-                self.timeline.note(id, "commit")
-
-    def _new_store(self, settings: Settings) -> tuple[SimulatedDisk, LocalStore]:
-        disk = SimulatedDisk(self.disk_state, self._disk_random)
-        return disk, local_store(self.directory.absolute(), settings, disk, self._world)
-
     def _task_stepped(self, task: trio.lowlevel.Task) -> None:
         self.spin_watch.notice_step(task)
-        node = self.node
-        if node is not None and node.phase is Phase.DRAINING and (id := self.spin_watch.spinner_in_drain(task)):
-            node.activation(id).end(Ending.EVICTED, ObjectResetError(f"{id!r} was stopped: the host shut down"))
+        if self.deployment is not None:
+            for node in self.deployment.nodes:
+                if node.phase is Phase.DRAINING:
+                    self._end_any_spinner(self.deployment, task)
+                    break
         if self.thread_pacer is not None:
             self.thread_pacer.notice_step(task)
         if self.observer is not None:
@@ -172,26 +158,20 @@ class Machine:
         if self.watching_awaits and (found := await_point(task)):
             self._probe(*found)
 
+    def _end_any_spinner(self, deployment: Deployment, task: trio.lowlevel.Task) -> None:
+        if (id := self.spin_watch.spinner_in_drain(task)) and (node := deployment.node_of(id)):
+            node.activation(id).end(Ending.EVICTED, ObjectResetError(f"{id!r} was stopped: the host shut down"))
+
     def _probe(self, point: str, id: ObjectId | None) -> None:
         self.timeline.note_point(point, id)
         if self.observer is not None:
             self.observer.reached(point, id)
         for trigger in [trigger for trigger in self._triggers if trigger.fires(point, id)]:
-            if self._open is None:  # It is still opening, and is struck as soon as it has.
+            if self.deployment is None:  # It is still opening, and is struck as soon as it has.
                 self._postponed.append((trigger.strike.fault, id, point))
             else:
                 self.strike(trigger.strike.fault, id, point)
 
-    def _restart(self, opened: _OpenHost, fault: Fault) -> None:
-        def keeps_unsynced(path: Path) -> bool:
-            # A torn loss is the worst way for files to part: the objects keep all they wrote, and the index does not.
-            return fault != "power_loss" and not (fault == "torn_power_loss" and path == self.index_path)
 
-        old = node_of(opened.host)
-        with opened.disk.crashing(keeps_unsynced):
-            old.crash()
-        self.invariants.look_after_crash()
-        if not client_of(opened.host).closing:
-            trio.lowlevel.spawn_system_task(old.stop)
-            opened.disk, opened.store = self._new_store(opened.settings)
-            opened.runner.restart(opened.store)
+def _not_here(fault: Fault) -> str:
+    return f"the fault {fault!r} strikes a cluster. Open one with `sim.open_cluster`."

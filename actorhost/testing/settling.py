@@ -14,7 +14,6 @@ from actorhost.core.ids import ObjectId
 from actorhost.core.trio_internals import deadline_of, descendants
 from actorhost.lifecycle.jobs import LATEST_FINITE_JOB
 from actorhost.storage.metadata import wake_of
-from actorhost.store.files.opening import peek
 from actorhost.testing.errors import SimulationError
 from actorhost.testing.machine import Machine
 
@@ -64,36 +63,41 @@ class Settling:
         await self._time.quiet()
 
     def _code_on_a_timer(self) -> str | None:
-        if (node := self._machine.node) is None:
+        if (deployment := self._machine.deployment) is None:
             return None
-        for activation in node.activations.values():
-            if not activation.ending and any(deadline_of(task) < math.inf for task in descendants(activation.task)):
-                return repr(activation.id)
-        return "an object that waits for room" if node.residency.anyone_waiting else None
+        if not deployment.is_steady:
+            return "the cluster's recovery"
+        for node in deployment.nodes:
+            for each in node.activations.values():
+                if not each.ending and any(deadline_of(task) < math.inf for task in descendants(each.task)):
+                    return repr(each.id)
+            if node.residency.anyone_waiting:
+                return "an object that waits for room"
+        return None
 
     def _finite_work(self) -> Iterator[tuple[int, ObjectId]]:
-        node, store = self._machine.node, self._machine.store
-        if node is None or store is None:
+        if (deployment := self._machine.deployment) is None:
             return
-        ids = dict.fromkeys(activation.id for activation in node.activations.values())
-        for namespace in node.settings.classes:
-            ids.update((id, None) for id, _ in store.index.wakes(namespace))
+        nodes = deployment.nodes
+        ids = dict.fromkeys(activation.id for node in nodes for activation in node.activations.values())
+        for namespace in dict.fromkeys(namespace for node in nodes for namespace in node.settings.classes):
+            ids.update(dict.fromkeys(deployment.waking(namespace)))
         for id in ids:
             if (end := self._end_of_work(id)) is not None:
                 yield end, id
 
     def _end_of_work(self, id: ObjectId) -> int | None:
         """When the last of an object's finite work is due. A file that cannot be read has none."""
-        node, store = self._machine.node, self._machine.store
-        if node is None or store is None:
+        deployment = self._machine.deployment
+        if deployment is None or (node := deployment.node_of(id)) is None:
             return None
         end = None
-        with contextlib.suppress(ActorHostError), peek(store.path(id)) as (connection, metadata):
+        with contextlib.suppress(ActorHostError), deployment.peek(id) as (connection, metadata):
             ends = [wake_of(metadata, "alarm", node.incarnation)]
             if wake_of(metadata, "lifecycle", node.incarnation) is not None:
                 ends.append(connection.execute(LATEST_FINITE_JOB).fetchone()[0])
             end = max((end for end in ends if end is not None), default=None)
-            if end is not None and (entry := store.index.get(id)) is not None:
+            if end is not None and (entry := deployment.entry(id)) is not None:
                 end = max(end, entry.resume)
         return end
 

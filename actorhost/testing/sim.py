@@ -16,14 +16,16 @@ from typing import Any, ParamSpec, TypeVar
 
 import trio
 
+from actorhost.core.checks import check_count
 from actorhost.core.clock import VirtualClock
-from actorhost.core.errors import ObjectResetError, UsageError
+from actorhost.core.errors import HostUnavailableError, ObjectResetError, UsageError
 from actorhost.core.times import Duration, Instant, duration_us, instant_us, to_datetime
 from actorhost.core.trio_internals import seeded_scheduling
 from actorhost.host.api.object import Classes
 from actorhost.host.calling.stub import id_of
 from actorhost.host.handle import Host, Target
-from actorhost.testing.faults import Fault, Strike, Trigger
+from actorhost.host.settings import Settings, check_settings
+from actorhost.testing.faults import Fault, Strike, Trigger, check_fault
 from actorhost.testing.machine import Machine
 from actorhost.testing.settling import Settling
 
@@ -78,14 +80,26 @@ class Sim(VirtualClock):
 
     def open_host(self, classes: Classes, **options: Any) -> contextlib.AbstractAsyncContextManager[Host]:
         """Like `actorhost.open_host`. Opening again, once the last host has closed, finds the same data."""
+        return self._machine.open_host(self._settings(classes, options))
+
+    def open_cluster(
+        self, classes: Classes, nodes: int = 3, **options: Any
+    ) -> contextlib.AbstractAsyncContextManager[Host]:
+        """Like `open_host`, with the objects spread over several nodes. It needs no PostgreSQL.
+
+        The host that it gives is a client of the cluster, so it and its stubs outlive any node.
+        """
+        return self._machine.open_cluster(self._settings(classes, options), check_count(nodes, "nodes"))
+
+    def _settings(self, classes: Classes, options: dict[str, Any]) -> Settings:
         if trio.lowlevel.current_clock() is not self:
             raise UsageError("this Sim is not trio's clock. Make `sim` an argument of the test function itself.")
-        return self._machine.open_host(classes, **options)
+        return check_settings(classes, **options)
 
     async def retry(self, fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Call `fn` again for as long as it raises `ObjectResetError`, as a client would."""
+        """Call `fn` again for as long as it raises `ObjectResetError` or `HostUnavailableError`, as a client would."""
         for _ in range(MAX_RETRIES):
-            with contextlib.suppress(ObjectResetError):
+            with contextlib.suppress(ObjectResetError, HostUnavailableError):
                 return await fn(*args, **kwargs)
         return await fn(*args, **kwargs)
 
@@ -110,7 +124,7 @@ class Sim(VirtualClock):
         Work that never ends raises `SimulationError`.
         """
         with self._machine.spin_watch.watching():
-            await (self._time.quiet() if self._machine.node is None else Settling(self._machine).run())
+            await (self._time.quiet() if self._machine.deployment is None else Settling(self._machine).run())
 
     def set_clock(self, when: Instant) -> None:
         """Set the wall clock, forward or back, as an operator or a suspend would. trio's clock does not move."""
@@ -135,6 +149,10 @@ class Sim(VirtualClock):
         """
         self._machine.arm(Trigger(Strike.parse(fault, point, occurrence), None if target is None else id_of(target)))
 
+    def strike(self, fault: Fault, target: Target | None = None) -> None:
+        """Strike now, at `target` or at its node. Without one, the seed chooses a node."""
+        self._machine.strike(check_fault(fault), None if target is None else id_of(target))
+
     def crash(self) -> None:
         """Kill the host's process and start it again. What it had committed is still there, synced or not."""
         self._machine.strike("crash", None)
@@ -145,12 +163,13 @@ class Sim(VirtualClock):
 
     @contextlib.contextmanager
     def failing_disk(self, *, full: bool = False) -> Iterator[None]:
-        """Within the block every sync fails; or, if the disk is `full`, every commit."""
-        disk_state, timeline = self._machine.disk_state, self._machine.timeline
+        """Within the block every sync fails; or, if the disk is `full`, every commit. A cluster's database is away."""
+        disk_state, timeline, deployment = self._machine.disk_state, self._machine.timeline, self._machine.deployment
         disk_state.failing = errno.ENOSPC if full else errno.EIO
         timeline.note_fault(None, "DISK FULL" if full else "DISK FAILS")
         try:
-            yield
+            with contextlib.nullcontext() if deployment is None else deployment.failing():
+                yield
         finally:
             disk_state.failing = 0
             timeline.note(None, "DISK HEALS")

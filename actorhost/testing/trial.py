@@ -15,8 +15,9 @@ from actorhost.core.errors import InvalidInputError, UsageError, contains, only_
 from actorhost.core.events import logger
 from actorhost.core.ids import ObjectId
 from actorhost.host.activation.activation import State
+from actorhost.testing.deployment import Deployment, has_open_turn
 from actorhost.testing.errors import SimulationError
-from actorhost.testing.faults import FAULTS, HOST_FAULTS, Fault, Strike, Trigger
+from actorhost.testing.faults import FAULTS, Fault, Strike, Trigger
 from actorhost.testing.machine import Machine
 from actorhost.testing.plans import Plan
 from actorhost.testing.sim import Sim
@@ -79,9 +80,9 @@ class _Scout:
         self._occurrences[point] = occurrence = self._occurrences[point] + 1
         if strike := self._strikes.pop((point, occurrence), None):
             self._prepare(strike, id)
-        elif self._faults and not self._strikes and self._machine.node is not None:
-            position, commits = len(self._machine.timeline), self._machine.disk_state.commits
-            for damage, fault in self._distinct_faults(point, id).items():
+        elif self._faults and not self._strikes and (deployment := self._machine.deployment) is not None:
+            position, commits = len(self._machine.timeline), deployment.commits
+            for damage, fault in self._distinct_faults(deployment, point, id).items():
                 self.openings.append(
                     Opening(Strike(fault, point, occurrence), position, (damage, self._activity, commits))
                 )
@@ -93,7 +94,7 @@ class _Scout:
         elif point == "commit:before":
             self._activity = self._activity or 1
         elif point.startswith("await:") and id is not None:
-            self._activity += not self._machine.has_open_turn(id)
+            self._activity += not has_open_turn(self._machine.deployment, id)
         else:
             self._activity += point.startswith(("call:", "idle")) or (
                 point.startswith("step:") and point.endswith(":after")
@@ -102,36 +103,25 @@ class _Scout:
     def _prepare(self, strike: Strike, id: ObjectId | None) -> None:
         # Otherwise every replay would draw the same next number, and a branch on it could go one way in them all.
         random.seed(f"module {self._seed} {strike}")
-        if strike.fault == "crash" and id is not None and self._commits_first(strike.point, id):
-            self._machine.commit_before_crash(id)
+        if self._machine.deployment is not None:
+            self._machine.deployment.prepare(strike.fault, strike.point, id)
 
-    def _commits_first(self, point: str, id: ObjectId | None) -> bool:
-        """At an await, a crash comes just after the turn's commit, and the other faults just before it."""
-        return point.startswith("await:") and self._machine.has_open_turn(id)
-
-    def _distinct_faults(self, point: str, id: ObjectId | None) -> dict[object, Fault]:
-        """The faults that apply here, by the damage that they do. With all synced, a power loss is only a crash."""
-        node, unsynced = self._machine.node, self._machine.disk_state.unsynced
-        assert node is not None
+    def _distinct_faults(self, deployment: Deployment, point: str, id: ObjectId | None) -> dict[object, Fault]:
+        """The faults that apply here, by the damage that they do."""
         found: dict[object, Fault] = {}
         if point.startswith("call:"):
             return found  # Nothing has happened yet that a fault could spoil.
-        if id is None and any(
-            each.in_flight.calls and each.state is not State.RUNNING for each in node.activations.values()
-        ):
+        activations = (each for node in deployment.nodes for each in node.activations.values())
+        if id is None and any(each.in_flight.calls and each.state is not State.RUNNING for each in activations):
             return found  # Likewise: it would only turn away a call that has not begun.
         for fault in self._faults:
-            if (fault == "evict") != (point == "idle"):
+            if (fault == "evict") != (point == "idle") or not deployment.has(fault):
                 continue
-            if fault in HOST_FAULTS:
-                lost = {
-                    "crash": set(),
-                    "power_loss": unsynced,
-                    "torn_power_loss": unsynced & {self._machine.index_path},
-                }
-                found.setdefault((frozenset(lost[fault]), fault == "crash" and self._commits_first(point, id)), fault)
-            elif id is not None and (point == "commit:before" or not fault.startswith("disk")):
-                found[fault, id] = fault
+            if fault in ("kill", "evict"):
+                if id is not None:
+                    found[fault, id] = fault
+            elif (damage := deployment.damage(fault, point, id)) is not None:
+                found.setdefault(damage, fault)
         return found
 
 

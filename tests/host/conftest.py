@@ -22,7 +22,7 @@ def router(request, monkeypatch):
     if request.param == "connect":
         reach_simulated_hosts_through_links(monkeypatch)
     if request.param == "bytes":
-        for root in ("actorhost.opening", "actorhost.testing.machine"):
+        for root in ("actorhost.opening", "actorhost.testing.one_host"):
             monkeypatch.setattr(f"{root}.HostRunner", functools.partial(HostRunner, route=BytesRouter))
     return request.param
 

@@ -15,6 +15,8 @@ from actorhost.store.api import Listing, WakeEntry
 
 SLOTS = 256
 """How many shards a namespace has."""
+RETENTION_SECONDS = 86_400
+"""For how long past states are kept, until a node says otherwise."""
 FREE, CLAIMED = 0, -1
 """In place of a shard's owner: it has none, or one that is not ready."""
 

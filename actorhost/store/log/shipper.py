@@ -58,7 +58,7 @@ class Writer(Protocol):
 class Shipper:
     """It lasts as long as one membership does. What is added to `group` goes out when the last group has come back.
 
-    A group that has no answer is sent again, unchanged, for as long as it takes, and is applied at most once. After
+    A group that has no answer is sent again, unchanged, for as long as it takes, and is applied at most once. After each
     `OUTAGE_SECONDS` of that, all who wait are failed, although what they wrote may yet be stored.
     """
 
@@ -165,6 +165,7 @@ class Shipper:
                     away_since = max(tried_at, self.now() - OUTAGE_SECONDS / 2)  # The loop may have been blocked.
                 if self.now() >= away_since + OUTAGE_SECONDS:
                     self._fail_all(StorageFaultError(f"nothing could be stored for {OUTAGE_SECONDS} s: {error}"))
+                    away_since = self.now()
                 await self._pace.sleep(RETRY_SECONDS)
             else:
                 if away_since is not None:

@@ -15,7 +15,19 @@ import psycopg
 from actorhost.core.errors import ActorHostError, InvalidInputError, NewerFormatError, UsageError
 from actorhost.core.ids import ObjectId, name_to_bytes
 from actorhost.store.api import Listing, WakeEntry
-from actorhost.store.log.database import SLOTS, Group, Member, Outcome, Record, Shard, Signs, Stamp, Stored, View
+from actorhost.store.log.database import (
+    RETENTION_SECONDS,
+    SLOTS,
+    Group,
+    Member,
+    Outcome,
+    Record,
+    Shard,
+    Signs,
+    Stamp,
+    Stored,
+    View,
+)
 from actorhost.store.postgres.address import parse_url
 from actorhost.store.postgres.connection import Connection, ServerError, bigints, byteas, connect
 
@@ -98,9 +110,8 @@ class Postgres:
         # Creating it only if it is missing lets a user who may not create schemas be given one.
         name = self._schema
         schema = f"DO $$ BEGIN IF to_regnamespace('{name}') IS NULL THEN CREATE SCHEMA {name}; END IF; END $$;"
-        first_row = (
-            f"INSERT INTO SCHEMA.cluster VALUES (1, {SLOTS}, decode('{make_authority().hex()}', 'hex'), '1 day', 1)"
-        )
+        authority = f"decode('{make_authority().hex()}', 'hex')"
+        first_row = f"INSERT INTO SCHEMA.cluster VALUES (1, {SLOTS}, {authority}, '{RETENTION_SECONDS} s', 1)"
         return self.sql(lock + schema + statements + first_row)
 
     async def register(self, methods: Mapping[str, list[str]]) -> None:

@@ -1,0 +1,122 @@
+"""The `Deployment` of `sim.open_host`: the real host and store, on a simulated disk."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable
+from pathlib import Path
+from random import Random
+
+import trio
+
+from actorhost.core.errors import ActorHostError
+from actorhost.core.ids import ObjectId
+from actorhost.host.handle import Host, HostRunner, client_of, local_node, node_of
+from actorhost.host.node import Node
+from actorhost.host.settings import Settings
+from actorhost.opening import local_store
+from actorhost.storage.metadata import Metadata
+from actorhost.store.api import WakeEntry
+from actorhost.store.files.layout import INDEX_FILE
+from actorhost.store.files.opening import peek
+from actorhost.testing.deployment import Stage, has_open_turn
+from actorhost.testing.disk import DiskState, SimulatedDisk
+from actorhost.testing.faults import CLUSTER_FAULTS, HOST_FAULTS, Fault
+
+
+class OneHost:
+    is_steady = True
+
+    def __init__(
+        self, stage: Stage, settings: Settings, disk_state: DiskState, random: Random, on_crash: Callable[[], None]
+    ) -> None:
+        self._stage = stage
+        self._settings = stage.listened_to(settings, lambda: local_node(self._runner.host))
+        self._disk_state = disk_state
+        self._random = random
+        self._on_crash = on_crash
+        self._index_path = stage.directory / INDEX_FILE
+        self._renew_store()
+        self._runner: HostRunner = HostRunner(self._settings, stage.world, self._store.path)
+
+    def _renew_store(self) -> None:
+        self._disk = SimulatedDisk(self._disk_state, self._random)
+        self._store = local_store(self._stage.directory.absolute(), self._settings, self._disk, self._stage.world)
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[Host]:
+        async with self._runner.run(self._store) as host:
+            yield host
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [node_of(self._runner.host)]
+
+    @property
+    def commits(self) -> int:
+        return self._disk_state.commits
+
+    def node_of(self, id: ObjectId) -> Node:
+        return node_of(self._runner.host)
+
+    # Faults
+
+    def has(self, fault: Fault) -> bool:
+        return fault not in CLUSTER_FAULTS
+
+    def damage(self, fault: Fault, point: str, id: ObjectId | None) -> Hashable | None:
+        """With all synced, a power loss is only a crash."""
+        if fault not in HOST_FAULTS:
+            return (fault, id) if id is not None and point == "commit:before" else None
+        unsynced = self._disk_state.unsynced
+        lost = {"crash": set(), "power_loss": unsynced, "torn_power_loss": unsynced & {self._index_path}}
+        return frozenset(lost[fault]), self._commits_first(fault, point, id)
+
+    def _commits_first(self, fault: Fault, point: str, id: ObjectId | None) -> bool:
+        """At an await, a crash comes just after the turn's commit, and the other faults just before it."""
+        return fault == "crash" and point.startswith("await:") and has_open_turn(self, id)
+
+    def prepare(self, fault: Fault, point: str, id: ObjectId | None) -> None:
+        """Commit an open turn as a quicker disk would have: at a short await, the committer is not always in time."""
+        if id is not None and self._commits_first(fault, point, id):
+            with contextlib.suppress(ActorHostError, OSError, sqlite3.Error):
+                if self.node_of(id).context.copy().run(self._store.commit_without_sync, id):
+                    self._stage.timeline.note(id, "commit")
+
+    def strike(self, fault: Fault, id: ObjectId | None) -> None:
+        """Without an object to aim at, a disk fault hits the index."""
+        if fault in HOST_FAULTS:
+            self.nodes[0].context.copy().run(self._restart, fault)
+        else:
+            path = self._index_path if id is None else self._store.path(id)
+            self._disk_state.doomed[path] = errno.ENOSPC if fault == "disk_full" else errno.EIO
+
+    def _restart(self, fault: Fault) -> None:
+        def keeps_unsynced(path: Path) -> bool:
+            # A torn loss is the worst way for files to part: the objects keep all they wrote, and the index does not.
+            return fault != "power_loss" and not (fault == "torn_power_loss" and path == self._index_path)
+
+        [old] = self.nodes
+        with self._disk.crashing(keeps_unsynced):
+            old.crash()
+        self._on_crash()
+        if not client_of(self._runner.host).closing:
+            trio.lowlevel.spawn_system_task(old.stop)
+            self._renew_store()
+            self._runner.restart(self._store)
+
+    def failing(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    # What is stored
+
+    def waking(self, namespace: str) -> Iterable[ObjectId]:
+        return [id for id, _ in self._store.index.wakes(namespace)]
+
+    def entry(self, id: ObjectId) -> WakeEntry | None:
+        return self._store.index.get(id)
+
+    def peek(self, id: ObjectId) -> contextlib.AbstractContextManager[tuple[sqlite3.Connection, Metadata]]:
+        return peek(self._store.path(id))
