@@ -3,6 +3,7 @@ import signal
 import pytest
 
 from tests.cluster import postgres as postgres_servers
+from tests.cluster.simulated import real_database as real_database
 from tests.remote.afar import reach_simulated_hosts_through_links
 
 
@@ -13,6 +14,7 @@ def ctrl_c_is_heard():
 
 
 def pytest_addoption(parser):
+    parser.addoption("--cluster-runs", type=int, default=3, help="how many runs a search on a cluster gets")
     parser.addoption("--need-postgres", action="store_true", help="fail, and do not skip, if there is no PostgreSQL")
 
 

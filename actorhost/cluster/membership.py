@@ -61,7 +61,9 @@ class Membership:
         self._steady_since = pace.now()
         self._wanted: tuple[int, dict[Shard, int]] = -1, {}
         self._claim_is_open = False
-        self._wakeups = [Wakeup() for _ in range(3)]
+        self._claimed_in = self._released_in = 0
+        """The epoch in which it last found no shard to claim, and none to release."""
+        self._may_evict, self._may_claim, self._may_release = Wakeup(), Wakeup(), Wakeup()
         watcher.on_poll.append(self._polled)
 
     def has_other_code(self, namespace: str) -> bool:
@@ -69,11 +71,16 @@ class Membership:
         return any(each.offers.get(namespace, own) != own for each in self._watcher.view.members.values())
 
     def _polled(self) -> None:
-        members = frozenset((each.id, each.draining) for each in self._watcher.view.members.values())
+        view = self._watcher.view
+        members = frozenset((each.id, each.draining) for each in view.members.values())
         if members != self._members:
             self._members, self._steady_since = members, self._pace.now()
-        for wakeup in self._wakeups:
-            wakeup.notify()
+        if self._watcher.silent:
+            self._may_evict.notify()
+        if view.epoch != self._claimed_in:
+            self._may_claim.notify()
+        if view.epoch != self._released_in and self._pace.now() - self._steady_since >= STEADY_SECONDS:
+            self._may_release.notify()
 
     def phase_changed(self, phase: Phase) -> None:
         if phase is Phase.DRAINING:
@@ -84,9 +91,9 @@ class Membership:
         """Be a member for as long as the store runs."""
         while True:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._keep_evicting, self._wakeups[0])
-                nursery.start_soon(self._keep_claiming, self._wakeups[1], listener)
-                nursery.start_soon(self._keep_releasing, self._wakeups[2])
+                nursery.start_soon(self._keep_evicting)
+                nursery.start_soon(self._keep_claiming, listener)
+                nursery.start_soon(self._keep_releasing)
                 nursery.start_soon(self._keep_trimming)
                 await self.store.shipper.run()
                 reason = self.store.shipper.ended
@@ -135,9 +142,9 @@ class Membership:
         placed = all(view.owner_of(shard) == owner for shard, owner in self.wanted_owners().items())
         return placed and self.me.id in view.members and set(self.store.shards.values()) <= {Holding.SERVING}
 
-    async def _keep_evicting(self, polled: Wakeup) -> None:
+    async def _keep_evicting(self) -> None:
         while True:
-            await polled.wait()
+            await self._may_evict.wait()
             for node, signs in list(self._watcher.silent.items()):
                 # A node that cannot commit is in no position to judge: the database may be holding everyone up.
                 if node != self.me.id and self._pace.now() < self.store.shipper.leased_until:
@@ -145,11 +152,11 @@ class Membership:
                         await self._database.evict(node, signs)
                     self._watcher.look_again()
 
-    async def _keep_claiming(self, polled: Wakeup, listener: StoreListener) -> None:
-        done_for = None
+    async def _keep_claiming(self, listener: StoreListener) -> None:
         while True:
+            await self._may_claim.wait()
             view = self._watcher.view
-            if view.epoch != done_for and self.me.id in view.members and self._node().phase is Phase.SERVING:
+            if self.me.id in view.members and self._node().phase is Phase.SERVING:
                 free = [
                     shard
                     for shard, owner in self.wanted_owners().items()
@@ -159,9 +166,8 @@ class Membership:
                     if free or self._claim_is_open:
                         await self._claim(free, listener)
                     else:
-                        done_for = view.epoch
+                        self._claimed_in = view.epoch
                     self.settled.set()
-            await polled.wait()
 
     async def _claim(self, shards: list[Shard], listener: StoreListener) -> None:
         store, self._claim_is_open = self.store, True
@@ -178,18 +184,16 @@ class Membership:
         self._claim_is_open = False
         self._watcher.look_again()
 
-    async def _keep_releasing(self, polled: Wakeup) -> None:
-        done_for = None
+    async def _keep_releasing(self) -> None:
         while True:
-            await polled.wait()
-            epoch, is_steady = self._watcher.view.epoch, self._pace.now() - self._steady_since >= STEADY_SECONDS
-            if epoch != done_for and is_steady and not self._claim_is_open and self._node().phase is Phase.SERVING:
+            await self._may_release.wait()
+            if not self._claim_is_open and self._node().phase is Phase.SERVING:
                 wanted, me = self.wanted_owners(), self.me.id
                 misplaced = (shard for shard in self.store.shards if wanted.get(shard, me) != me)
                 if shards := list(itertools.islice(misplaced, SHARDS_AT_ONCE)):
                     await self._release(shards)
                 else:
-                    done_for = epoch
+                    self._released_in = self._watcher.view.epoch
 
     async def _release(self, shards: list[Shard]) -> None:
         store, node, leaving = self.store, self._node(), frozenset(shards)

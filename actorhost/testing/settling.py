@@ -14,6 +14,7 @@ from actorhost.core.ids import ObjectId
 from actorhost.core.trio_internals import deadline_of, descendants
 from actorhost.lifecycle.jobs import LATEST_FINITE_JOB
 from actorhost.storage.metadata import wake_of
+from actorhost.testing.deployment import Deployment
 from actorhost.testing.errors import SimulationError
 from actorhost.testing.machine import Machine
 
@@ -32,8 +33,7 @@ class Settling:
         await self._time.quiet()
         chain = furthest = 0
         while True:
-            while (sleeper := self._code_on_a_timer()) is not None:
-                await self._jump(sleeper)
+            await self._until_no_code_waits_for_time()
             try:
                 # Follow the object whose work ends last, so that the others need not be read at every jump.
                 end, last = max(self._finite_work(), key=lambda work: work[0], default=(0, None))
@@ -52,8 +52,17 @@ class Settling:
             while self._time.now() < end and self._end_of_work(last) == end:
                 await self._jump(repr(last))
 
-    async def _jump(self, who: str) -> None:
-        gap = trio.lowlevel.current_statistics().seconds_to_next_deadline
+    async def _until_no_code_waits_for_time(self) -> None:
+        while (deployment := self._machine.deployment) is not None:
+            if not deployment.is_steady:
+                await self._jump("the cluster's recovery", at_least=1)
+            elif (sleeper := _code_on_a_timer(deployment)) is not None:
+                await self._jump(sleeper)
+            else:
+                return
+
+    async def _jump(self, who: str, at_least: float = 0) -> None:
+        gap = max(trio.lowlevel.current_statistics().seconds_to_next_deadline, at_least)
         self._jumps += 1
         if gap == math.inf:
             _never_ends(f"{who} waits for something that no passing of time will bring")
@@ -61,19 +70,6 @@ class Settling:
             _never_ends(f"{who} is not done after {MAX_JUMPS:,} timers have fired")
         await trio.sleep(gap)
         await self._time.quiet()
-
-    def _code_on_a_timer(self) -> str | None:
-        if (deployment := self._machine.deployment) is None:
-            return None
-        if not deployment.is_steady:
-            return "the cluster's recovery"
-        for node in deployment.nodes:
-            for each in node.activations.values():
-                if not each.ending and any(deadline_of(task) < math.inf for task in descendants(each.task)):
-                    return repr(each.id)
-            if node.residency.anyone_waiting:
-                return "an object that waits for room"
-        return None
 
     def _finite_work(self) -> Iterator[tuple[int, ObjectId]]:
         if (deployment := self._machine.deployment) is None:
@@ -100,6 +96,16 @@ class Settling:
             if end is not None and (entry := deployment.entry(id)) is not None:
                 end = max(end, entry.resume)
         return end
+
+
+def _code_on_a_timer(deployment: Deployment) -> str | None:
+    for node in deployment.nodes:
+        for activation in node.activations.values():
+            if not activation.ending and any(deadline_of(task) < math.inf for task in descendants(activation.task)):
+                return repr(activation.id)
+        if node.residency.anyone_waiting:
+            return "an object that waits for room"
+    return None
 
 
 def _never_ends(reason: str) -> NoReturn:

@@ -10,14 +10,14 @@ async def burst(limiter):
     return sum([(await limiter.take()).allowed for _ in range(15)])
 
 
-@pytest.mark.parametrize(("pause", "allowed"), [(0, 0), (0.999, 0), (1, 1), (3.5, 3), (10, 10), ("1 day", 10)])
-async def test_an_empty_bucket_refills_with_time_and_not_with_a_power_loss(sim, pause, allowed):
+@pytest.mark.parametrize("pause", [0, 0.999, 1, 3.5, 10, "1 day"])
+async def test_an_empty_bucket_refills_with_time_and_not_with_a_power_loss(sim, pause):
     async with sim.open_host([RateLimiter]) as host:
-        limiter = host.get(RateLimiter, "client")
+        limiter, start = host.get(RateLimiter, "client"), sim.now()
         assert await burst(limiter) == 10
         sim.power_loss()
         await sim.advance(pause)
-        assert await burst(limiter) == allowed
+        assert await burst(limiter) == min((sim.now() - start) // RateLimiter.refill, 10)
 
 
 async def test_a_refusal_costs_nothing_and_says_how_long_to_wait(sim):
@@ -39,9 +39,9 @@ async def test_a_request_that_could_never_be_allowed_is_an_error(sim, tokens):
 @chaos()
 async def test_no_fault_lets_more_through_or_keeps_the_bucket_from_refilling(sim):
     async with sim.open_host([RateLimiter]) as host:
-        limiter = host.get(RateLimiter, "client")
+        limiter, start = host.get(RateLimiter, "client"), sim.now()
         verdicts = [await sim.retry(limiter.take, 4) for _ in range(3)]
         # Tokens whose answer was lost stay taken.
-        assert sum(verdict.allowed for verdict in verdicts) in (1, 2)
+        assert 4 <= sum(4 * verdict.allowed for verdict in verdicts) <= 10 + (sim.now() - start) / RateLimiter.refill
         await sim.settle()
         assert await sim.retry(limiter.take, 5) == Verdict(allowed=True, retry_after=timedelta())

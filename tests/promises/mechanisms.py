@@ -27,20 +27,26 @@ from actorhost.store.local.index import LocalIndex
 from actorhost.store.local.store import LocalStore
 from actorhost.testing import simulate
 from actorhost.testing.disk import SimulatedDisk
+from tests.cluster.simulated import open_clusters_for_hosts
 
 BROKEN_PROMISE = (AssertionError, pytest.fail.Exception)
 
 
-def rests_on(*mechanisms, seeds=1):
-    """Make a test of a scenario: it passes as things are, and its assertions fail with any of `mechanisms` removed."""
+def rests_on(*mechanisms, seeds=1, on_postgres=True):
+    """Make a test of a scenario: it passes as things are, and its assertions fail with any of `mechanisms` removed.
+
+    It passes on a cluster too, unless it is about one machine's files.
+    """
 
     def decorate(scenario):
-        def test(removed, monkeypatch, **parameters):
+        def test(removed, monkeypatch, request, **parameters):
             def run():
-                for seed in range(seeds):
+                for seed in range(1 if removed == "on_postgres" else seeds):
                     simulate(functools.partial(scenario, **parameters), seed=seed)
 
-            if removed is None:
+            if removed == "on_postgres":
+                open_clusters_for_hosts(request, monkeypatch, "postgres")
+            if isinstance(removed, str):
                 return run()
             calls = removed(monkeypatch)
             # Only without containment is the end of the whole program the promise's own failure.
@@ -49,10 +55,11 @@ def rests_on(*mechanisms, seeds=1):
             assert calls, "the broken code never ran"
             return None
 
-        own = list(inspect.signature(test).parameters.values())[:2]
+        own = list(inspect.signature(test).parameters.values())[:3]
         test.__signature__ = inspect.Signature(own + list(inspect.signature(scenario).parameters.values())[1:])
-        names = ["intact", *(f"without_{mechanism.__name__}" for mechanism in mechanisms)]
-        return pytest.mark.parametrize("removed", [None, *mechanisms], ids=names)(test)
+        intact = ["intact", *["on_postgres"] * on_postgres]
+        names = [*intact, *(f"without_{mechanism.__name__}" for mechanism in mechanisms)]
+        return pytest.mark.parametrize("removed", [*intact, *mechanisms], ids=names)(test)
 
     return decorate
 

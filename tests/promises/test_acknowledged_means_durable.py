@@ -65,7 +65,7 @@ async def test_a_reply_that_only_reads_waits_for_what_it_saw(sim):
 
 
 @pytest.mark.parametrize("earlier", [0, 1], ids=["a new file", "a WAL"])
-@rests_on(recovery_sync)
+@rests_on(recovery_sync, on_postgres=False)
 async def test_what_is_read_after_a_crash_survives_a_later_power_loss(sim, earlier):
     async with sim.open_host([Counter]) as host:
         counter = host.get(Counter, "a")

@@ -43,11 +43,11 @@ async def test_an_object_whose_work_is_done_holds_nothing_and_writes_nothing(sim
         stub = host.get(Probe, "a")
         await stub.call()
         await sim.advance("2 hours")
-        assert not open_among(host.path(stub).parent.iterdir())
+        assert not open_among(sim.directory.glob("objects/*/*"))
         gc.collect()
         assert not instances
         assert trio.lowlevel.current_statistics().seconds_to_next_deadline == math.inf
 
-        before = contents(), sim.trace
+        before = contents(), sim.trace, host.stats().commits
         await sim.advance("30 days")
-        assert (contents(), sim.trace) == before
+        assert (contents(), sim.trace, host.stats().commits) == before

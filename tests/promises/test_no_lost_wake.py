@@ -56,7 +56,7 @@ async def test_a_wake_survives_a_power_loss(sim, cls, set_wake):
 
 
 @both_kinds
-@rests_on(index_first)
+@rests_on(index_first, on_postgres=False)
 async def test_a_wake_that_survives_without_being_acknowledged_still_comes(sim, cls, set_wake):
     sim.kill_at("commit:after", fault="torn_power_loss")
     async with expecting_a_wake(sim, cls, set_wake) as stub:
@@ -78,4 +78,5 @@ async def test_a_wake_comes_again_if_the_host_dies_in_its_handler(sim, cls, set_
         await host.get(cls, "a").call()
         due = sim.now() + HOUR
         await sim.advance("1 day")
-    assert calls == [due, due]
+        takeover_time = timedelta(seconds=0 if host.holds_objects else 5)
+    assert [due <= call <= due + takeover_time for call in calls] == [True, True]

@@ -25,7 +25,7 @@ async def test_simultaneous_first_calls_share_one_instance(sim):
     assert len(instances) == 1
 
 
-@rests_on(directory_lock)
+@rests_on(directory_lock, on_postgres=False)
 async def test_a_directory_has_one_host(sim):
     async with sim.open_host([Counter]):
         with pytest.raises(HostLockedError):

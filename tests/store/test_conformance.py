@@ -8,6 +8,7 @@ import pytest
 import trio
 
 from actorhost import Agent, ObjectResetError, StorageFaultError, task
+from actorhost.core.ids import named_id
 from actorhost.core.world import World
 from actorhost.host.calling.calls import make_call
 from actorhost.host.calling.encoding import encode_arguments
@@ -17,7 +18,12 @@ from actorhost.host.settings import check_settings
 from actorhost.opening import local_store
 from actorhost.storage.metadata import identity_of
 from actorhost.storage.object_file import create_blank
+from actorhost.store.log import records
+from actorhost.store.log.database import Record
+from actorhost.store.log.transfer import Staged
+from actorhost.testing.cluster.site import at_once
 from actorhost.testing.disk import SimulatedDisk
+from tests.cluster.simulated import use_database
 from tests.host.stage import Actor, Stage, outcome
 from tests.store.memory_store import MemoryStore, Truth
 
@@ -40,6 +46,8 @@ class Worker(Agent):
 class Rig:
     """Runs hosts, one after another, on one store's data. Only the clock is the simulator's."""
 
+    totals_after_a_fault = (2,)
+
     def __init__(self, sim):
         self.sim, self.stage = sim, Stage()
         self.world = World(sim._time, sim.random)
@@ -57,6 +65,9 @@ class Rig:
             old.crash()
         trio.lowlevel.spawn_system_task(old.stop)
         self.runner.restart(self.new_store())
+
+    def snapshot_of(self, path):
+        return path
 
 
 class LocalRig(Rig):
@@ -98,9 +109,37 @@ class MemoryRig(Rig):
         return {id.hex for id in self.truth.entries}
 
 
-@pytest.fixture(params=[LocalRig, MemoryRig])
-def rig(request, sim):
-    return request.param(sim)
+class ClusterRig(Rig):
+    totals_after_a_fault = (2, 3)
+    """A group that has had no answer is sent again, although its callers have been failed."""
+
+    def open(self, **options):
+        return self.sim.open_cluster([Actor, Worker], nodes=2, env=self.stage, **options)
+
+    def lose_power(self):
+        self.sim.power_loss()
+
+    def failing(self):
+        return self.sim.failing_disk()
+
+    def listed(self):
+        database = self.sim._machine._site.database
+        names = "read", "wrote nothing", "deleted", "kept"
+        ids = [named_id(Actor.__namespace__, name) for name in names]
+        found = at_once(database.load([(id, None) for id in ids]))
+        return {id.hex for id, stored in zip(ids, found, strict=True) if stored.entry is not None}
+
+    def snapshot_of(self, path):
+        with open(path, "rb") as file:
+            [piece] = records.snapshot(file)
+        return Staged(Record(0, 0, piece), overwrite=True)
+
+
+@pytest.fixture(params=["local", "dict", "memory", "postgres"])
+def rig(request, sim, monkeypatch):
+    """The last two are the store of a cluster, on the simulated database and on the real one."""
+    use_database(request, monkeypatch, request.param)
+    return {"local": LocalRig, "dict": MemoryRig}.get(request.param, ClusterRig)(sim)
 
 
 async def names(host):
@@ -233,7 +272,7 @@ async def test_nothing_is_acknowledged_while_the_store_fails_and_all_works_after
         with rig.failing():
             assert isinstance(await outcome(actor.add()), StorageFaultError)
         await sim.advance(5)
-        assert await actor.add() == 2
+        assert await actor.add() in rig.totals_after_a_fault
 
 
 async def test_a_replaced_object_has_the_snapshots_state_and_its_wake(sim, rig):
@@ -245,6 +284,7 @@ async def test_a_replaced_object_has_the_snapshots_state_and_its_wake(sim, rig):
         with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as snapshot:
             create_blank(snapshot, identity_of(id) | alarm)
             (path := sim.directory / f"{id}.sqlite").write_bytes(snapshot.serialize())
-        await make_call(client, Message(id, Kind.RESTORE, "restore", encode_arguments((path, True), {}, client, "")))
+        arguments = encode_arguments((rig.snapshot_of(path), True), {}, client, "")
+        await make_call(client, Message(id, Kind.RESTORE, "restore", arguments))
         await sim.advance("2 hours")
         assert (rig.stage.alarm_names(), await actor.get("key")) == (["a"], None)

@@ -58,8 +58,8 @@ class Writer(Protocol):
 class Shipper:
     """It lasts as long as one membership does. What is added to `group` goes out when the last group has come back.
 
-    A group that has no answer is sent again, unchanged, for as long as it takes, and is applied at most once. After each
-    `OUTAGE_SECONDS` of that, all who wait are failed, although what they wrote may yet be stored.
+    A group that has no answer is sent again, unchanged, for as long as it takes, and is applied at most once. After
+    each `OUTAGE_SECONDS` of that, all who wait are failed, although what they wrote may yet be stored.
     """
 
     def __init__(self, database: Database, pace: Pace, node: int) -> None:

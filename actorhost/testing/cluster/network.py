@@ -26,8 +26,12 @@ class _End:
         self.port = port
         port.ends[self] = None
 
+    @property
+    def _is_parted(self) -> bool:
+        return bool(self.port.partitions or self.other.port.partitions)
+
     def write(self, data: bytes | bytearray) -> int:
-        if self.is_shut:
+        if self.is_shut or (self.other.is_shut and not self._is_parted):
             raise BrokenPipeError
         self.other.arrived += data
         self.other.wakeup.notify()
@@ -39,7 +43,7 @@ class _End:
     async def read(self) -> bytes:
         await trio.lowlevel.checkpoint()
         while not self.is_shut:
-            if not (self.port.partitions or self.other.port.partitions) and (self.arrived or self.other.is_shut):
+            if not self._is_parted and (self.arrived or self.other.is_shut):
                 data, self.arrived = bytes(self.arrived), bytearray()
                 return data
             await self.wakeup.wait()
