@@ -19,6 +19,7 @@ from actorhost.host.calling.message import Answer, Encoded, Kind, Message, Pendi
 MAX_CALLS = 100_000
 """How many one process can have in flight."""
 RETRY_SECONDS = 0.1
+STALL_SECONDS = 1
 SHORTEST_WAIT_SECONDS = 0.2
 """However short `wait` is, a call has this long to find a host that is there."""
 
@@ -130,6 +131,7 @@ class Routes:
         self._stuck: dict[_Lane, None] = {}
         """The lanes in which messages are waiting."""
         self._closing = self._closed = False
+        self._looked_at = trio.current_time()
         self._became_stuck, self._fewer_calls = Wakeup(), Wakeup()
 
     @property
@@ -231,6 +233,7 @@ class Routes:
                 await self._became_stuck.wait_until(
                     min(*firsts, trio.current_time() + RETRY_SECONDS) if firsts else math.inf
                 )
+                self._discount_any_stall()
                 self.retry()
                 for lane in list(self._stuck):
                     self._expire(lane)
@@ -238,6 +241,17 @@ class Routes:
             self._closing = self._closed = True
             self.fail_waiting(self._closed_error())
             self._fewer_calls.notify()
+
+    def _discount_any_stall(self) -> None:
+        """While this process was blocked or stopped it could not look for a host, so that time is not waiting."""
+        now = trio.current_time()
+        if now - self._looked_at > STALL_SECONDS:
+            for routed in (each for lane in self._stuck for each in (lane.waiting or {}).values()):
+                assert routed.since is not None
+                lost = now - max(routed.since, self._looked_at) - RETRY_SECONDS
+                if lost > 0:
+                    routed.since, routed.deadline = routed.since + lost, routed.deadline + lost
+        self._looked_at = now
 
     def _expire(self, lane: _Lane) -> None:
         now, grace = trio.current_time(), self._directions.grace(lane.key)

@@ -225,3 +225,13 @@ def test_a_blocking_call_that_is_interrupted_before_a_host_has_it_never_runs(tmp
     finally:
         signal.signal(signal.SIGUSR1, before)
     assert env.log == ["served"]
+
+
+async def test_time_for_which_the_callers_own_loop_is_blocked_is_not_counted_as_waiting(autojump_clock, hosts):
+    async with connect(hosts.directory, wait=5) as client:
+        call = client.get(Ledger, "a").note()
+        await trio.sleep(1)
+        autojump_clock.jump(60)
+        await trio.sleep(1)
+        await hosts.start("one")
+        assert await call == "one"
