@@ -20,22 +20,29 @@ class Url:
 
 Location: TypeAlias = Path | Url
 
+# A `Path` makes one slash of the two.
+_SCHEME = re.compile(r"\s*(?P<name>(jdbc:)?[a-zA-Z][\w+.-]*):(//|/(?=.*@)|(?<=postgres:)/|(?<=postgresql:)/)")
+_MEANT_FOR_A_DATABASE = re.compile(
+    r"://|postgres(ql)?(\+\w+)?:/|^\s*(host|dbname|user)=\S*\s+\w+=|(^|\s)password=|^[^/]*:[^/]*@"
+)
+
 
 def parse_location(location: str | os.PathLike[str]) -> Location:
     if not isinstance(location, str | os.PathLike):
         raise InvalidInputError(
             f"a location is the path of a directory or a PostgreSQL URL, not a {type(location).__name__}"
         )
-    text = os.fspath(location)
-    # A `Path` makes one slash of the two.
-    if scheme := re.match(
-        r"\s*([a-zA-Z][a-zA-Z0-9+.-]*):(//|/(?=.*@))" if isinstance(location, str) else r"(postgres(?:ql)?):(/)", text
-    ):
-        if scheme[1].lower().partition("+")[0] not in ("postgres", "postgresql"):
+    text = os.fsdecode(location)
+    if scheme := _SCHEME.match(text):
+        if not re.fullmatch(r"(jdbc:)?postgres(ql)?(\+\w+)?", scheme["name"], re.IGNORECASE):
             raise InvalidInputError(
-                f"a location is a directory or a postgresql:// URL, and this is a {scheme[1]}:// URL"
+                f"a location is a directory or a postgresql:// URL, and this is a {scheme['name']}:// URL"
             )
         return Url(f"postgresql://{text[scheme.end() :]}")
+    if _MEANT_FOR_A_DATABASE.search(text):  # It would become a directory, with a password in its name.
+        raise InvalidInputError(
+            "a location is a directory, or a URL as in postgresql://user:password@host/database, with nothing before it"
+        )
     return Path(location).expanduser().absolute()
 
 

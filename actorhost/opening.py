@@ -85,6 +85,8 @@ async def open_host(
         raise InvalidInputError(f"shared is True or False, not {shared!r}")
     if isinstance(location := parse_location(directory), Url):
         seconds = None if retention is None else duration_us(retention, "retention") / SECOND
+        if not isinstance(cache, str | os.PathLike | None):
+            raise InvalidInputError(f"cache is the path of a folder, not {cache!r}")
         folder = None if cache is None else Path(cache).expanduser().absolute()
         opened = postgres_cluster().joining(location.text, settings, listen=listen, cache=folder, retention=seconds)
     elif (listen, cache, retention) != (None, None, None):

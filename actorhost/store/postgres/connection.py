@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import struct
 import threading
 from collections.abc import Awaitable, Callable, Sequence
@@ -12,6 +13,7 @@ import psycopg
 import trio
 from psycopg import pq
 
+from actorhost.core.forking import closed_in_children
 from actorhost.store.log.database import DatabaseAwayError
 from actorhost.store.postgres.address import Address
 
@@ -54,14 +56,17 @@ def byteas(values: Sequence[bytes]) -> bytes:
 
 def connect(address: Address) -> psycopg.Connection[Any]:
     """This blocks."""
+    parameters: dict[str, Any] = address.parameters | {"client_encoding": "utf8"}
     try:
-        return psycopg.connect(**address.parameters, autocommit=True, prepare_threshold=None, client_encoding="utf8")  # type: ignore[arg-type]
-    except psycopg.Error as error:
-        raise DatabaseAwayError(f"cannot connect to {address.shown}: {_one_line(str(error))}") from None
+        return psycopg.connect(**parameters, autocommit=True, prepare_threshold=None)
+    except (psycopg.Error, UnicodeError) as error:
+        # Of several hosts, the last is often a standby, and says least.
+        problem = _one_line(str(error).rpartition("All failures were:")[2])
+    raise DatabaseAwayError(f"cannot connect to {address.shown}: {problem}")  # psycopg's error holds the password.
 
 
 def _one_line(text: str) -> str:
-    return " ".join(text.partition("\nMultiple connection attempts")[0].split())
+    return " ".join(text.split())
 
 
 class Connection:
@@ -77,6 +82,7 @@ class Connection:
         self._address = address
         self._connection: psycopg.Connection[Any] | None = None
         self._socket = -1
+        self._while_open = contextlib.ExitStack()
         self._lock = trio.StrictFIFOLock()
 
     async def run(self, sql: str, *parameters: int | str | bytes | None) -> list[list[Any]]:
@@ -94,10 +100,10 @@ class Connection:
         )
 
     async def run_script(self, sql: str) -> None:
-        """Several statements, as one transaction."""
-        await self._exchange(lambda server: server.send_query(sql.encode()))
+        """Several statements, as one transaction. It may take any time, as a migration of a large table does."""
+        await self._exchange(lambda server: server.send_query(sql.encode()), patient=True)
 
-    async def _exchange(self, send: Callable[[pq.abc.PGconn], None]) -> list[list[Any]]:
+    async def _exchange(self, send: Callable[[pq.abc.PGconn], None], *, patient: bool = False) -> list[list[Any]]:
         try:
             self._lock.acquire_nowait()
         except trio.WouldBlock:
@@ -106,7 +112,7 @@ class Connection:
             server = (self._connection or await self._connect()).pgconn
             self.warned = False
             send(server)
-            result = await self._result(server)
+            result = await self._result(server, math.inf if patient else SILENT_SECONDS)
         except BaseException as error:
             self.close()  # It is left to finish: a commit that is cancelled may be visible but unreplicated.
             if isinstance(error, psycopg.Error | trio.TooSlowError | trio.ClosedResourceError):
@@ -130,13 +136,13 @@ class Connection:
             for row in range(result.ntuples)
         ]
 
-    async def _result(self, server: pq.abc.PGconn) -> pq.abc.PGresult:
+    async def _result(self, server: pq.abc.PGconn, seconds: float) -> pq.abc.PGresult:
         while server.flush():
-            await self._wait(trio.lowlevel.wait_writable)
+            await self._wait(trio.lowlevel.wait_writable, seconds)
         last = None
         while True:
             while server.is_busy():
-                await self._wait(trio.lowlevel.wait_readable)
+                await self._wait(trio.lowlevel.wait_readable, seconds)
                 server.consume_input()
             if (result := server.get_result()) is None:
                 assert last is not None
@@ -144,8 +150,8 @@ class Connection:
             if last is None or last.status != pq.ExecStatus.FATAL_ERROR:
                 last = result
 
-    async def _wait(self, until_ready: Callable[[int], Awaitable[None]]) -> None:
-        with trio.fail_after(SILENT_SECONDS):
+    async def _wait(self, until_ready: Callable[[int], Awaitable[None]], seconds: float) -> None:
+        with trio.fail_after(seconds):
             await until_ready(self._socket)
 
     async def _connect(self) -> psycopg.Connection[Any]:
@@ -166,6 +172,7 @@ class Connection:
                 connection.close()
             raise
         self._connection, self._socket = made[0], made[0].fileno()
+        self._while_open.enter_context(closed_in_children(self._socket))
         made[0].add_notice_handler(self._noticed)
         return made[0]
 
@@ -177,4 +184,5 @@ class Connection:
         if connection is not None:
             with contextlib.suppress(OSError):  # libpq may have closed it.
                 trio.lowlevel.notify_closing(self._socket)
+            self._while_open.close()
             connection.close()
