@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
+import outcome
+import trio
+
 from actorhost.cluster.assembly import Surroundings, as_client, as_node
+from actorhost.cluster.reach import ReachCheck
 from actorhost.cluster.tls import TlsNetwork, machine_name, make_authority
 from actorhost.core.versions import check_sqlite
 from actorhost.core.world import World
@@ -26,10 +30,16 @@ async def joining(
 ) -> AsyncIterator[Host]:
     check_sqlite()
     network = TlsNetwork(listen)
-    with contextlib.closing(Postgres(url)) as database:
+    with contextlib.closing(Postgres(url)) as database, contextlib.ExitStack() as stack:
         await database.prepare(make_authority, retention)
+        _, view = await database.poll(0)
+        assert view is not None
+        listener, reach = network.listener(view.authority), ReachCheck(database, network, view.authority)
+        stack.callback(listener.close, has_successor=False)
+        await _beside(listener.accept_probes, reach.run)
         around = Surroundings(database, network, RealPace(), Workers(THREADS), World(), machine_name())
         async with as_node(around, settings, cache) as joined:
+            await reach.run()  # Nodes that start together have not seen each other before.
             with node_of(joined.host).stalls.enabled():
                 await joined.settle()
                 yield joined.host
@@ -42,3 +52,12 @@ async def linked(client: Client, url: str, wait: float, role: Role) -> AsyncIter
         client.location = database.location
         async with as_client(client, database, TlsNetwork(), RealPace(), wait, role):
             yield
+
+
+async def _beside(background: Callable[[], Awaitable[None]], work: Callable[[], Awaitable[None]]) -> None:
+    """What `work` raises comes out as it is, and not in a group."""
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(background)
+        result = await outcome.acapture(work)
+        nursery.cancel_scope.cancel()
+    result.unwrap()

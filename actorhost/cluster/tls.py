@@ -13,6 +13,7 @@ import ssl
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 
 import attrs
 import trio
@@ -31,12 +32,22 @@ HANDSHAKES_AT_ONCE = 64
 """Anyone can begin one, so the oldest gives way."""
 SILENT_SECONDS = 15
 """A link over which nothing gets through for this long is taken to be cut."""
+CALL_BACK_SECONDS = 2
+ADVICE = 'Give each node listen="HOST:PORT", with an address of its machine at which the others reach it.'
 
+_PROBE = "actorhost-probe"
+"""A connection that asks for this protocol is no link. It sends a line with any address that the other end is to probe
+in turn, and gets a line with any reason why that failed."""
 _AUTHORITY = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "actorhost cluster")])
 
 
 def machine_name() -> str:
     return socket.gethostname()
+
+
+def place_of(address: str) -> str:
+    """Its host and its port."""
+    return address.partition("@")[2]
 
 
 def make_authority() -> bytes:
@@ -64,6 +75,7 @@ def _issue(
 class _Credentials:
     server: ssl.SSLContext
     client: ssl.SSLContext
+    prober: ssl.SSLContext
 
 
 def _credentials(name: str, authority: bytes) -> _Credentials:
@@ -73,16 +85,18 @@ def _credentials(name: str, authority: bytes) -> _Credentials:
     own = _issue(
         subject, ec.generate_private_key(ec.SECP256R1()), signer, x509.SubjectAlternativeName([x509.DNSName(name)])
     )
-    credentials = _Credentials(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+    credentials = _Credentials(*map(ssl.SSLContext, (ssl.PROTOCOL_TLS_SERVER, *2 * [ssl.PROTOCOL_TLS_CLIENT])))
     with tempfile.NamedTemporaryFile(buffering=0) as file:  # `ssl` takes a key from nowhere else.
         file.write(own)
-        for context in (credentials.server, credentials.client):
+        for context in (credentials.server, credentials.client, credentials.prober):
             context.minimum_version, context.verify_mode = ssl.TLSVersion.TLSv1_3, ssl.CERT_REQUIRED
             context.load_verify_locations(
                 cadata=x509.load_pem_x509_certificate(authority).public_bytes(serialization.Encoding.DER)
             )
             context.load_cert_chain(file.name)
     credentials.server.num_tickets = 0
+    credentials.server.set_alpn_protocols([_PROBE])
+    credentials.prober.set_alpn_protocols([_PROBE])
     return credentials
 
 
@@ -139,8 +153,11 @@ def _tune(connection: socket.socket) -> None:
 
 
 class _TlsListener:
-    def __init__(self, listening: socket.socket, context: ssl.SSLContext) -> None:
+    def __init__(
+        self, listening: socket.socket, context: ssl.SSLContext, answer_probe: Callable[[Pipe], Awaitable[None]]
+    ) -> None:
         self._socket = listening
+        self._answer_probe = answer_probe
         self._context = context
         self._handshakes: dict[trio.CancelScope, None] = {}
         self._accepting = False
@@ -154,6 +171,12 @@ class _TlsListener:
             self._accepting = True
             with owning(self._socket):
                 await accept_each(self._socket, functools.partial(self._greet, serve), nursery)
+
+    async def accept_probes(self) -> None:
+        """For the time before there is a node to serve links."""
+        self._socket.setblocking(False)
+        async with trio.open_nursery() as nursery:
+            await accept_each(self._socket, functools.partial(self._greet, self._answer_probe), nursery)
 
     async def _greet(self, serve: Callable[[Pipe], Awaitable[None]], plain: socket.socket) -> None:
         with contextlib.suppress(OSError), plain:
@@ -169,7 +192,7 @@ class _TlsListener:
                     finally:
                         self._handshakes.pop(scope, None)
                 if not scope.cancelled_caught:
-                    await serve(pipe)
+                    await (self._answer_probe if secure.selected_alpn_protocol() == _PROBE else serve)(pipe)
 
 
 class TlsNetwork:
@@ -179,53 +202,84 @@ class TlsNetwork:
     """
 
     def __init__(self, listen: object = None) -> None:
+        self.address = ""
+        """This process's own, once it listens."""
         self._host, self._port = _parse_listen(listen)
         self._name = f"node-{secrets.token_hex(8)}"
         self._credentials = functools.lru_cache(maxsize=1)(functools.partial(_credentials, self._name))
+        self._listener: _TlsListener | None = None
 
     def listen(self, authority: bytes, others: list[Member]) -> tuple[Listener, str]:
-        try:
-            family, _, _, _, place = socket.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)[0]
-            self._check_reachable(str(place[0]), others)
-            listening = socket.create_server(place, family=family, backlog=BACKLOG)
-        except OSError as error:
-            raise InvalidInputError(
-                f"cannot listen on {self._host}, port {self._port}: {error.strerror or error}"
-            ) from None
-        host, port = listening.getsockname()[:2]
-        return _TlsListener(listening, self._credentials(authority).server), f"{self._name}@{host}:{port}"
+        return self.listener(authority), self.address
 
-    def _check_reachable(self, host: str, others: list[Member]) -> None:
-        advice = 'Pass listen="HOST:PORT", with an address of this machine at which the other nodes reach it.'
-        if (own := ipaddress.ip_address(host)).is_unspecified:
-            raise InvalidInputError(f"other nodes cannot reach this one at {host}. {advice}")
-        for other in others:
-            place = other.address.partition("@")[2]
-            if other.machine != machine_name() and own.is_loopback:
-                raise InvalidInputError(f"the node on {other.machine} could not reach this one, on loopback. {advice}")
-            if other.machine != machine_name() and ipaddress.ip_address(place.rpartition(":")[0]).is_loopback:
-                raise InvalidInputError(
-                    f"the node on {other.machine} listens on {place}, out of this one's reach. {advice}"
-                )
+    def listener(self, authority: bytes) -> _TlsListener:
+        """The first call takes the port."""
+        if self._listener is None:
+            context, listening = self._credentials(authority).server, _bind(self._host, self._port)
+            host, port = listening.getsockname()[:2]
+            self._listener = _TlsListener(listening, context, functools.partial(self._answer_probe, authority))
+            self.address = f"{self._name}@{host}:{port}"
+        return self._listener
 
-    @contextlib.asynccontextmanager
-    async def dial(self, authority: bytes, address: str) -> AsyncIterator[Pipe]:
-        name, _, place = address.partition("@")
-        host, _, port = place.rpartition(":")
-        with contextlib.ExitStack() as stack:
-            with trio.move_on_after(HANDSHAKE_SECONDS) as scope:
-                with trio.socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as dialling:
-                    await dialling.connect((host, int(port)))
-                    plain = stack.enter_context(socket.socket(fileno=dialling.detach()))
-                _tune(plain)
-                context = self._credentials(authority).client
-                stack.enter_context(
-                    owning(secure := context.wrap_socket(plain, server_hostname=name, do_handshake_on_connect=False))
-                )
-                await (pipe := TlsPipe(secure)).shake_hands()
-            if scope.cancelled_caught:
-                raise TimeoutError(f"it has not answered in {HANDSHAKE_SECONDS} s")
-            yield pipe
+    def dial(self, authority: bytes, address: str) -> AbstractAsyncContextManager[Pipe]:
+        return _dial(self._credentials(authority).client, address)
+
+    async def ask_for_call_back(self, authority: bytes, address: str) -> str:
+        """Gives any reason why that node cannot reach this one. Raises `OSError` if this one cannot reach it."""
+        return await self._probe(authority, address, self.address, 2 * CALL_BACK_SECONDS)
+
+    async def _probe(self, authority: bytes, address: str, question: str, seconds: float) -> str:
+        with trio.move_on_after(seconds):
+            async with _dial(self._credentials(authority).prober, address) as pipe:
+                pipe.write(f"{question}\n".encode())
+                return await _read_line(pipe)
+        raise TimeoutError(f"it has not answered in {seconds} s")
+
+    async def _answer_probe(self, authority: bytes, pipe: Pipe) -> None:
+        with trio.move_on_after(HANDSHAKE_SECONDS):
+            address, problem = await _read_line(pipe), ""
+            try:
+                if address:
+                    await self._probe(authority, address, "", CALL_BACK_SECONDS)
+            except (OSError, ValueError, OverflowError) as error:
+                problem = str(error) or type(error).__name__
+            pipe.write(f"{problem}\n".encode())
+
+
+async def _read_line(pipe: Pipe) -> str:
+    """It is written at once, as one record of TLS, and so is read at once."""
+    if not (line := await pipe.read()).endswith(b"\n"):
+        raise ConnectionResetError("it has closed the connection")
+    return line.decode(errors="replace").strip()
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    try:
+        family, _, _, _, place = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        if not ipaddress.ip_address(place[0]).is_unspecified:
+            return socket.create_server(place, family=family, backlog=BACKLOG)
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InvalidInputError(f"cannot listen on {host}, port {port}: {reason}") from None
+    raise InvalidInputError(f"other nodes cannot reach this one at {host}. {ADVICE}")
+
+
+@contextlib.asynccontextmanager
+async def _dial(context: ssl.SSLContext, address: str) -> AsyncIterator[Pipe]:
+    name, _, place = address.partition("@")
+    host, _, port = place.rpartition(":")
+    with contextlib.ExitStack() as stack:
+        with trio.move_on_after(HANDSHAKE_SECONDS) as scope:
+            with trio.socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as dialling:
+                await dialling.connect((host, int(port)))
+                plain = stack.enter_context(socket.socket(fileno=dialling.detach()))
+            _tune(plain)
+            secure = context.wrap_socket(plain, server_hostname=name, do_handshake_on_connect=False)
+            stack.enter_context(owning(secure))
+            await (pipe := TlsPipe(secure)).shake_hands()
+        if scope.cancelled_caught:
+            raise TimeoutError(f"it has not answered in {HANDSHAKE_SECONDS} s")
+        yield pipe
 
 
 def _parse_listen(listen: object) -> tuple[str, int]:

@@ -11,13 +11,18 @@ import traceback
 import pytest
 import trio
 
-from actorhost import HostUnavailableError, InvalidInputError, ObjectResetError, connect, open_host, task
-from actorhost.cluster.tls import TlsNetwork
+from actorhost import Host, HostUnavailableError, InvalidInputError, ObjectResetError, connect, open_host, task
+from actorhost.cluster import tls
 from tests.chaos import soak_objects
 from tests.chaos.soak_load import Log
 from tests.chaos.soak_objects import CALLS, Bulk, Traced
 
-REGISTERS = [f"{size} {number}" for size in ("small", "small too", "large") for number in range(4)]
+BUSY = [f"{size} {number}" for size in ("small", "small too", "large") for number in range(4)]
+QUIET = [f"quiet {number}" for number in range(6)]
+"""These are written only late in a fault. A write that a node cannot commit would hold up its reads, stale or not."""
+REGISTERS = BUSY + QUIET
+SWEEP_SECONDS = 0.35
+STALL, BUMP_QUIET = signal.SIGUSR1, signal.SIGUSR2
 DELAYS = (0, 0.05, 0.2, 1, 3)
 MOST_IN_FLIGHT = 100
 """Of each kind of call, from one process."""
@@ -54,14 +59,14 @@ class _Caller:
     def __init__(self, host, log, random):
         self._host, self._log, self._random = host, log, random
         self._ids = (f"{os.getpid()}-{time.time_ns():x}.{number}" for number in itertools.count())
-        self._turns = itertools.cycle(random.sample(REGISTERS, len(REGISTERS)))
+        self._turns = itertools.cycle(random.sample(BUSY, len(BUSY)))
         self.stopping = False
 
     def bump(self):
         return Register, next(self._turns), "bump"
 
     def look(self):
-        return Register, self._random.choice(REGISTERS), "look"
+        return Register, self._random.choice(BUSY), "look"
 
     def other(self):
         ((cls, method),) = self._random.choices(list(CALLS), list(CALLS.values()))
@@ -74,10 +79,20 @@ class _Caller:
         async with trio.open_nursery() as nursery:
             while not self.stopping:
                 await room.acquire()
-                nursery.start_soon(self._call, room, *choose())
+                nursery.start_soon(self._call, *choose(), room.release)
                 await trio.sleep(self._random.expovariate(per_second))
 
-    async def _call(self, room, cls, name, method):
+    async def call_the_quiet(self, method):
+        async with trio.open_nursery() as nursery:
+            for name in QUIET:
+                nursery.start_soon(self._call, Register, name, method)
+
+    async def keep_reading_the_quiet(self, nursery):
+        while not self.stopping:
+            nursery.start_soon(self.call_the_quiet, "look")
+            await trio.sleep(SWEEP_SECONDS)
+
+    async def _call(self, cls, name, method, then=lambda: None):
         self._log("sent", id := next(self._ids), os.getpid(), name if cls is Register else None)
         try:
             answer = await getattr(self._host.get(cls, name), method)(id, self._random.choice(DELAYS))
@@ -85,18 +100,20 @@ class _Caller:
             self._log("failed", id, type(error).__name__, str(error))
         else:
             self._log("answered", id, method, answer, time.monotonic())
-        room.release()
+        then()
 
 
 async def _load(opening, log, random, rates):
-    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGUSR1) as signals:
+    with trio.open_signal_receiver(signal.SIGTERM, STALL, BUMP_QUIET) as signals:
         async with opening as host, trio.open_nursery() as nursery:
             caller = _Caller(host, log, random)
             for kind, rate in rates.items():
                 nursery.start_soon(caller.keep_calling, getattr(caller, kind), rate)
+            if isinstance(host, Host):
+                nursery.start_soon(caller.keep_reading_the_quiet, nursery)
             log("joined", os.getpid())
-            while await anext(signals) == signal.SIGUSR1:
-                nursery.start_soon(_stall, host, log)
+            while (wish := await anext(signals)) != signal.SIGTERM:
+                nursery.start_soon(*(_stall, host, log) if wish == STALL else (caller.call_the_quiet, "bump"))
             caller.stopping = True
 
 
@@ -138,14 +155,14 @@ def be_a_node(url, log_path, port, detours, cache, random):
         if not isinstance(event.error, ObjectResetError | HostUnavailableError) or event.type == "object:backed_off":
             log.notice(event)
 
-    def dial(network, authority, address, *rest):
+    def dial(context, address):
         start, _, real = address.rpartition(":")
-        return dial_directly(network, authority, f"{start}:{detours.get(int(real), real)}", *rest)
+        return dial_directly(context, f"{start}:{detours.get(int(real), real)}")
 
     logging.getLogger().addHandler(_Diary(log := Log(log_path)))
-    patch, dial_directly = pytest.MonkeyPatch(), TlsNetwork.dial
-    patch.setattr(TlsNetwork, "dial", dial)
+    patch, dial_directly = pytest.MonkeyPatch(), tls._dial
+    patch.setattr(tls, "_dial", dial)
     patch.setattr("actorhost.cluster.membership.STEADY_SECONDS", STEADY_SECONDS)
     options = {"listen": f"127.0.0.1:{port}", "cache": cache, "retention": "20 s", "env": log, "on_event": notice}
-    options["hibernate_after"] = random.choice([0.05, 1, 10, math.inf])
-    _run(log, lambda: open_host(url, CLASSES, **options), random, {"look": 10, "bump": 2})
+    options["hibernate_after"] = random.choice([0.5, 1, 10, math.inf])
+    _run(log, lambda: open_host(url, CLASSES, **options), random, {"look": 3, "bump": 2})
