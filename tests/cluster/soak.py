@@ -26,7 +26,7 @@ from tests.chaos.soak import STUCK_SECONDS, has_ended, paused, report
 from tests.cluster import postgres, soak_mechanisms
 from tests.cluster.proxy import REFUSING, SWALLOWING, Proxy
 from tests.cluster.soak_checks import Checks
-from tests.cluster.soak_load import CLASSES, REGISTERS, be_a_client, be_a_node
+from tests.cluster.soak_load import BUMP_QUIET, BUSY, CLASSES, QUIET, REGISTERS, STALL, be_a_client, be_a_node
 
 NODES = range(3)
 CLIENTS = 2
@@ -68,7 +68,8 @@ class ClusterSoak(Checks):
             for faults in plan:
                 if not self.problems:
                     self._inflict(faults)
-            self._finish(patience)
+            if not self.problems:
+                self._finish(patience)
 
     def _plan(self, count):
         if self._only:
@@ -131,7 +132,7 @@ class ClusterSoak(Checks):
             ) FROM actorhost.members ORDER BY joined
         """)
         slots = {name: shard_of(named_id("Register", name), SLOTS)[1] for name in REGISTERS}
-        return {pid: (id, [name for name in REGISTERS if slots[name] in own]) for pid, id, own in rows}
+        return {pid: (id, {name for name in REGISTERS if slots[name] in own}) for pid, id, own in rows}
 
     def _let_pass(self, seconds):
         self._wait_until(lambda: False, seconds, at_most=seconds)
@@ -142,15 +143,18 @@ class ClusterSoak(Checks):
         members, self._alone = self._members(), len(faults) == 1
         # The first is a node that has something to lose.
         nodes = self._random.sample(NODES, len(NODES))
-        nodes.sort(key=lambda node: not members.get(self._nodes[node][0], (0, []))[1])
+        has = {node: members.get(self._nodes[node][0], (0, set()))[1] for node in NODES}
+        nodes.sort(key=lambda node: (has[node].isdisjoint(BUSY), has[node].isdisjoint(QUIET)))
         with contextlib.ExitStack() as lasting:
             for fault, node in zip(faults, nodes, strict=False):
                 self._tell("fault", fault, self._nodes[node][0], time.monotonic())
                 self.totals.update(["faults", f"faults: {fault}"])
                 seconds = lasting.enter_context(getattr(self, f"_{fault}")(node))
-                self._let_pass(seconds if fault is faults[-1] else self._random.uniform(0, seconds))
+                self._let_pass(seconds * (0.85 if node == nodes[len(faults) - 1] else self._random.random()))
+            os.kill(self._clients[0], BUMP_QUIET)
+            self._let_pass(seconds * 0.15)
         self._recover(" with ".join(faults))
-        self._let_pass(self._random.uniform(0, 0.4))
+        self._let_pass(self._random.uniform(0, 0.2))
 
     def _recover(self, cause):
         def is_whole():
@@ -171,7 +175,8 @@ class ClusterSoak(Checks):
         process.close()
         shutil.rmtree(self._cache(node), ignore_errors=True)
         self._tell("healed")  # From here on, only its successor can acknowledge a write.
-        self._tell("killed", pid, killed_at, self._members().get(pid, (0, []))[1] if self._alone else [])
+        orphans = sorted(self._members().get(pid, (0, set()))[1].intersection(BUSY)) if self._alone else []
+        self._tell("killed", pid, killed_at, orphans)
         if at_once := self._random.random() < 0.5:
             self._start(node)
         yield 2.5
@@ -196,7 +201,7 @@ class ClusterSoak(Checks):
     @contextlib.contextmanager
     def _long_pause(self, node):
         with paused(self._nodes[node][0]):
-            yield self._random.uniform(3.8, 4.8)
+            yield self._random.uniform(4.4, 5)
 
     @contextlib.contextmanager
     def _cut(self, proxies, how, seconds):
@@ -209,12 +214,12 @@ class ClusterSoak(Checks):
         """Some or all of those to and from a node."""
         links = [proxy for ends, proxy in self._links.items() if node in ends]
         return self._cut(
-            self._random.sample(links, self._random.choice([1, 2, 4, 4])), how, self._random.uniform(0.3, 3)
+            self._random.sample(links, self._random.choice([1, 2, 4, 4])), how, self._random.uniform(0.3, 2)
         )
 
     def _cut_database(self, node, how):
         seconds = (
-            self._random.uniform(4, 5.5)
+            self._random.uniform(4.5, 5.5)
             if self._only or self._random.random() < 0.6
             else self._random.uniform(0.1, 3.3)
         )
@@ -228,7 +233,7 @@ class ClusterSoak(Checks):
     @contextlib.contextmanager
     def _stop_database(self, node, cleanly):
         self._server.stop(cleanly=cleanly)
-        yield self._random.choice([0, 0, 0.5, 1, 4])
+        yield self._random.choice([0, 0, 0, 0.5, 1, 4])
         if self._server.process.poll() is not None:
             self._server.start()
 
@@ -248,7 +253,7 @@ class ClusterSoak(Checks):
         self._tell("recovered")
         total, members = "steps that blocked a node for 10 s", {id for id, _ in self._members().values()}
         before = self.totals[total]
-        os.kill(self._clients[0], signal.SIGUSR1)
+        os.kill(self._clients[0], STALL)
         yield 0
         self._expect(lambda: self.totals[total] > before, "a blocking step did not end")
         if members != {id for id, _ in self._members().values()}:

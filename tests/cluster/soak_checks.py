@@ -14,7 +14,7 @@ from actorhost.store.postgres.database import Postgres
 from tests.chaos.soak import STUCK_SECONDS, Soak, has_ended
 from tests.chaos.soak_load import Log
 from tests.cluster.postgres import PASSWORD
-from tests.cluster.soak_load import CLASSES, REGISTERS
+from tests.cluster.soak_load import BUSY, CLASSES, REGISTERS
 
 
 @attrs.define
@@ -58,7 +58,7 @@ class Checks(Soak):
                 self._in_flight = {id: call for id, call in self._in_flight.items() if call.caller != pid}
                 self._orphans, self._killed_at = set(orphans), at
             case ["healed"]:
-                self._unwritten, self._sent_since = set(REGISTERS), set()
+                self._unwritten, self._sent_since = set(BUSY), set()
             case ["recovered"]:
                 self._disturbed = False
             case ["sent", id, caller, register]:

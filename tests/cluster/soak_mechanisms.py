@@ -11,7 +11,8 @@ def lease(server, patch):
 def fence(server, patch):
     """The database takes the groups of a node that has been evicted, and acknowledges them."""
     [[source]] = server.sql("SELECT pg_get_functiondef('actorhost.commit_group'::regproc)")
-    assert source.count(check := "IF NOT FOUND THEN") == 1
+    check = "IF NOT FOUND THEN"
+    assert source.count(check) == 1
     server.sql(source.replace(check, "IF NOT FOUND AND EXISTS (SELECT FROM actorhost.nodes WHERE id = me) THEN"))
     # The log's primary key would stop some of them, and leave the node stuck where it should be wrong.
     server.sql("""
