@@ -44,5 +44,8 @@ class Backing(Protocol):
         shut the gate, and call `file.turn_is_durable()` once it is sure that none has.
         """
 
+    def lease_has_lapsed(self) -> bool:
+        """Whether output would have to wait, to be sure that no other host has the database."""
+
     def release_connection(self) -> None:
         """A hint that the connection will not be needed for a while."""

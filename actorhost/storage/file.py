@@ -142,12 +142,19 @@ class File:
             output(None) if self.gate.is_open else self.gate.hold(output)
 
     async def sync(self) -> None:
-        """Wait until all writes so far are durable."""
+        """Wait until all writes so far are durable.
+
+        A side effect may follow, so the database must still be ours when this task gets to run. Other tasks run first,
+        and the process may be stopped meanwhile.
+        """
         self.check()
-        durable = Reply()
-        self.when_durable(durable.release)
-        await durable.wait()
-        self.check()
+        while True:
+            durable = Reply()
+            self.when_durable(durable.release)
+            await durable.wait()
+            self.check()
+            if not self.backing.lease_has_lapsed():
+                return
 
     def ask_for_commit(self) -> None:
         if self.dirty:

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import signal
-import time
+from time import sleep
 
 import trio
 from starlette.responses import PlainTextResponse
@@ -49,7 +49,7 @@ class Tally(Agent):
 
     @task("block")
     async def _block(self, seconds, step):
-        await step.do("block", lambda: (self.env.log.append("blocking"), time.sleep(seconds))[0])
+        await step.do("block", lambda: sleep(seconds))
 
     async def poison(self):
         self.tasks.run(self._poison)

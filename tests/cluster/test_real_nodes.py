@@ -7,6 +7,8 @@ import pytest
 import trio
 
 from actorhost import HostUnavailableError, StorageFaultError, connect
+from actorhost.host.handle import node_of
+from actorhost.store.log.shipper import LEASE_SECONDS, RealPace
 from actorhost.store.postgres import database
 from tests.cluster import postgres as servers
 from tests.cluster.proxy import REFUSING, Proxy
@@ -99,6 +101,23 @@ async def test_while_the_database_is_away_calls_wait_then_fail_and_all_resumes(
         assert await tally.add() in (3, 4)  # The write that failed may have been stored.
         assert await host.get(Tally, "asleep").add() == 1
     assert "is back" in caplog.text and servers.PASSWORD not in caplog.text
+
+
+async def test_no_step_begins_on_a_node_that_was_stopped_just_as_its_claim_came_back(url, monkeypatch):
+    """Its successor may have finished the run by then."""
+
+    def be_stopped(seconds):
+        shipper = node_of(host).store.shipper
+        leased.append(shipper.now() < shipper.leased_until)
+        stops.append(LEASE_SECONDS)
+
+    leased, stops, real = [], [], RealPace.now
+    monkeypatch.setattr(RealPace, "now", lambda pace: real(pace) + sum(stops))
+    monkeypatch.setattr("tests.cluster.real.sleep", be_stopped)
+    async with nodes(url, "one") as (_, host):
+        for call in [host.get(Tally, name).block(0) for name in NAMES[:8]]:
+            await call
+    assert leased == [True] * 8
 
 
 async def test_a_client_says_that_no_node_is_running(url):

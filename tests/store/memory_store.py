@@ -55,6 +55,9 @@ class MemoryBacking:
     def check_owned(self):
         pass
 
+    def lease_has_lapsed(self):
+        return False
+
     def release_connection(self):
         pass
 

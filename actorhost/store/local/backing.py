@@ -74,6 +74,9 @@ class DiskBacking(Generic[F]):
     def commit_soon(self) -> None:
         self._ask_for_commit(self)
 
+    def lease_has_lapsed(self) -> bool:
+        return False
+
     def check_owned(self) -> None:
         """Every commit checks for itself. A read takes less time than a check, so reads share one a millisecond."""
         if monotonic() >= self._disk.lock_trusted_until:

@@ -134,6 +134,9 @@ class LogBacking:
             self.file.gate.shut()
             self._wait_for_group()
 
+    def lease_has_lapsed(self) -> bool:
+        return self._shipper.now() >= self._shipper.leased_until
+
     def release_connection(self) -> None:
         if self._connection is not None and self._is_at_rest():
             self._disconnect()
