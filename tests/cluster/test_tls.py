@@ -66,6 +66,8 @@ async def firewall(monkeypatch, nursery):
     def dial(context, address):
         return real(context, f"{address.rpartition(':')[0]}:{wall.port}" if wall.blocks(address) else address)
 
+    monkeypatch.setattr("actorhost.cluster.reach.ALIVE_SECONDS", 0.6)
+    monkeypatch.setattr("actorhost.store.log.shipper.BEAT_SECONDS", 0.05)
     wall, real = Proxy(None), tls._dial
     nursery.start_soon(wall.run)
     monkeypatch.setattr(tls, "_dial", dial)
