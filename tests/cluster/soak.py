@@ -26,7 +26,17 @@ from tests.chaos.soak import STUCK_SECONDS, has_ended, paused, report
 from tests.cluster import postgres, soak_mechanisms
 from tests.cluster.proxy import REFUSING, SWALLOWING, Proxy
 from tests.cluster.soak_checks import Checks
-from tests.cluster.soak_load import BUMP_QUIET, BUSY, CLASSES, QUIET, REGISTERS, STALL, be_a_client, be_a_node
+from tests.cluster.soak_load import (
+    BUMP_QUIET,
+    BUSY,
+    CLASSES,
+    QUIET,
+    REGISTERS,
+    SHOW_STACKS,
+    STALL,
+    be_a_client,
+    be_a_node,
+)
 
 NODES = range(3)
 CLIENTS = 2
@@ -70,6 +80,8 @@ class ClusterSoak(Checks):
                     self._inflict(faults)
             if not self.problems:
                 self._finish(patience)
+            else:
+                self._show_silent_nodes()
 
     def _plan(self, count):
         if self._only:
@@ -274,6 +286,15 @@ class ClusterSoak(Checks):
         for name, share in {"p50": 0.5, "p99": 0.99, "most": 1}.items() if self._failovers else ():
             seconds = sorted(self._failovers)[math.ceil(share * len(self._failovers)) - 1]
             self.totals[f"ms for a failover, at {name}"] = round(1000 * seconds)
+
+    def _show_silent_nodes(self):
+        """Say how each node that is no member has ended, or have it print where it is."""
+        for pid in {pid for pid, _ in self._nodes.values()} - self._members().keys():
+            if ended := os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                self.problems.append(f"node {pid} has ended, with status or signal {ended.si_status}")
+            elif pid in self._joined:
+                os.kill(pid, SHOW_STACKS)
+                time.sleep(0.2)
 
     def _stop(self, pids, problem):
         for pid in pids:

@@ -1,5 +1,6 @@
 """The children of the cluster's soak: nodes and clients, which tell the log of each call and its end."""
 
+import faulthandler
 import itertools
 import logging
 import math
@@ -22,7 +23,7 @@ QUIET = [f"quiet {number}" for number in range(6)]
 """These are written only late in a fault. A write that a node cannot commit would hold up its reads, stale or not."""
 REGISTERS = BUSY + QUIET
 SWEEP_SECONDS = 0.35
-STALL, BUMP_QUIET = signal.SIGUSR1, signal.SIGUSR2
+STALL, BUMP_QUIET, SHOW_STACKS = signal.SIGUSR1, signal.SIGUSR2, signal.SIGQUIT
 DELAYS = (0, 0.05, 0.2, 1, 3)
 MOST_IN_FLIGHT = 100
 """Of each kind of call, from one process."""
@@ -124,6 +125,8 @@ async def _stall(host, log):
 
 def _run(log, open, random, rates):
     """Like a supervisor, it tries again if it cannot join. The parent notices if that goes on."""
+    faulthandler.enable()
+    faulthandler.register(SHOW_STACKS)
     while True:
         try:
             return trio.run(_load, open(), log, random, rates)
