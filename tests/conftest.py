@@ -1,3 +1,4 @@
+import gc
 import signal
 
 import pytest
@@ -16,6 +17,19 @@ def ctrl_c_is_heard():
 def pytest_addoption(parser):
     parser.addoption("--cluster-runs", type=int, default=3, help="how many runs a search on a cluster gets")
     parser.addoption("--need-postgres", action="store_true", help="fail, and do not skip, if there is no PostgreSQL")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Modules and tests live to the end, so the garbage collector is spared from going through them again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.set_threshold(10_000)
+        gc.enable()
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ PRELOADED = ["actorhost.cli", "actorhost.testing", "actorhost.web", "fastapi", "
 """Imported once, by the fork server. Starting Python afresh for each command would take most of the tests' time."""
 
 
-def run(words, folder, environment, output, lines_run):
+def run(words, folder, environment, output, lines_run, unrun):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
@@ -18,7 +18,7 @@ def run(words, folder, environment, output, lines_run):
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
     sys.stdout.reconfigure(line_buffering=True, encoding="utf-8")
-    _trace(f"{folder}{os.sep}", os.open(lines_run, os.O_WRONLY | os.O_APPEND))
+    _trace(f"{folder}{os.sep}", os.open(lines_run, os.O_WRONLY | os.O_APPEND), unrun)
     sys.argv = words
     match words:
         case ["actorhost", *_]:
@@ -41,19 +41,18 @@ def run(words, folder, environment, output, lines_run):
             sys.exit(f"the docs' tests do not know how to run {words[0]}")
 
 
-def _trace(prefix, log):
-    seen = set()
+def _trace(prefix, log, unrun):
+    """Tracing slows everything, so it ends once the last of the `unrun` lines has run."""
 
     def on_line(frame, event, _):
-        if (
-            event == "line"
-            and (line := f"{frame.f_code.co_filename.removeprefix(prefix)} {frame.f_lineno}\n") not in seen
-        ):
-            seen.add(line)
+        if event == "line" and (line := f"{frame.f_code.co_filename.removeprefix(prefix)} {frame.f_lineno}\n") in unrun:
+            unrun.discard(line)
             os.write(log, line.encode())  # At once, since the process may be killed.
         return on_line
 
     def on_call(frame, *_):
+        if not unrun:
+            sys.settrace(None)
         return on_line if frame.f_code.co_filename.startswith(prefix) else None
 
     threading.settrace(on_call)

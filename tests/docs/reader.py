@@ -135,7 +135,10 @@ class Reader:
         output = self._scratch / f"output-{len(self._started)}"
         output.touch()
         self._lines_run.touch()
-        process = _processes.Process(target=child.run, args=(words, self._folder, environment, output, self._lines_run))
+        unrun = {f"{name} {number}\n" for name, numbers in self._unrun.items() for number in numbers}
+        unrun -= set(self._lines_run.read_text().splitlines(keepends=True))
+        arguments = words, self._folder, environment, output, self._lines_run, unrun
+        process = _processes.Process(target=child.run, args=arguments)
         process.start()
         self._started.append(process)
         return process, output
