@@ -7,9 +7,10 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
 
 from tests.chaos.programs import check, programs
+from tests.effort import effort
 from tests.promises import mechanisms
 
-EXAMPLES = int(os.environ.get("CHAOS_EXAMPLES", 100))
+EXAMPLES = int(os.environ.get("CHAOS_EXAMPLES", effort(40, thorough=500)))
 SEED = int(os.environ.get("CHAOS_SEED", 0))
 
 

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.effort import effort
+
 
 @pytest.fixture
 def soak(tmp_path):
@@ -24,9 +26,10 @@ def soak(tmp_path):
 
 
 def test_real_kills_lose_nothing(soak):
-    result = soak("--kills 15")
+    kills = effort(8, thorough=15)
+    result = soak(f"--kills {kills}")
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "15  kills\n" in result.stdout
+    assert f"{kills}  kills\n" in result.stdout
     assert "steps begun\n" in result.stdout
 
 

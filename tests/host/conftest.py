@@ -3,6 +3,7 @@ import functools
 import pytest
 
 from actorhost.host.handle import HostRunner
+from tests.effort import THOROUGH
 from tests.host.bytes_router import BytesRouter
 from tests.host.stage import Actor, Stage
 from tests.remote.afar import reach_simulated_hosts_through_links
@@ -13,7 +14,8 @@ THROUGH_CONNECT = {"calls", "generators", "ids", "stubs", "telemetry", "unwritte
 
 def pytest_generate_tests(metafunc):
     afar = "connect" if metafunc.definition.path.stem.removeprefix("test_") in THROUGH_CONNECT else "bytes"
-    metafunc.parametrize("router", ["direct", afar], indirect=True)
+    once = metafunc.definition.get_closest_marker("one_router") and not THOROUGH
+    metafunc.parametrize("router", [afar] if once else ["direct", afar], indirect=True)
 
 
 @pytest.fixture(autouse=True)

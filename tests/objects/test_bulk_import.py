@@ -1,9 +1,9 @@
 import pytest
 
 from actorhost import NonRetryableError
-from actorhost.testing import chaos
 from objects.bulk_import import BulkImport, PriceList, Row
 from objects.fakes import FakeSupplier
+from tests.objects.searches import any_fault, any_two_kills
 
 SOURCE = PriceList("spring.csv", page_size=2, pages_at_once=2)
 
@@ -35,7 +35,7 @@ async def run_import(sim, supplier, source=SOURCE):
         return await follow(sim, job), await sim.retry(job.finished), await sim.retry(job.prices)
 
 
-@chaos()
+@any_fault
 async def test_each_row_is_imported_and_reported_once_in_order(sim):
     supplier = FakeSupplier(["a,1", "b,?", "c,3", "d,4", "e,5"], latency=1, slow={2: 2})
     seen, run, prices = await run_import(sim, supplier)
@@ -43,7 +43,7 @@ async def test_each_row_is_imported_and_reported_once_in_order(sim):
     assert (run.result, prices) == (5, [("a", 1), ("c", 3), ("d", 4), ("e", 5)])
 
 
-@chaos(kills=2, faults=["kill"])
+@any_two_kills
 async def test_that_holds_through_any_two_kills(sim):
     await test_each_row_is_imported_and_reported_once_in_order.__wrapped__(sim)
 

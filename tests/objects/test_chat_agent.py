@@ -3,9 +3,9 @@ from datetime import timedelta
 import pytest
 
 from actorhost import InvalidInputError, NonRetryableError, StreamNotFoundError
-from actorhost.testing import chaos
 from objects.chat_agent import ChatAgent, Message, Retraction, ToolCall
 from objects.fakes import FakeAssistant
+from tests.objects.searches import any_fault, any_two_kills
 
 QUESTION = "Where is order-1?"
 
@@ -44,7 +44,7 @@ async def converse(sim, assistant, *texts, cls=Chat):
         return screens, await sim.retry(chat.history), await sim.retry(chat.parts, "message-1")
 
 
-@chaos(kills=2, faults=["kill"])
+@any_two_kills
 async def test_a_reply_is_whole_through_any_two_kills(sim):
     assistant = FakeAssistant()
     screens, history, parts = await converse(sim, assistant, "Thanks!")
@@ -54,7 +54,7 @@ async def test_a_reply_is_whole_through_any_two_kills(sim):
     assert [part for part in parts if part[0] != "errored"] == [("completed", screens[0])]
 
 
-@chaos()
+@any_fault
 async def test_messages_are_answered_in_order_and_no_reply_is_spliced(sim):
     assistant = FakeAssistant()
     screens, history, parts = await converse(sim, assistant, QUESTION, "Thanks!")

@@ -4,6 +4,7 @@ from actorhost import NonRetryableError, RunNotFoundError, RunSettledError
 from actorhost.testing import chaos
 from objects.checkout import Checkout, Order, Outcome
 from objects.fakes import FakeShop
+from tests.objects.searches import any_fault, any_two_kills
 
 SMALL, LARGE = Order("order-1", 500), Order("order-1", 100_000)
 SHIPPED = Outcome("shipped", "parcel-1")
@@ -36,12 +37,12 @@ async def test_an_approved_order_is_charged_booked_and_shipped_once(sim):
     assert shop.emails in ([], [("order-1", "shipped: parcel-1")])
 
 
-@chaos(kills=2, faults=["kill"])
+@any_two_kills
 async def test_that_holds_through_any_two_kills(sim):
     await test_an_approved_order_is_charged_booked_and_shipped_once.__wrapped__(sim)
 
 
-@chaos()
+@any_fault
 async def test_a_rejected_order_is_refunded_once(sim):
     shop = FakeShop()
     run, ledger = await buy(sim, shop, LARGE, False)

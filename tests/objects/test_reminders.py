@@ -3,8 +3,8 @@ from datetime import timedelta
 import pytest
 import trio
 
-from actorhost.testing import chaos
 from objects.reminders import Reminders
+from tests.objects.searches import any_fault
 
 
 class Phone:
@@ -53,7 +53,7 @@ async def test_a_reminder_that_could_not_be_delivered_is_not_upcoming(sim):
         assert await alice.upcoming() == []
 
 
-@chaos()
+@any_fault
 async def test_each_reminder_is_shown_once(sim):
     phone = Phone()
     async with sim.open_host([Reminders], env=phone) as host:

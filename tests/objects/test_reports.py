@@ -1,5 +1,5 @@
-from actorhost.testing import chaos
 from objects.reports import Report, ReportBuilder, ReportRequest
+from tests.objects.searches import any_fault, any_two_kills
 
 
 class FakeNewsroom:
@@ -15,7 +15,7 @@ class FakeNewsroom:
         self.published.setdefault(idempotency_key, (location, findings))
 
 
-@chaos()
+@any_fault
 async def test_a_report_is_published_once(sim):
     newsroom = FakeNewsroom()
     async with sim.open_host([ReportBuilder], env=newsroom) as host:
@@ -26,7 +26,7 @@ async def test_a_report_is_published_once(sim):
     assert list(newsroom.published.values()) == [("reports/r1.json", ["tides is interesting"])]
 
 
-@chaos(kills=2, faults=["kill"])
+@any_two_kills
 async def test_that_holds_through_any_two_kills(sim):
     await test_a_report_is_published_once.__wrapped__(sim)
 

@@ -9,8 +9,10 @@ import trio
 
 from actorhost import DurableObject, Lifecycle, Scheduler, Tasks, current_object, current_step
 from actorhost.testing import simulate
+from tests.effort import THOROUGH
 
-FAULTS = ["kill", "crash", "power_loss", "torn_power_loss"]
+HOST_FAULTS = ["crash", "power_loss", "torn_power_loss"]
+FAULTS = ["kill", *HOST_FAULTS]
 HOUR = 3600
 DAY = 24 * HOUR
 
@@ -153,14 +155,25 @@ def on_bench(scenario, *, seed=0):
     return simulate(simulated, seed=seed)
 
 
+def occurrences(point, count, fault):
+    """At which of the `count` times that a point is reached to strike with `fault`.
+
+    The ways for a host to die differ in what becomes of unsynced writes, so away from `commit:after` they take turns.
+    """
+    every = range(1, count + 1)
+    if THOROUGH or fault == "kill" or point == "commit:after" or count < 2 * len(HOST_FAULTS):
+        return every
+    return every[HOST_FAULTS.index(fault) :: len(HOST_FAULTS)]
+
+
 def under_each_fault(scenario, fault, points=("commit:before", "commit:after")):
-    """Run `scenario(bench)` with no fault, then with one at each time that a point is reached. Give the results."""
+    """Run `scenario(bench)` with no fault, then with one at each of the `occurrences` of a point. Give the results."""
     clean = on_bench(scenario)
     results = [clean.result]
     for point in points:
         count = sum(f")  {point}" in line for line in clean.trace)
         assert count, point
-        for occurrence in range(1, count + 1):
+        for occurrence in occurrences(point, count, fault):
 
             async def struck(bench, point=point, occurrence=occurrence):
                 bench.sim.kill_at(point, occurrence=occurrence, fault=fault)

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from actorhost import InterruptedStep, ObjectResetError, Retry, current_step
-from tests.capabilities.tasks.bench import DAY, FAULTS, HOUR, Worker, on_bench, put
+from tests.capabilities.tasks.bench import DAY, FAULTS, HOUR, Worker, occurrences, on_bench, put
 
 
 async def checkout(bench):
@@ -46,7 +46,7 @@ def test_a_fault_at_any_point_repeats_at_most_one_step_and_loses_nothing(point, 
     clean = on_bench(checkout)
     count = 4 if point == "await:job" else sum(f")  {point}" in line for line in clean.trace)
     assert count >= 4
-    for occurrence in range(1, count + 1):
+    for occurrence in occurrences(point, count, fault):
 
         async def scenario(bench, occurrence=occurrence):
             bench.sim.kill_at(point, occurrence=occurrence, fault=fault)
