@@ -5,10 +5,11 @@ import click
 from actorhost.cli import control, copying, read_commands
 from actorhost.cli.call import call
 from actorhost.cli.inspect import inspect
+from actorhost.cli.passwords import DiscreetGroup
 from actorhost.cli.serve import serve
 
 
-@click.group()
+@click.group(cls=DiscreetGroup)
 @click.version_option(package_name="actorhost")
 def main() -> None:
     """Durable Objects for ordinary Python."""

@@ -10,9 +10,8 @@ import click
 
 from actorhost.cli.decorators import DASHES_ALLOWED, reporting_errors
 from actorhost.core.times import seconds_or_forever
-from actorhost.locations import directory_at
 from actorhost.ops import remote
-from actorhost.ops.directory import Directory
+from actorhost.ops.opening import open_site
 
 
 @click.command(context_settings=DASHES_ALLOWED)
@@ -37,11 +36,9 @@ def call(
         click.echo(_escaped(json.dumps(result, ensure_ascii=as_json)))
 
     try:
-        with reporting_errors(as_json):
-            directory, seconds = directory_at(location), None if wait is None else seconds_or_forever(wait, "wait")
-            if seconds is None:  # Otherwise the host may have yet to make the directory.
-                Directory(directory)
-            remote.call(directory, namespace, name, method, args, kwargs, wait=seconds, on_result=show)
+        with reporting_errors(as_json), open_site(location) as site:
+            seconds = None if wait is None else seconds_or_forever(wait, "wait")
+            remote.call(site, namespace, name, method, args, kwargs, wait=seconds, on_result=show)
     except KeyboardInterrupt:
         raise SystemExit(128 + signal.SIGINT) from None
 

@@ -6,20 +6,22 @@ import contextlib
 import signal
 import threading
 from collections.abc import Iterator
-from pathlib import Path
 
 import click
 from rich.console import Console
 
 from actorhost.cli.decorators import an_object, command
+from actorhost.cli.moments import parse_moment
 from actorhost.cli.output import say, tell
+from actorhost.core.errors import InvalidInputError
 from actorhost.core.ids import ObjectId
-from actorhost.ops import transfer
-from actorhost.ops.backup import back_up
-from actorhost.ops.directory import Directory
+from actorhost.locations import Url
+from actorhost.ops.opening import open_site
+from actorhost.ops.site import Site
+from actorhost.ops.source import find_object
 from actorhost.ops.views import View
 
-_destination = click.argument("destination", type=click.Path(path_type=Path))
+_destination = click.argument("destination")
 _replace = click.option("--replace", is_flag=True, help="If the destination has the object, lose that one.")
 
 
@@ -41,42 +43,72 @@ def _show_backup(outcome: View) -> None:
 
 @command("backup", _show_backup, failed=lambda outcome: outcome["problems"])
 @_destination
-def backup(directory: Directory, destination: Path) -> View:
-    """Copy every object to a new directory, while the host runs or not. The copy opens as a host's directory."""
-    from rich.progress import Progress  # No other command should pay for importing it.
+def backup(site: Site, destination: str) -> View:
+    """Copy every object to a new directory or cluster, while hosts run or not. A host can then open the copy."""
+    from rich.progress import MofNCompleteColumn, Progress  # No other command should pay for importing it.
 
     console = Console(stderr=True)
     console.quiet = not console.is_terminal  # Older versions of rich print a line even for a bar that is disabled.
-    with _tidy_on_sigterm(), Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Copying")
-        copied, problems = back_up(
-            directory, destination, lambda done, total: bar.update(task, completed=done, total=total)
-        )
-    message = f"Copied {copied:,} object{'s' * (copied != 1)} to {destination}."
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    with _tidy_on_sigterm(), open_site(destination) as target, bar:
+        task = bar.add_task("Copying", total=None)
+        copied, problems = target.fill(site.objects, lambda done, total: bar.update(task, completed=done, total=total))
+    message = f"Copied {copied:,} object{'s' * (copied != 1)} to {_named(target, destination)}."
     return {"copied": copied, "problems": problems, "message": message}
 
 
+def _named(site: Site, typed: str) -> str:
+    """A directory as it was typed, and a URL without its password."""
+    return site.shown if isinstance(site.location, Url) else typed
+
+
+def _check_apart(source: Site, destination: Site) -> None:
+    if source.identity == destination.identity:
+        raise InvalidInputError("the object is to come from one location and go to another")
+
+
 @command("restore", tell)
-@an_object
-@_destination
+@click.argument("namespace")
+@click.argument("name")
+@click.argument("destination", required=False)
 @_replace
-def restore(directory: Directory, id: ObjectId, destination: Path, replace: bool) -> View:
-    """Copy one object from DIRECTORY, such as a backup, to DESTINATION, whose host may be running."""
-    transfer.restore(directory, id, destination, replace=replace)
-    return {"message": f"Restored {id!r} to {destination}."}
+@click.option("--at", metavar="TIME", help='Its state of then, in a cluster: ISO 8601, or such as "10 minutes ago".')
+def restore(site: Site, namespace: str, name: str, destination: str | None, replace: bool, at: str | None) -> View:
+    """Copy one object from LOCATION, such as a backup, to DESTINATION, whose hosts may be running.
+
+    With --at and no DESTINATION, take an object of a cluster back to a past time, even if it has been deleted since.
+    """
+    if at is not None:
+        source, id = site.objects.find_at(namespace, name, parse_moment(at))
+    elif destination is not None:
+        source, id = site.objects, find_object(site.objects, namespace, name)
+    else:
+        raise click.UsageError("Missing argument 'DESTINATION', or the option '--at'.")
+    with contextlib.nullcontext(site) if destination is None else open_site(destination) as target:
+        if at is None:
+            _check_apart(site, target)
+        # Going back in place loses nothing: the state that it replaces stays in the log.
+        target.restore(source, id, replace=replace or target.identity == site.identity)
+    what = repr(id) if at is None else f"{id!r} as of {at.strip()}"
+    return {
+        "message": f"Restored {what}." if destination is None else f"Restored {what} to {_named(target, destination)}."
+    }
 
 
 @command("move", tell)
 @an_object
 @_destination
 @_replace
-def move(directory: Directory, id: ObjectId, destination: Path, replace: bool) -> View:
-    """Like restore, and then remove the object from DIRECTORY, whose host must be stopped.
+def move(site: Site, id: ObjectId, destination: str, replace: bool) -> View:
+    """Like restore, and then remove the object from LOCATION, whose hosts must be stopped.
 
-    If it is killed, run it again before starting that host.
+    If it is killed, run it again before starting them.
     """
-    transfer.move(directory, id, destination, replace=replace)
-    return {"message": f"Moved {id!r} to {destination}."}
+    with open_site(destination) as target:
+        _check_apart(site, target)
+        site.move_out(id, lambda remove: target.move_in(site.objects, id, remove, replace=replace))
+    return {"message": f"Moved {id!r} to {_named(target, destination)}."}
 
 
 COMMANDS = (backup, restore, move)

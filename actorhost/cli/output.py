@@ -32,6 +32,8 @@ _COLOURS = {
     "failed": "red",
     "errored": "red",
     "held": "red",
+    "silent": "red",
+    "draining": "yellow",
     "running": "cyan",
     "waiting": "yellow",
 }

@@ -13,9 +13,10 @@ from actorhost.core.errors import InvalidInputError
 from actorhost.core.ids import ObjectId
 from actorhost.core.text import printable
 from actorhost.ops import views
-from actorhost.ops.check import IndexProblem, problems, rebuild_index
-from actorhost.ops.directory import Directory
+from actorhost.ops.check import IndexProblem, problems
 from actorhost.ops.query import run_query
+from actorhost.ops.site import Site
+from actorhost.ops.source import find_namespace, find_object
 from actorhost.ops.views import View
 
 _RUN_COLUMNS = ("run_id", "definition", "idempotency_key", "state", "created_at", "wake_at", "why")
@@ -44,11 +45,11 @@ def _show_listing(listing: View) -> None:
 @click.argument("namespace", required=False)
 @_limit
 @click.option("--after", default="", metavar="ID", help="Begin after this id.")
-def ls(directory: Directory, namespace: str | None, limit: int, after: str) -> View:
+def ls(site: Site, namespace: str | None, limit: int, after: str) -> View:
     """List the namespaces, or the objects of one, with their sizes and next wakes."""
     if namespace is None:
-        return {"namespaces": views.list_namespaces(directory)}
-    return views.page_of_objects(directory, directory.namespace(namespace), after.strip().lower(), limit)
+        return {"namespaces": views.list_namespaces(site.objects)}
+    return views.page_of_objects(site.objects, find_namespace(site.objects, namespace), after.strip().lower(), limit)
 
 
 def _show_object(view: View) -> None:
@@ -70,9 +71,9 @@ def _show_object(view: View) -> None:
 @command("show", _show_object, tells_if_stopped=True)
 @an_object
 @_limit
-def show(directory: Directory, id: ObjectId, limit: int) -> View:
+def show(site: Site, id: ObjectId, limit: int) -> View:
     """Show one object's keys, tables, schedules, runs, streams and jobs. NAME may be an id."""
-    return views.show_object(directory, id, limit)
+    return views.show_object(site.objects, id, limit)
 
 
 def _show_runs(found: View) -> None:
@@ -99,7 +100,7 @@ def _states(context: click.Context, option: click.Parameter, given: tuple[str, .
 @click.option("--definition", help="The name of a task.")
 @_limit
 def runs(
-    directory: Directory,
+    site: Site,
     namespace: str | None,
     name: str | None,
     state: list[str],
@@ -108,10 +109,13 @@ def runs(
 ) -> View:
     """List the newest runs, and why each is where it is: of all objects, of a namespace, or of one."""
     if namespace is not None and name is not None:
-        ids = [directory.find(namespace, name)]
+        ids = [find_object(site.objects, namespace, name)]
     else:
-        ids = [id for id, _ in directory.listings(None if namespace is None else directory.namespace(namespace))]
-    return views.list_runs(directory, ids, state or views.RUN_STATES, definition, limit)
+        ids = [
+            id
+            for id, _ in site.objects.listings(None if namespace is None else find_namespace(site.objects, namespace))
+        ]
+    return views.list_runs(site.objects, ids, state or views.RUN_STATES, definition, limit)
 
 
 def _took(step: View) -> str | None:
@@ -142,9 +146,9 @@ def _show_run(run: View) -> None:
 @command("steps", _show_run, tells_if_stopped=True)
 @an_object
 @click.argument("run")
-def steps(directory: Directory, id: ObjectId, run: str) -> View:
+def steps(site: Site, id: ObjectId, run: str) -> View:
     """Show one run's steps, with their attempts, times and errors. RUN is its id or its idempotency key."""
-    return views.show_run(directory, id, run)
+    return views.show_run(site.objects, id, run)
 
 
 def _show_rows(result: View) -> None:
@@ -162,9 +166,9 @@ def _show_rows(result: View) -> None:
 @command("sql", _show_rows)
 @an_object
 @click.argument("query")
-def sql(directory: Directory, id: ObjectId, query: str) -> View:
-    """Run one statement that reads an object's file."""
-    return run_query(directory, id, query)
+def sql(site: Site, id: ObjectId, query: str) -> View:
+    """Run one statement that reads an object's database."""
+    return run_query(site.objects, id, query)
 
 
 def _show_check(result: View) -> None:
@@ -180,13 +184,13 @@ def _show_check(result: View) -> None:
 
 @command("check", _show_check, failed=lambda result: result["problems"])
 @click.option(
-    "--rebuild", is_flag=True, help="First build the wake index again from the files. No host may be running."
+    "--rebuild", is_flag=True, help="First build the wake index again from the objects. No host may be running."
 )
-def check(directory: Directory, rebuild: bool) -> View:
-    """Verify every file, and the wake index."""
+def check(site: Site, rebuild: bool) -> View:
+    """Verify every object, and the wake index."""
     if rebuild:
-        rebuild_index(directory)
-    return {"rebuilt": rebuild, "problems": list(problems(directory))}
+        site.rebuild_index()
+    return {"rebuilt": rebuild, "problems": list(problems(site.objects))}
 
 
 COMMANDS = (ls, show, runs, steps, sql, check)

@@ -10,11 +10,12 @@ import click
 
 from actorhost.core.errors import ActorHostError
 from actorhost.core.times import SECOND, duration_us
+from actorhost.locations import Url, parse_location
 
 
 @click.command()
 @click.argument("module")
-@click.option("--data", required=True, type=click.Path(file_okay=False, path_type=Path), help="The data directory.")
+@click.option("--data", required=True, metavar="LOCATION", help="The data directory, or a cluster's postgresql:// URL.")
 @click.option("--port", default=8000, show_default=True, type=click.IntRange(0, 65535), help="0 picks a free one.")
 @click.option("--host", "address", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--allow-origin", multiple=True, help="Another origin whose pages may open WebSockets.")
@@ -27,16 +28,19 @@ from actorhost.core.times import SECOND, duration_us
 @click.option("--hibernate-after", default="10 seconds", show_default=True, help="How long an idle object stays awake.")
 @click.option("--drain", default="10 seconds", show_default=True, help="How long a shutdown waits for work in flight.")
 @click.option("--retired", multiple=True, metavar="NAMESPACE", help="One that has lost its class on purpose.")
+@click.option("--listen", metavar="HOST[:PORT]", help="In a cluster: where the other nodes reach this one.")
+@click.option("--cache", type=click.Path(file_okay=False), help="In a cluster: a folder for large objects.")
+@click.option("--retention", metavar="DURATION", help="In a cluster: for how long past states are kept from now on.")
 @click.option("--shared", is_flag=True, help="Let other shared processes open the directory too, and take over.")
 @click.option(
     "--workers",
     type=click.IntRange(min=1),
-    help="Serve from this many shared processes. SIGHUP replaces them with no request lost.",
+    help="Serve from this many processes, which in a cluster are nodes. SIGHUP replaces them with no request lost.",
 )
 @click.option("--reload", is_flag=True, help="Replace the workers when a .py file below the current folder changes.")
 def serve(
     module: str,
-    data: Path,
+    data: str,
     port: int,
     address: str,
     allow_origin: tuple[str, ...],
@@ -45,6 +49,9 @@ def serve(
     hibernate_after: str,
     drain: str,
     retired: tuple[str, ...],
+    listen: str | None,
+    cache: str | None,
+    retention: str | None,
     shared: bool,
     workers: int | None,
     reload: bool,
@@ -64,16 +71,26 @@ def serve(
         raise click.ClickException(f"serving needs actorhost's extra `web`: {error}") from None
 
     try:
+        location = parse_location(data)
+        if isinstance(location, Path):
+            click.Path(file_okay=False).convert(location, None, click.get_current_context())
+        if supervised and (port_named := re.fullmatch(r"(\[.*\]|[^:]*):0*[1-9]\d*", (listen or "").strip())):
+            raise click.ClickException(
+                f"workers are separate nodes, and cannot listen on one port. Write --listen {port_named[1]}."
+            )
         options = Options(
             module,
-            str(data.expanduser().absolute()),
-            shared or supervised,
+            location.text if isinstance(location, Url) else str(location),
+            shared or supervised or isinstance(location, Url),
             list(allow_origin),
             [_host_pattern(text) for text in allow_host],
             max_connections,
             hibernate_after,
             duration_us(drain, "drain") / SECOND,
             list(retired),
+            listen,
+            cache and str(Path(cache).expanduser().absolute()),
+            retention,
         )
         if supervised:
             with _listen(address, port) as listener:

@@ -38,14 +38,19 @@ class Options:
     """What the command line has said. It is all JSON, so that it can be passed to a worker."""
 
     module: str
-    data: str
+    data: str = attrs.field(repr=False)
+    """A directory, or a URL that may have a password in it."""
     shared: bool
+    """Whether other processes may serve the same objects."""
     allow_origins: list[str]
     allow_hosts: list[str]
     max_connections: int | None
     hibernate_after: str
     drain: float
     retired: list[str]
+    listen: str | None
+    cache: str | None
+    retention: str | None
 
 
 class Owner:
@@ -92,6 +97,9 @@ async def _serve(module: ModuleType, options: Options, listener: socket.socket, 
         options.data,
         classes,
         shared=options.shared,
+        listen=options.listen,
+        cache=options.cache,
+        retention=options.retention,
         env=getattr(module, "env", None),
         hibernate_after=options.hibernate_after,
         drain=options.drain,

@@ -15,7 +15,7 @@ import trio
 
 from actorhost.cli.serving import Options
 from actorhost.cli.watching import watch_sources
-from actorhost.cli.worker import Order, Report, command_line, stopping_seconds
+from actorhost.cli.worker import Order, Report, command_line, send_options, stopping_seconds
 
 START_SECONDS = 60
 STEADY_SECONDS = 10
@@ -32,7 +32,7 @@ def supervise(options: Options, listener: socket.socket, workers: int, *, reload
 class Worker:
     """One process, from before it is started until it has exited."""
 
-    def __init__(self) -> None:
+    def __init__(self, options: Options) -> None:
         self.report: Report | None = None
         """How its start has gone."""
         self.text = ""
@@ -43,14 +43,15 @@ class Worker:
         self.life = trio.CancelScope(relative_deadline=START_SECONDS)
         """Cancelling it kills the process."""
         self._control, self._other_end = socket.socketpair()
+        send_options(options, self._control)
 
-    async def run(self, options: Options, listener: socket.socket, folder: str) -> None:
+    async def run(self, listener: socket.socket, folder: str) -> None:
         try:
             with self._other_end:
                 descriptors = listener.fileno(), self._other_end.fileno()
                 # In a session of its own it gets no Ctrl-C, so the supervisor decides the order of stopping.
                 process = await trio.lowlevel.open_process(
-                    command_line(options, *descriptors), pass_fds=descriptors, cwd=folder, start_new_session=True
+                    command_line(*descriptors), pass_fds=descriptors, cwd=folder, start_new_session=True
                 )
         except (OSError, ValueError) as error:
             self.text = f"Error: cannot start a worker: {error}"
@@ -207,11 +208,11 @@ class Supervisor:
 
     def _start(self) -> Worker:
         async def run() -> None:
-            await worker.run(self._options, self._listener, self._folder)
+            await worker.run(self._listener, self._folder)
             self._alive.discard(worker)
             self._wanted.discard(worker)
 
-        worker = Worker()
+        worker = Worker(self._options)
         self._alive.add(worker)
         self._wanted.add(worker)
         self._tasks.start_soon(run)

@@ -1,7 +1,8 @@
 """A worker of `actorhost serve`, and what it and its supervisor say to each other over a pair of sockets.
 
-The worker sends `Report`s, each as a line of JSON with a text. The supervisor sends one `Order`, and later ends its
-side, which lets a worker that holds the objects hand them over. An end with no order means that it has died.
+The worker sends `Report`s, each as a line of JSON with a text. The supervisor sends the options and one `Order`, and
+later ends its side, which lets a worker that holds the objects hand them over. An end with no order means that it has
+died.
 """
 
 from __future__ import annotations
@@ -52,12 +53,23 @@ def stopping_seconds(options: Options) -> float:
     return 2 * options.drain + CLOSING_SECONDS
 
 
-def command_line(options: Options, listener: int, control: int) -> list[str]:
+def command_line(listener: int, control: int) -> list[str]:
     """What starts a worker that has inherited these two descriptors."""
     # The current folder may hide a library, so it is on a worker's path from the start only if it is on ours.
     flags = [] if {"", os.getcwd()} & set(sys.path) else ["-P"]
     program = f"from {__name__} import main; main()"
-    return [sys.executable, *flags, "-c", program, str(listener), str(control), json.dumps(attrs.asdict(options))]
+    return [sys.executable, *flags, "-c", program, str(listener), str(control)]
+
+
+def send_options(options: Options, control: socket.socket) -> None:
+    """They are not on the command line, where any user of the machine could read a URL's password."""
+    text = json.dumps(attrs.asdict(options)).encode()
+    control.sendall(len(text).to_bytes(4) + text)
+
+
+def _receive_options(control: socket.socket) -> Options:
+    size = int.from_bytes(control.recv(4, socket.MSG_WAITALL))
+    return Options(**json.loads(control.recv(size, socket.MSG_WAITALL)))
 
 
 class _Supervisor(Owner):
@@ -101,7 +113,7 @@ class _Supervisor(Owner):
 
 def main() -> None:
     listener, control = (socket.socket(fileno=int(number)) for number in sys.argv[1:3])
-    options = Options(**json.loads(sys.argv[3]))
+    options = _receive_options(control)
     for inherited in (listener, control):
         inherited.set_inheritable(False)
     signal.signal(signal.SIGHUP, lambda *_: None)  # It is for the supervisor, but may be sent to all by name.

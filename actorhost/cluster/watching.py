@@ -26,6 +26,11 @@ class Watcher:
         self._seen: dict[tuple[int, Signs], float] = {}
         self._pause = trio.CancelScope()
 
+    @property
+    def signs(self) -> dict[int, Signs]:
+        """Each member's, as of the last poll."""
+        return dict(self._seen.keys())
+
     def look_again(self) -> None:
         self._pause.cancel()
 

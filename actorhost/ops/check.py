@@ -1,22 +1,19 @@
-"""Verifies a directory's files, and that everything that is to wake will."""
+"""Verifies the stored objects, and that everything that is to wake will."""
 
 from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterator
+from pathlib import Path
 
-from actorhost.core.errors import ActorHostError, HostLockedError, NewerFormatError
+from actorhost.core.errors import ActorHostError, CorruptFileError, NewerFormatError, StorageFaultError
 from actorhost.core.ids import ObjectId, name_from_column
 from actorhost.ops import integrity
-from actorhost.ops.directory import Directory, stamp
+from actorhost.ops.source import ObjectSource
 from actorhost.ops.tables import check_versions
 from actorhost.storage.metadata import Metadata, holds_work, own_wake
 from actorhost.store.api import WakeEntry
-from actorhost.store.files.disk import Disk
-from actorhost.store.files.layout import INDEX_FILE, file_ids
-from actorhost.store.local.index import rebuild
-from actorhost.store.local.index_table import read_entries
-from actorhost.store.local.store import locked
+from actorhost.store.files.layout import INDEX_FILE, object_path
 
 # These read the tables for themselves, so that a mistake in the runtime's own queries cannot hide from them.
 _EARLIEST_JOB = "SELECT min(due) FROM _ah_jobs WHERE state NOT IN ('held', 'failed')"
@@ -31,66 +28,56 @@ class IndexProblem(str):
     """One that `rebuild_index` mends."""
 
 
-def problems(directory: Directory, *, thorough: bool = True) -> Iterator[str]:
+def problems(source: ObjectSource, *, thorough: bool = True) -> Iterator[str]:
     """All that is wrong. A directory without an index is sound: its next host builds one."""
     entries = None
     try:
-        if directory.index_path.exists():
-            entries = dict(directory.read_index(lambda connection: read_entries(connection, None, "", -1)))
-            if thorough:
-                yield from map(IndexProblem, directory.read_index(lambda connection: _damage(connection, INDEX_FILE)))
+        entries = source.entries()
+        if thorough and entries is not None:
+            yield from map(IndexProblem, _failing(INDEX_FILE, source.index_damage()))
     except NewerFormatError as error:
         yield str(error)
-    except ActorHostError as error:
+    except (CorruptFileError, StorageFaultError) as error:
         entries = None
         yield IndexProblem(f"{INDEX_FILE} is damaged: {error.__cause__ or error}")
-    for id in file_ids(directory.path):
-        found = _look_at(directory, id, (entries or {}).get(id), thorough, indexed=entries is not None)
+    for id in source.reading_ahead(source.ids()):
+        found = _look_at(source, id, (entries or {}).get(id), thorough, indexed=entries is not None)
         for _ in range(2):
             if found and entries is not None:
-                again = set(_look_again(directory, id, thorough))
+                again = set(_look_again(source, id, thorough))
                 found = [each for each in found if each in again]
-        if found and directory.file(id).exists():
+        if found and source.has(id):
             yield from found
 
 
-def _look_again(directory: Directory, id: ObjectId, thorough: bool) -> list[str]:
-    """A file and the index are read at different moments, so they truly disagree only if the file stood still."""
-    before = stamp(directory.file(id))
-    found = _look_at(directory, id, directory.entry(id), thorough, indexed=True)
-    moved = stamp(directory.file(id)) != before
+def _look_again(source: ObjectSource, id: ObjectId, thorough: bool) -> list[str]:
+    """An object and the index are read at different moments, so they truly disagree only if the object stood still."""
+    before = source.versions([id])
+    found = _look_at(source, id, source.entry(id), thorough, indexed=True)
+    moved = source.versions([id]) != before
     return [each for each in found if not (moved and isinstance(each, IndexProblem))]
 
 
-def rebuild_index(directory: Directory) -> None:
-    """No host may be running."""
-    disk = Disk()
-    try:
-        with locked(directory.path, disk):
-            rebuild(disk, directory.path)
-    except HostLockedError:
-        raise HostLockedError(f"a host has {directory.path} open. Stop it before you rebuild the index.") from None
-
-
 def _look_at(
-    directory: Directory, id: ObjectId, entry: WakeEntry | None, thorough: bool, *, indexed: bool
+    source: ObjectSource, id: ObjectId, entry: WakeEntry | None, thorough: bool, *, indexed: bool
 ) -> list[str]:
     def read(connection: sqlite3.Connection, metadata: Metadata) -> list[str]:
-        check_versions(directory, id, metadata)
+        check_versions(source, id, metadata)
         who = repr(ObjectId(id.namespace, id.hex, name_from_column(metadata.get("name"))))
-        damage = [f"{each} ({directory.file(id)})" for each in _damage(connection, who)] if thorough else []
+        findings = integrity.damage(connection) if thorough else []
+        damage = [f"{each} ({source.file(id) or source.location})" for each in _failing(who, findings)]
         return damage + [type(problem)(f"{who}: {problem}") for problem in _lost_wakes(connection, metadata, entry)]
 
-    file = directory.file(id).relative_to(directory.path)
+    file = object_path(Path(), id)
     unlisted: list[str] = [IndexProblem(f"the index does not list {file}")] if indexed and not entry else []
     try:
-        return unlisted + directory.read(id, read)
+        return unlisted + source.read(id, read)
     except ActorHostError as error:
-        return [] if directory.was_deleted(id, error) else [*unlisted, str(error)]
+        return [] if source.was_deleted(id, error) else [*unlisted, str(error)]
 
 
-def _damage(connection: sqlite3.Connection, what: str) -> list[str]:
-    return [f"{what} fails integrity_check: {finding}" for finding in integrity.damage(connection)]
+def _failing(what: str, findings: list[str]) -> list[str]:
+    return [f"{what} fails integrity_check: {finding}" for finding in findings]
 
 
 def _lost_wakes(connection: sqlite3.Connection, metadata: Metadata, entry: WakeEntry | None) -> Iterator[str]:

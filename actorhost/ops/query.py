@@ -7,7 +7,7 @@ import sqlite3
 
 from actorhost.core.errors import SqlError
 from actorhost.core.ids import ObjectId
-from actorhost.ops.directory import Directory
+from actorhost.ops.source import ObjectSource, place_of
 from actorhost.ops.views import View
 from actorhost.storage.errors import as_file_error
 from actorhost.storage.metadata import Metadata
@@ -20,7 +20,7 @@ def _sql_value(cell: object) -> object:
     return {math.inf: "Inf", -math.inf: "-Inf"}.get(cell, cell) if isinstance(cell, float) else cell
 
 
-def run_query(directory: Directory, id: ObjectId, sql: str) -> View:
+def run_query(source: ObjectSource, id: ObjectId, sql: str) -> View:
     """The `columns` and `rows` of a statement that only reads."""
 
     def read(connection: sqlite3.Connection, _: Metadata) -> View:
@@ -33,7 +33,7 @@ def run_query(directory: Directory, id: ObjectId, sql: str) -> View:
         except sqlite3.Error as error:
             if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_AUTH):
                 raise SqlError("only statements that read the object's own file can be run here") from None
-            raise as_file_error(error, directory.file(id)) or SqlError(str(error)) from None
+            raise as_file_error(error, place_of(source, id)) or SqlError(str(error)) from None
         return {"columns": [column[0] for column in cursor.description or ()], "rows": rows}
 
-    return directory.read(id, read)
+    return source.read(id, read)

@@ -13,7 +13,7 @@ from actorhost.capabilities.tasks.tables import schema
 from actorhost.core.errors import NewerFormatError
 from actorhost.core.ids import ObjectId
 from actorhost.lifecycle import jobs
-from actorhost.ops.directory import Directory
+from actorhost.ops.source import ObjectSource, place_of
 from actorhost.storage.metadata import Metadata
 from actorhost.storage.migrations import Migrations
 from actorhost.storage.tables import Tables
@@ -32,14 +32,14 @@ class _Reading:
         return self.connection.execute(sql, parameters).fetchall() if self.exist else []
 
 
-def check_versions(directory: Directory, id: ObjectId, metadata: Metadata, parts: Iterable[str] = _PARTS) -> None:
+def check_versions(source: ObjectSource, id: ObjectId, metadata: Metadata, parts: Iterable[str] = _PARTS) -> None:
     for part in parts:
         if (version := metadata.get(f"schema:{part}", 0)) > len(_PARTS[part]):
-            raise NewerFormatError(directory.file(id), part, version, len(_PARTS[part]))
+            raise NewerFormatError(place_of(source, id), part, version, len(_PARTS[part]))
 
 
 def tables_of(
-    directory: Directory, id: ObjectId, connection: sqlite3.Connection, metadata: Metadata, part: str
+    source: ObjectSource, id: ObjectId, connection: sqlite3.Connection, metadata: Metadata, part: str
 ) -> Tables:
-    check_versions(directory, id, metadata, [part])
+    check_versions(source, id, metadata, [part])
     return cast(Tables, _Reading(connection, metadata.get(f"schema:{part}", 0) > 0))

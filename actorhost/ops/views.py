@@ -7,6 +7,7 @@ import heapq
 import json
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
+from datetime import timedelta
 from typing import Any, TypeAlias
 
 import attrs
@@ -20,12 +21,12 @@ from actorhost.core.ids import ObjectId, name_from_column
 from actorhost.core.times import to_datetime
 from actorhost.core.values import Codec, plain_json
 from actorhost.lifecycle import jobs
-from actorhost.ops.directory import Directory
+from actorhost.ops.source import ObjectSource
 from actorhost.ops.tables import tables_of
 from actorhost.storage.authorizer import is_reserved
 from actorhost.storage.metadata import Metadata, holds_work, next_stored_wake
 from actorhost.storage.tables import Tables
-from actorhost.store.api import WakeEntry
+from actorhost.store.api import Listing
 
 View: TypeAlias = dict[str, Any]
 
@@ -37,6 +38,11 @@ _VALUE = Codec("the value", "")
 
 def time_text(when: int | None) -> str | None:
     return None if when is None else to_datetime(when).isoformat()
+
+
+def duration_text(seconds: float) -> str:
+    """As an option would take it."""
+    return str(timedelta(seconds=seconds)).removesuffix(", 0:00:00")
 
 
 def _value(text: str | None) -> object:
@@ -57,46 +63,47 @@ def resident(listed: View) -> View:
     return {**who(ObjectId(**listed["id"])), "why": listed["why"]}
 
 
-def list_namespaces(directory: Directory) -> list[View]:
+def list_namespaces(source: ObjectSource) -> list[View]:
     views = []
-    for namespace in directory.namespaces():
-        listings, on_disk = directory.listings(namespace), directory.sizes(namespace)
-        if sizes := [on_disk[id.hex] for id, _ in listings if id.hex in on_disk]:
+    for namespace in source.namespaces():
+        listings = source.listings(namespace)
+        if sizes := source.sizes([id for id, _ in listings]).values():
             asleep = sorted((each for each in listings if each[1].wake is not None), key=lambda each: each[1].wake or 0)
-            soonest = list_objects(directory, [*asleep[:SHOWN_ROWS], *(each for each in listings if each[1].awake)])
+            soonest = list_objects(source, [*asleep[:SHOWN_ROWS], *(each for each in listings if each[1].awake)])
             wake = min((each["next_wake"] for each in soonest if each["next_wake"]), default=None)
             views.append({"namespace": namespace, "objects": len(sizes), "size": sum(sizes), "next_wake": wake})
     return views
 
 
-def page_of_objects(directory: Directory, namespace: str, after: str, limit: int) -> View:
+def page_of_objects(source: ObjectSource, namespace: str, after: str, limit: int) -> View:
     """If there are more, `next` is the `after` of the following page."""
-    listings = directory.listings(namespace, after, limit + 1)
+    listings = source.listings(namespace, after, limit + 1)
     more = listings[limit - 1][0].hex if len(listings) > limit else None
-    return {"objects": list_objects(directory, listings[:limit]), "next": more}
+    return {"objects": list_objects(source, listings[:limit]), "next": more}
 
 
-def list_objects(directory: Directory, listings: Iterable[tuple[ObjectId, WakeEntry]]) -> list[View]:
-    """The next wake is the file's own, since the index may be early. A file that cannot be read has a `problem`."""
-    views = []
-    for id, entry in listings:
-        if (size := directory.size(id)) or directory.file(id).exists():
-            view = {**who(id), "size": size, "next_wake": None, "held": entry.held, "problem": None}
-            try:
-                if entry.awake or entry.wake is not None or not size:
-                    wake, view["held"] = directory.read(
-                        id, lambda _, metadata: (next_stored_wake(metadata), holds_work(metadata))
-                    )
-                    view["next_wake"] = time_text(wake and max(wake, entry.resume))
-            except ActorHostError as error:
-                if directory.was_deleted(id, error):
-                    continue
-                view["problem"] = str(error)
-            views.append(view)
-    return views
+def list_objects(source: ObjectSource, listings: Sequence[Listing]) -> list[View]:
+    """The next wake is the object's own, since the index may be early. One that cannot be read has a `problem`."""
+    entries = dict(listings)
+    sizes = source.sizes(list(entries))
+    views = {
+        id: {**who(id), "size": size, "next_wake": None, "held": entries[id].held, "problem": None}
+        for id in entries
+        if (size := sizes.get(id)) is not None
+    }
+    to_read = [id for id in views if entries[id].awake or entries[id].wake is not None or not sizes[id]]
+    for id in source.reading_ahead(to_read):
+        try:
+            wake, held = source.read(id, lambda _, metadata: (next_stored_wake(metadata), holds_work(metadata)))
+            views[id] |= {"held": held, "next_wake": time_text(wake and max(wake, entries[id].resume))}
+        except ActorHostError as error:
+            views[id]["problem"] = str(error)
+            if source.was_deleted(id, error):
+                del views[id]
+    return list(views.values())
 
 
-def show_object(directory: Directory, id: ObjectId, limit: int = SHOWN_ROWS) -> View:
+def show_object(source: ObjectSource, id: ObjectId, limit: int = SHOWN_ROWS) -> View:
     """Each list has its first `limit` items, and `counts` has how many there are."""
 
     def read(connection: sqlite3.Connection, metadata: Metadata) -> View:
@@ -109,15 +116,15 @@ def show_object(directory: Directory, id: ObjectId, limit: int = SHOWN_ROWS) -> 
         ]
         keys = connection.execute("SELECT key, value FROM _ah_kv ORDER BY key LIMIT ?", (limit,))
         lifecycle, tasks, streams = (
-            tables_of(directory, id, connection, metadata, p) for p in ("lifecycle", "tasks", "streams")
+            tables_of(source, id, connection, metadata, p) for p in ("lifecycle", "tasks", "streams")
         )
         job_counts = jobs.count_jobs(lifecycle)
         schedule_count = job_counts.pop("scheduler", 0)
         schedules, others = (jobs.read_jobs(lifecycle, "scheduler", others=o, limit=limit) for o in (False, True))
         return {
             **who(id, metadata),
-            "file": str(directory.file(id)),
-            "size": directory.size(id),
+            "file": (file := source.file(id)) and str(file),
+            "size": source.sizes([id]).get(id, 0),
             "next_wake": time_text(next_stored_wake(metadata)),
             "alarm": time_text(metadata.get("alarm:time")),
             "held": holds_work(metadata),
@@ -148,7 +155,7 @@ def show_object(directory: Directory, id: ObjectId, limit: int = SHOWN_ROWS) -> 
             ],
         }
 
-    return directory.read(id, read)
+    return source.read(id, read)
 
 
 def _job(job: jobs.Job) -> View:
@@ -167,32 +174,32 @@ def _schedule(job: jobs.Job) -> View:
 
 
 def runs_of(
-    directory: Directory, id: ObjectId, states: Sequence[str], definition: str | None, limit: int, *, since: str = ""
+    source: ObjectSource, id: ObjectId, states: Sequence[str], definition: str | None, limit: int, *, since: str = ""
 ) -> list[View]:
     """The newest runs of one object, but none that was created before `since`."""
 
     def read(connection: sqlite3.Connection, metadata: Metadata) -> list[View]:
-        tables = tables_of(directory, id, connection, metadata, "tasks")
+        tables = tables_of(source, id, connection, metadata, "tasks")
         runs = Runs(tables).newest(definition, states, None, limit)
         return [
             {**who(id, metadata), **_run(tables, run)} for run in runs if (time_text(run.created_at) or "") >= since
         ]
 
-    return directory.read(id, read)
+    return source.read(id, read)
 
 
 def list_runs(
-    directory: Directory, ids: Iterable[ObjectId], states: Sequence[str], definition: str | None, limit: int
+    source: ObjectSource, ids: Iterable[ObjectId], states: Sequence[str], definition: str | None, limit: int
 ) -> View:
-    """The newest runs of many objects. A file that cannot be read is one of the `problems`."""
+    """The newest runs of many objects. One that cannot be read is one of the `problems`."""
     unread: list[str] = []
     found: list[View] = []
     since = ""  # No older run can be among the newest.
-    for id in ids:
+    for id in source.reading_ahead(ids):
         try:
-            found += runs_of(directory, id, states, definition, limit + 1, since=since)
+            found += runs_of(source, id, states, definition, limit + 1, since=since)
         except ActorHostError as error:
-            if not directory.was_deleted(id, error):
+            if not source.was_deleted(id, error):
                 unread.append(str(error))
         if len(found) > 2 * limit:
             found = newest_runs(found, limit + 1)
@@ -201,18 +208,18 @@ def list_runs(
     return {"runs": found[:limit], "more": len(found) > limit, "problems": unread}
 
 
-def tally_runs(directory: Directory, id: ObjectId, states: Sequence[str], limit: int) -> dict[str, tuple[int, str]]:
+def tally_runs(source: ObjectSource, id: ObjectId, states: Sequence[str], limit: int) -> dict[str, tuple[int, str]]:
     """For each state that has runs: how many, up to `limit`, and when the newest was created."""
 
     def read(connection: sqlite3.Connection, metadata: Metadata) -> dict[str, tuple[int, str]]:
-        runs = Runs(tables_of(directory, id, connection, metadata, "tasks"))
+        runs = Runs(tables_of(source, id, connection, metadata, "tasks"))
         return {
             state: (len(found), time_text(found[0].created_at) or "")
             for state in states
             if (found := runs.newest(None, [state], None, limit))
         }
 
-    return directory.read(id, read)
+    return source.read(id, read)
 
 
 def newest_runs(runs: Iterable[View], limit: int) -> list[View]:
@@ -226,18 +233,18 @@ def _find_run(runs: Runs, id: ObjectId, id_or_key: str) -> Run:
     return run
 
 
-def run_id_of(directory: Directory, id: ObjectId, id_or_key: str) -> str:
+def run_id_of(source: ObjectSource, id: ObjectId, id_or_key: str) -> str:
     def read(connection: sqlite3.Connection, metadata: Metadata) -> str:
-        return _find_run(Runs(tables_of(directory, id, connection, metadata, "tasks")), id, id_or_key).run_id
+        return _find_run(Runs(tables_of(source, id, connection, metadata, "tasks")), id, id_or_key).run_id
 
-    return directory.read(id, read)
+    return source.read(id, read)
 
 
-def show_run(directory: Directory, id: ObjectId, run_id: str) -> View:
+def show_run(source: ObjectSource, id: ObjectId, run_id: str) -> View:
     """One run, by its id or its idempotency key."""
 
     def read(connection: sqlite3.Connection, metadata: Metadata) -> View:
-        tables = tables_of(directory, id, connection, metadata, "tasks")
+        tables = tables_of(source, id, connection, metadata, "tasks")
         runs = Runs(tables)
         run = _find_run(runs, id, run_id)
         return {
@@ -253,7 +260,7 @@ def show_run(directory: Directory, id: ObjectId, run_id: str) -> View:
             "steps": [_step(entry, run) for entry in Steps(tables).read(run.number, results=False)],
         }
 
-    return directory.read(id, read)
+    return source.read(id, read)
 
 
 def _run(tables: Tables, run: Run) -> View:

@@ -10,7 +10,7 @@ from actorhost.core.errors import ActorHostError
 from actorhost.core.events import Event
 from actorhost.host.node import Node
 from actorhost.ops.check import problems
-from actorhost.ops.directory import Directory
+from actorhost.ops.local.directory import Directory
 from actorhost.store.files.layout import INDEX_FILE
 
 

@@ -1,4 +1,4 @@
-"""A read-only page on a data directory, served on loopback."""
+"""A read-only page on a data directory or a cluster, served on loopback."""
 
 from actorhost.ops.inspector.server import Inspector
 

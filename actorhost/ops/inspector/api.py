@@ -1,4 +1,4 @@
-"""What the page can ask. Each answer is of a bounded size, whatever the directory holds."""
+"""What the page can ask. Each answer is of a bounded size, however many objects there are."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from pathlib import Path
 from actorhost.core.checks import check_choice
 from actorhost.core.errors import ActorHostError, HostClosedError, InvalidInputError
 from actorhost.core.ids import ObjectId
-from actorhost.host.calling.message import Kind
-from actorhost.ops import remote, views
-from actorhost.ops.directory import Directory
+from actorhost.ops import views
 from actorhost.ops.inspector.scan import STATES, RunScan
+from actorhost.ops.site import Site
+from actorhost.ops.source import find_object
 from actorhost.ops.views import SHOWN_ROWS, View
 from actorhost.remote.peer import CommandFailedError
 
@@ -27,8 +27,9 @@ class Query(dict[str, str]):
 
 
 class Api:
-    def __init__(self, directory: Directory, scan: RunScan) -> None:
-        self._directory = directory
+    def __init__(self, site: Site, scan: RunScan) -> None:
+        self._site = site
+        self._source = site.objects
         self._scan = scan
         self.questions: dict[str, Callable[[Query], View]] = {
             "overview": self._overview,
@@ -46,15 +47,15 @@ class Api:
         residents = host.pop("residents")
         self._scan.want(ObjectId(**each["id"]) for each in residents)
         return {
-            "directory": self._directory.path.name,
-            "namespaces": sorted(self._directory.namespaces().items()),
+            "title": self._source.title,
+            "namespaces": sorted(self._source.namespaces().items()),
             "host": {**host, "awake": len(residents)},
             "scan": self._scan.progress(),
         }
 
     def _host(self) -> View:
         try:
-            return {"state": "running", **remote.ask(self._directory.path, remote.message(Kind.STATS), patience=1)}
+            return {"state": "running", **self._site.stats(patience=1)}
         except HostClosedError:
             return {"state": "stopped", "residents": []}
         except ActorHostError as error:
@@ -68,23 +69,23 @@ class Api:
         return {**host, "awake": len(residents), "objects": shown}
 
     def _objects(self, query: Query) -> View:
-        return views.page_of_objects(self._directory, query["namespace"], query["after"], SHOWN_ROWS)
+        return views.page_of_objects(self._source, query["namespace"], query["after"], SHOWN_ROWS)
 
     def _find(self, query: Query) -> View:
         """The objects of that name or id, in any namespace."""
         found = []
-        for namespace in self._directory.namespaces():
+        for namespace in self._source.namespaces():
             for name in (query["name"], query["name"].strip()):
                 with contextlib.suppress(InvalidInputError):
-                    found.append(views.who(self._directory.find(namespace, name)))
+                    found.append(views.who(find_object(self._source, namespace, name)))
                     break
         return {"objects": found}
 
     def _wakes(self, _: Query) -> View:
-        listings = self._directory.soonest(MOST_AWAKE + SHOWN_ROWS)
+        listings = self._source.soonest(MOST_AWAKE + SHOWN_ROWS)
         awake = [each for each in listings if each[1].awake]
         asleep = [each for each in listings if not each[1].awake]
-        objects = views.list_objects(self._directory, [*awake, *asleep[:SHOWN_ROWS]])
+        objects = views.list_objects(self._source, [*awake, *asleep[:SHOWN_ROWS]])
         # One that cannot be read has no time, and comes first: its wake is the one in danger.
         due = [each for each in objects if each["next_wake"] or each["problem"]]
         due.sort(key=lambda each: each["next_wake"] or "")
@@ -94,8 +95,8 @@ class Api:
         return self._scan.newest(check_choice(query["state"], STATES, "the state"))
 
     def _object(self, query: Query) -> View:
-        view = views.show_object(self._directory, self._id(query))
-        view["file"] = str(Path(view["file"]).relative_to(self._directory.path))
+        view = views.show_object(self._source, self._id(query))
+        view["file"] = view["file"] and str(Path(view["file"]).relative_to(self._source.location))
         for part, field in (("keys", "value"), ("schedules", "payload")):
             for row in view[part]:
                 row[field] = _written(row[field])
@@ -103,7 +104,7 @@ class Api:
 
     def _run(self, query: Query) -> View:
         """With one page of its steps: of all, or of those that are `troubled`. The last page is the default."""
-        view = views.show_run(self._directory, self._id(query), query["run"])
+        view = views.show_run(self._source, self._id(query), query["run"])
         every = view["steps"]
         troubled = [step for step in every if step["failures"] or step["cut_off"] or step["state"] != "completed"]
         steps = troubled if query["only"] == "troubled" else every
@@ -125,7 +126,7 @@ class Api:
         }
 
     def _id(self, query: Query) -> ObjectId:
-        return self._directory.find(query["namespace"], query["id"])
+        return find_object(self._source, query["namespace"], query["id"])
 
 
 def _written(value: object) -> str:

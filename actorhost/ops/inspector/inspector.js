@@ -210,7 +210,7 @@ const PAGES = {
   },
 
   awake(host) {
-    if (host.state === "stopped") return [heading("Awake"), h("p.card.empty", "No host is running on this directory, so nothing is awake.")];
+    if (host.state === "stopped") return [heading("Awake"), h("p.card.empty", "No host is running here, so nothing is awake.")];
     if (host.state === "silent") return [heading("Awake"), warning(`The host does not answer. ${host.problem}`)];
     return [
       heading("Awake", "The objects in memory, and what keeps each there."),
@@ -252,7 +252,7 @@ const PAGES = {
       jobs: { Capability: each => each.capability, Name: each => each.name, Id: each => each.id, ...job },
     });
     return [
-      heading(nameOf(object), code(object.file), link("objects", { namespace: object.namespace }, object.namespace)),
+      heading(nameOf(object), code(object.file ?? object.id), link("objects", { namespace: object.namespace }, object.namespace)),
       facts({ Size: size(object.size), "Next wake": when(object.next_wake) ?? "none", Alarm: when(object.alarm) }),
       object.held && warning("Some of its work is held, because the code for it is gone."),
       parts.map(([part, columns]) => {
@@ -294,7 +294,7 @@ const PAGES = {
   },
 };
 
-function drawSide({ directory, namespaces, host, scan }, view, place) {
+function drawSide({ title, namespaces, host, scan }, view, place) {
   const item = (text, to, values, count, current) =>
     h("a", { href: href(to, values), "aria-current": current && "page" }, h("span", text), count);
   const runs = (text, state) => {
@@ -312,8 +312,8 @@ function drawSide({ directory, namespaces, host, scan }, view, place) {
     h("h2", "Namespaces"),
     namespaces.map(([namespace, count]) => item(namespace, "objects", { namespace }, h("b", number(count)), place.namespace === namespace)));
   const [look, text] = { running: ["completed", "Host running"], stopped: ["abandoned", "No host is running"], silent: ["waiting", "The host does not answer"] }[host.state];
-  draw("footer", h("p", h("span", { class: `dot ${look}` }), text), h("small", directory));
-  document.title = `${directory} · actorhost inspector`;
+  draw("footer", h("p", h("span", { class: `dot ${look}` }), text), h("small", title));
+  document.title = `${title} · actorhost inspector`;
 }
 
 // Polling

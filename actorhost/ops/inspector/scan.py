@@ -1,4 +1,4 @@
-"""Which objects have failed or waiting runs. No index knows, so a thread keeps looking through the files."""
+"""Which objects have failed or waiting runs. No index knows, so a thread keeps looking through the objects."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import attrs
 from actorhost.core.errors import ActorHostError
 from actorhost.core.ids import ObjectId
 from actorhost.ops import views
-from actorhost.ops.directory import Directory, stamp
+from actorhost.ops.source import ObjectSource
 from actorhost.ops.views import SHOWN_ROWS, View
 
 STATES = ("failed", "waiting")
@@ -27,8 +27,6 @@ STINT_SECONDS = 0.02
 """How much work is done between two rests."""
 PAUSE_SECONDS = 1.0
 """Between passes."""
-FRESH_NANOSECONDS = 50_000_000
-"""A file this new could change again within one tick of the file system's clock, and keep its stamp."""
 
 
 @attrs.frozen
@@ -41,8 +39,8 @@ class _Found:
 
 
 class RunScan:
-    def __init__(self, directory: Directory) -> None:
-        self._directory = directory
+    def __init__(self, source: ObjectSource) -> None:
+        self._source = source
         self._stamps: dict[ObjectId, int | None] = {}
         self._wanted = threading.Event()
         self._stopped = threading.Event()
@@ -90,9 +88,9 @@ class RunScan:
             if len(runs) == SHOWN_ROWS and runs[-1]["created_at"] > each.newest:
                 break
             try:
-                own = views.runs_of(self._directory, id, [state], None, SHOWN_ROWS)
+                own = views.runs_of(self._source, id, [state], None, SHOWN_ROWS)
             except ActorHostError as error:
-                if not self._directory.was_deleted(id, error):
+                if not self._source.was_deleted(id, error):
                     problems[id] = str(error)  # The scan reads no journal, so this may be news.
             else:
                 runs = views.newest_runs([*runs, *own], SHOWN_ROWS)
@@ -116,15 +114,13 @@ class RunScan:
         self._looked_at = 0
         began = time.thread_time()
         for batch in self._batches():
-            for id in batch:
-                self._look(id)
+            self._look(batch)
             unseen.difference_update(batch)
             self._looked_at += len(batch)
             if time.thread_time() - began > STINT_SECONDS:
                 with self._lock:
                     urgent = [self._urgent.pop() for _ in range(min(BATCH, len(self._urgent)))]
-                for id in urgent:
-                    self._look(id)
+                self._look(urgent)
                 share = LATER_SHARE if self._complete else FIRST_SHARE
                 self._stopped.wait((time.thread_time() - began) * (1 / share - 1))
                 began = time.thread_time()
@@ -136,30 +132,30 @@ class RunScan:
         self._complete = True
 
     def _batches(self) -> Iterator[list[ObjectId]]:
-        for namespace in self._directory.namespaces():
+        for namespace in self._source.namespaces():
             after = ""
-            while listings := self._directory.listings(namespace, after, BATCH):
+            while listings := self._source.listings(namespace, after, BATCH):
                 yield [id for id, _ in listings]
                 after = listings[-1][0].hex
 
-    def _look(self, id: ObjectId) -> None:
-        found, problem, mark = {}, None, None
-        try:
-            parts = stamp(self._directory.file(id))
-            if self._stamps.get(id) == hash(parts):
-                return
-            fresh = any(abs(time.time_ns() - changed) < FRESH_NANOSECONDS for _, changed in parts)
-            if parts:
-                tallies = views.tally_runs(self._directory, id, STATES, SHOWN_ROWS + 1)
-                found = {state: _Found(*tally) for state, tally in tallies.items()}
-            mark = None if fresh else hash(parts)
-        except Exception as error:  # One strange file must not end the scan.
-            problem = str(error)
-        self._stamps[id] = mark
-        self._note(id, found, problem)
+    def _look(self, ids: list[ObjectId]) -> None:
+        """Read those that have changed."""
+        versions = self._source.versions(ids)
+        changed = [id for id in ids if id not in versions or self._stamps.get(id) != hash(versions[id])]
+        for id in self._source.reading_ahead(changed):
+            found, problem, mark = {}, None, None
+            try:
+                if (version := versions.get(id)) is not None:
+                    tallies = views.tally_runs(self._source, id, STATES, SHOWN_ROWS + 1)
+                    found = {state: _Found(*tally) for state, tally in tallies.items()}
+                    mark = hash(version) if version.is_settled else None
+            except Exception as error:  # One strange object must not end the scan.
+                problem = str(error)
+            self._stamps[id] = mark
+            self._note(id, found, problem)
 
     def _note(self, id: ObjectId | None, found: dict[str, _Found], problem: str | None) -> None:
-        """An `id` of None stands for the directory as a whole."""
+        """An `id` of None stands for the source as a whole."""
         with self._lock:
             self._problems.pop(id, None)
             if problem is not None:

@@ -15,9 +15,9 @@ from urllib.parse import parse_qsl
 
 from actorhost.core.errors import ActorHostError, InvalidInputError
 from actorhost.core.events import logger
-from actorhost.ops.directory import Directory
 from actorhost.ops.inspector.api import Api, Query
 from actorhost.ops.inspector.scan import RunScan
+from actorhost.ops.site import Site
 
 ADDRESS = "127.0.0.1"
 
@@ -46,9 +46,9 @@ class Inspector(ThreadingHTTPServer):
 
     request_queue_size = 64
 
-    def __init__(self, directory: Directory, port: int = 0) -> None:
-        self._scan = RunScan(directory)
-        self.api = Api(directory, self._scan)
+    def __init__(self, site: Site, port: int = 0) -> None:
+        self._scan = RunScan(site.objects)
+        self.api = Api(site, self._scan)
         super().__init__((ADDRESS, port), _Handler)
         self.token = secrets.token_urlsafe(24)
         """Every user of the machine can connect to loopback, so only one who has this is answered."""

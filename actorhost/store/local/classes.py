@@ -29,7 +29,7 @@ def check_classes(
     """Refuse a class that looks renamed. Gives the methods that are on record, by namespace."""
     folder = directory / OBJECTS_FOLDER
     with translating_errors(folder):
-        known = _read(directory / CLASSES_FILE)
+        known = read_classes(directory / CLASSES_FILE)
         if new := [name for name in classes if name not in known and not _has_objects(folder / name)]:
             for old in sorted(folder.glob("*")):
                 if old.name not in classes and old.name not in retired and _has_objects(old):
@@ -37,7 +37,7 @@ def check_classes(
     return known
 
 
-def _read(path: Path) -> dict[str, list[str]]:
+def read_classes(path: Path) -> dict[str, list[str]]:
     try:
         return dict(json.loads(path.read_bytes()))
     except (FileNotFoundError, ValueError, TypeError):  # It holds no data, and is made again.

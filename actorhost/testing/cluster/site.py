@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from actorhost.core.errors import ActorHostError, CorruptFileError
 from actorhost.core.ids import ObjectId
 from actorhost.ops.check import problems
-from actorhost.ops.directory import Directory
+from actorhost.ops.local.directory import Directory
 from actorhost.storage.metadata import Metadata, holds_work, next_stored_wake, read_metadata
 from actorhost.store.api import Listing, WakeEntry
 from actorhost.store.files.disk import JOURNAL_MODE

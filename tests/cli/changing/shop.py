@@ -79,6 +79,13 @@ class Till(Agent):
         self.scheduler.set(0, "remind")
         await self.begin("ship")
 
+    async def remind_later(self):
+        self.scheduler.set("1 hour", "remind")
+
+    async def hoard(self, size):
+        self.ctx.storage.sql.exec("CREATE TABLE IF NOT EXISTS hoard (data)")
+        self.ctx.storage.sql.exec("INSERT INTO hoard VALUES (randomblob(?))", size)
+
     async def sell(self):
         self.ctx.storage.sql.exec("INSERT INTO sales VALUES (randomblob(3000))")
         self.ctx.storage.kv.put("sales", self.ctx.storage.kv.get("sales", 0) + 1)

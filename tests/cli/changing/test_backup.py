@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from actorhost.ops import backup
+from actorhost.ops.local import backup
 from actorhost.store.files.disk import Disk
 from tests.cli.changing.shop import (
     Box,

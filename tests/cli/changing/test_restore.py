@@ -170,7 +170,7 @@ def kill_a_move(saved, data, before):
         import os, signal
         from actorhost import Host
         from actorhost.cli import main
-        from actorhost.ops import transfer
+        from actorhost.ops.local import transfer
         from actorhost.store.files.disk import Disk
         {before} = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
         main()"""

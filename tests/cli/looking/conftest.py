@@ -33,10 +33,25 @@ def copy(stopped, tmp_path):
     return shutil.copytree(stopped, tmp_path / "data")
 
 
-@pytest.fixture(params=["live", "stopped", "without an index"])
-def directory(request):
-    if request.param != "without an index":
-        return request.getfixturevalue(request.param)
-    copy = request.getfixturevalue("copy")
+@pytest.fixture(scope="package")
+def cluster(postgres):
+    """A cluster whose node is running. Some objects are awake, and some asleep."""
+    with open_host(url := postgres.new_url(), CLASSES, hibernate_after=600, drain=0) as host:
+        fill(host)
+        yield url
+
+
+@pytest.fixture
+def unindexed(copy):
     (copy / "index.sqlite").unlink()
     return copy
+
+
+@pytest.fixture(params=["live", "stopped", "unindexed"])
+def directory(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["live", "stopped", "unindexed", "cluster"])
+def location(request):
+    return request.getfixturevalue(request.param)

@@ -8,9 +8,9 @@ from actorhost.blocking import open_host
 from tests.cli.looking.shop import CLASSES, Box, Order, data, file_of, tamper, text
 
 
-def test_a_sound_directory_passes(directory):
-    assert data("check", directory) == {"rebuilt": False, "problems": []}
-    assert "sound" in text("check", directory)
+def test_sound_objects_pass(location):
+    assert data("check", location) == {"rebuilt": False, "problems": []}
+    assert "sound" in text("check", location)
 
 
 @pytest.mark.parametrize(

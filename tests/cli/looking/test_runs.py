@@ -21,10 +21,10 @@ WHY = {
 }
 
 
-def test_each_run_says_why_it_is_where_it_is(directory):
-    found = {(run["name"], run["run_id"]): run["why"] for run in data("runs", directory)["runs"]}
+def test_each_run_says_why_it_is_where_it_is(location):
+    found = {(run["name"], run["run_id"]): run["why"] for run in data("runs", location)["runs"]}
     assert {key: found[key] for key in WHY} == WHY
-    printed = text("runs", directory)
+    printed = text("runs", location)
     for (name, run_id), why in WHY.items():
         assert re.search(f" {name} +{run_id} .* {re.escape(why)}\n", printed)
 
@@ -71,19 +71,19 @@ def test_a_step_counts_its_failures_apart_from_its_cut_offs(stopped, name, run, 
     assert [step[key] for key in ("state", "attempts", "failures", "cut_off")] == [state, attempts, failures, cut_off]
 
 
-def test_a_run_is_found_by_its_key_and_has_its_values_and_times(directory):
-    run = data("steps", directory, "Order", "alice", "key-fine")
+def test_a_run_is_found_by_its_key_and_has_its_values_and_times(location):
+    run = data("steps", location, "Order", "alice", "key-fine")
     assert (run["run_id"], run["input"], run["metadata"], run["result"]) == ("fine", "fine", {"by": "web"}, "shipped")
     steps = [step[key] for step in run["steps"] for key in ("started_at", "finished_at")]
     times = [run["created_at"], *steps, run["settled_at"]]
     assert len(times) == 6 and times == sorted(times)
     assert re.search(
-        r"\ncharge +do +completed +1 .* ago\) +\d+m?s\n", text("steps", directory, "Order", "alice", "fine")
+        r"\ncharge +do +completed +1 .* ago\) +\d+m?s\n", text("steps", location, "Order", "alice", "fine")
     )
 
 
 @pytest.mark.parametrize(
     ("run", "source"), [("flaky", 'raise ConnectionError("the bank is down")'), ("buggy", 'raise KeyError("sku")')]
 )
-def test_steps_prints_the_traceback(directory, run, source):
-    assert f"\n    {source}\n" in text("steps", directory, "Order", "bob", run)
+def test_steps_prints_the_traceback(location, run, source):
+    assert f"\n    {source}\n" in text("steps", location, "Order", "bob", run)

@@ -3,11 +3,11 @@ import pytest
 from tests.cli.looking.shop import contents, data, run, text
 
 
-def test_a_query_gives_columns_and_rows(directory):
+def test_a_query_gives_columns_and_rows(location):
     query = "SELECT * FROM items LIMIT 1"
     columns = ["name", "size", "unit_price", "note"]
-    assert data("sql", directory, "Box", "box", query) == {"columns": columns, "rows": [["tea", 5000, 2.5, None]]}
-    printed = run("sql", directory, "Box", "box", query).stdout
+    assert data("sql", location, "Box", "box", query) == {"columns": columns, "rows": [["tea", 5000, 2.5, None]]}
+    printed = run("sql", location, "Box", "box", query).stdout
     assert printed == "name  size  unit_price  note\ntea   5000  2.5         NULL\n"
 
 

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 import trio
 
 from actorhost import Agent, NonRetryableError, Retry, Step, current_step, task
-from actorhost.ops.directory import Directory
 from actorhost.ops.inspector import Inspector
+from actorhost.ops.opening import open_site
 
 MARKUP = "<img src=x onerror=alert(1)> &amp; </td><b>bold</b> #?&="
 
@@ -51,8 +51,8 @@ class Shop(Agent):
 
 
 @contextlib.contextmanager
-def inspecting(path):
-    with Inspector(Directory(path)) as inspector:
+def inspecting(location):
+    with open_site(str(location)) as site, Inspector(site) as inspector:
         thread = threading.Thread(target=inspector.serve_forever, args=[0.01])
         thread.start()
         try:

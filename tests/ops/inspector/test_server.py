@@ -14,8 +14,7 @@ from click.testing import CliRunner
 from actorhost.cli import main
 from actorhost.core.ids import named_id
 from actorhost.ops import views
-from actorhost.ops.directory import Directory
-from actorhost.ops.inspector import scan
+from actorhost.ops.local.directory import Directory
 from tests.ops.inspector.scene import MARKUP, inspecting, request
 from tests.web.browser.test_chat_page import wait_until
 
@@ -89,7 +88,7 @@ def test_what_is_not_there_gets_a_message(url, path):
 
 def test_the_scan_reads_only_changed_files_and_outlives_a_damaged_one(data, tmp_path, monkeypatch):
     directory, read, tally = Directory(shutil.copytree(data, tmp_path / "copy")), [], views.tally_runs
-    monkeypatch.setattr(scan, "FRESH_NANOSECONDS", 0)
+    monkeypatch.setattr("actorhost.ops.local.directory.FRESH_NANOSECONDS", 0)
     with inspecting(directory.path) as inspector:
         wait_until(lambda: ask(inspector, "overview")["scan"]["complete"])
         assert ask(inspector, "overview")["scan"]["runs"]["failed"] == 2

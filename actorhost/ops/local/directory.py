@@ -4,38 +4,48 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import json
 import os
 import socket
 import sqlite3
+import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import NoReturn, TypeAlias, TypeVar
 
-from actorhost.core.checks import suggest
 from actorhost.core.errors import ActorHostError, CorruptFileError, InvalidInputError
-from actorhost.core.ids import ObjectId, named_id, parse_id
+from actorhost.core.ids import ObjectId
+from actorhost.core.times import Instant
 from actorhost.core.versions import check_sqlite
+from actorhost.ops import integrity
+from actorhost.ops.source import Reader, Version, blaming_bad_json
 from actorhost.remote.unix import find_sockets
 from actorhost.storage.errors import translating_errors
-from actorhost.storage.metadata import Metadata
 from actorhost.store.api import Listing, WakeEntry
 from actorhost.store.files.disk import exists
-from actorhost.store.files.layout import INDEX_FILE, LOCK_FILE, OBJECTS_FOLDER, object_path
+from actorhost.store.files.layout import CLASSES_FILE, INDEX_FILE, LOCK_FILE, OBJECTS_FOLDER, file_ids, object_path
 from actorhost.store.files.opening import check_size, peek
 from actorhost.store.files.reading import read_only
 from actorhost.store.local import index_table as index
+from actorhost.store.local.classes import read_classes
 from actorhost.store.local.index import survey
 from actorhost.store.local.index_table import INDEX_FORMAT
 
 T = TypeVar("T")
 
+FRESH_NANOSECONDS = 50_000_000
+"""A file this new could change again within one tick of the file system's clock, and keep its stamp."""
+
+_Stamp: TypeAlias = tuple[tuple[int, int], ...]
+
 
 class Directory:
+    """The `ObjectSource` of a directory."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         check_sqlite()
         self.path = Path(path).expanduser().resolve()
+        self.location, self.title = str(self.path), self.path.name
         self.index_path = self.path / INDEX_FILE
         if not self._is_ours():
             what = "holds no actorhost data" if self.path.is_dir() else "is not a directory"
@@ -54,8 +64,8 @@ class Directory:
         return False
 
     def is_stopped(self) -> bool:
-        """Whether there is surely no host. One that was killed has left a socket that nobody listens on."""
-        if len(stamp(self.index_path)) < 2:
+        """A host that was killed has left a socket that nobody listens on."""
+        if len(_stamp(self.index_path)) < 2:
             return True
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
             probe.setblocking(False)
@@ -64,13 +74,11 @@ class Directory:
         return False
 
     def namespaces(self) -> dict[str, int]:
-        """How many objects each has."""
         with self._unless_index_is_lost():
             return self.read_index(index.count_entries)
         return dict(Counter(id.namespace for id, _ in self._survey()))
 
     def listings(self, namespace: str | None = None, after: str = "", limit: int = -1) -> list[Listing]:
-        """In the order of their namespaces and ids. `after` is the digits of an id."""
         with self._unless_index_is_lost():
             return self.read_index(lambda connection: index.read_entries(connection, namespace, after, limit))
         found = [each for each in self._survey() if namespace in (None, each[0].namespace) and each[0].hex > after]
@@ -80,63 +88,68 @@ class Directory:
         return self.read_index(lambda connection: index.read_entry(connection, id))
 
     def soonest(self, limit: int) -> list[Listing]:
-        """The objects that the index will look at next. Those that are awake keep their own time."""
         with self._unless_index_is_lost():
             return self.read_index(lambda connection: index.read_soonest(connection, limit))
         return sorted(
             (each for each in self._survey() if each[1].wake is not None), key=lambda each: each[1].wake or 0
         )[:limit]
 
-    def namespace(self, written: str) -> str:
-        known = sorted(folder.name for folder in (self.path / OBJECTS_FOLDER).glob("*") if folder.is_dir())
-        alike = [name for name in known if name == written] or [
-            n for n in known if n.lower() == written.strip().lower()
-        ]
-        if len(alike) != 1:
-            raise InvalidInputError(f"{self.path} has no namespace {written!r}. {suggest(written, known)}")
-        return alike[0]
+    def entries(self) -> dict[ObjectId, WakeEntry] | None:
+        if not self.index_path.exists():
+            return None
+        return dict(self.read_index(lambda connection: index.read_entries(connection, None, "", -1)))
 
-    def find(self, namespace: str, name_or_id: str) -> ObjectId:
-        """An object that has a file, by its name or by the digits of its id."""
-        id = named_id(self.namespace(namespace), name_or_id)
-        if not exists(self.file(id)):
-            with contextlib.suppress(InvalidInputError):
-                id = parse_id(id.namespace, name_or_id)
-        if not exists(self.file(id)):
-            raise InvalidInputError(f"there is no {id.namespace} named {name_or_id!r}. `actorhost ls` lists them.")
-        return id
+    def index_damage(self) -> list[str]:
+        return self.read_index(integrity.damage)
+
+    def classes(self) -> dict[str, list[str]]:
+        with contextlib.suppress(OSError):
+            return read_classes(self.path / CLASSES_FILE)
+        return {}
+
+    def known_namespaces(self) -> list[str]:
+        return sorted(folder.name for folder in (self.path / OBJECTS_FOLDER).glob("*") if folder.is_dir())
+
+    def ids(self) -> list[ObjectId]:
+        return file_ids(self.path)
+
+    def has(self, id: ObjectId) -> bool:
+        return exists(self.file(id))
 
     def file(self, id: ObjectId) -> Path:
         return object_path(self.path, id)
 
-    def size(self, id: ObjectId) -> int:
-        return sum(size for size, _ in stamp(self.file(id)))
+    def sizes(self, ids: Sequence[ObjectId]) -> dict[ObjectId, int]:
+        return {id: sum(size for size, _ in parts) for id, parts in self._stamps(ids)}
 
-    def sizes(self, namespace: str) -> dict[str, int]:
-        """The `size` of each object that has a file, by the digits of its id. One pass over the folder finds them."""
-        sizes: Counter[str] = Counter()
-        with contextlib.suppress(FileNotFoundError), os.scandir(self.path / OBJECTS_FOLDER / namespace) as files:
-            for file in files:
-                digits, _, kind = file.name.partition(".")
-                if kind in ("sqlite", "sqlite-wal"):
-                    with contextlib.suppress(FileNotFoundError):
-                        sizes[digits] += file.stat().st_size
-        return sizes
+    def versions(self, ids: Sequence[ObjectId]) -> dict[ObjectId, Version]:
+        return {
+            id: Version(parts, all(abs(time.time_ns() - changed) >= FRESH_NANOSECONDS for _, changed in parts))
+            for id, parts in self._stamps(ids)
+        }
+
+    def _stamps(self, ids: Sequence[ObjectId]) -> Iterator[tuple[ObjectId, _Stamp]]:
+        folder = f"{self.path}/{OBJECTS_FOLDER}"  # A `Path` for each would take longer than its `stat`.
+        return ((id, parts) for id in ids if (parts := _stamp(f"{folder}/{id.namespace}/{id.hex}.sqlite")))
+
+    def reading_ahead(self, ids: Iterable[ObjectId]) -> Iterator[ObjectId]:
+        return iter(ids)
+
+    def find_at(self, namespace: str, name_or_id: str, when: Instant) -> NoReturn:
+        raise InvalidInputError(
+            f"{self.path} is a directory, which keeps no past states. --at is for a cluster's postgresql:// URL. "
+            "Leave it out to restore from a backup."
+        )
 
     def was_deleted(self, id: ObjectId, error: ActorHostError) -> bool:
-        """Whether that is why `read` raised `error`. The object may have been made again since."""
         return isinstance(error.__cause__, FileNotFoundError) or not self.file(id).exists()
 
-    def read(self, id: ObjectId, reader: Callable[[sqlite3.Connection, Metadata], T]) -> T:
-        """What `reader` makes of one state of an object's file."""
+    def read(self, id: ObjectId, reader: Reader[T]) -> T:
         file = self.file(id)
 
         def once(lock: bool) -> T:
-            with peek(file, lock=lock) as (connection, metadata):
-                try:
-                    return reader(connection, metadata)
-                except json.JSONDecodeError as error:
-                    raise CorruptFileError(file, f"a stored value is not JSON: {error}") from error
+            with peek(file, lock=lock) as (connection, metadata), blaming_bad_json(file):
+                return reader(connection, metadata)
 
         return _read_consistently(file, once)
 
@@ -166,7 +179,7 @@ class Directory:
         return self._surveyed
 
 
-def stamp(path: Path) -> tuple[tuple[int, int], ...]:
+def _stamp(path: Path | str) -> _Stamp:
     """The size and the time of a database and of its WAL, which change whenever it does."""
     stamps = []
     for part in (path, f"{path}-wal"):
@@ -178,13 +191,13 @@ def stamp(path: Path) -> tuple[tuple[int, int], ...]:
 
 def _read_consistently(path: Path, read: Callable[[bool], T]) -> T:
     """A file without a WAL is read without locks, so that it is left without one. If it changed, read it with them."""
-    before = stamp(path)
+    before = _stamp(path)
     try:
         result = read(False)
     except Exception:
-        if stamp(path) == before:
+        if _stamp(path) == before:
             raise
     else:
-        if stamp(path)[:1] == before[:1]:  # A commit to the WAL alone cannot tear what was read.
+        if _stamp(path)[:1] == before[:1]:  # A commit to the WAL alone cannot tear what was read.
             return result
     return read(True)

@@ -1,0 +1,226 @@
+"""The objects of a cluster, rebuilt from its database. No node is asked."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import itertools
+import secrets
+import sqlite3
+import threading
+import weakref
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from actorhost.core.errors import ActorHostError, CorruptFileError, InvalidInputError
+from actorhost.core.ids import ObjectId
+from actorhost.core.times import SECOND, Instant, instant_us, to_datetime
+from actorhost.ops.cluster.loop import Loop, NoThreads
+from actorhost.ops.source import Reader, Version, blaming_bad_json, find_namespace, meant_id, place_of
+from actorhost.ops.views import duration_text
+from actorhost.storage.errors import translating_errors
+from actorhost.storage.metadata import read_metadata
+from actorhost.storage.object_file import OBJECT_FORMAT
+from actorhost.store.api import Listing, WakeEntry
+from actorhost.store.files.disk import JOURNAL_MODE
+from actorhost.store.files.reading import read_only
+from actorhost.store.log.cache import discard
+from actorhost.store.log.database import ANY_STATE, Stored
+from actorhost.store.log.shipper import RealPace
+from actorhost.store.log.transfer import Transfer
+from actorhost.store.postgres.inspection import Head, Inspection
+
+T = TypeVar("T")
+
+PAGE = 2_000
+AHEAD = 32
+"""How many objects one query loads. It gives up to about 2 MB of each."""
+
+
+class ObjectGoneError(InvalidInputError):
+    """The object was there when it was found, and no longer is."""
+
+
+class _Rebuilt:
+    """One state of an object: in memory, or else in a file that lasts as long as this does."""
+
+    def __init__(self, stored: Stored, content: bytes | None, path: Path) -> None:
+        self.state = stored.key, stored.stamp
+        self._content = content
+        self._path = path
+        if content is None:
+            weakref.finalize(self, discard, path)
+
+    @contextlib.contextmanager
+    def connect(self) -> Iterator[sqlite3.Connection]:
+        if self._content is None:
+            with read_only(self._path) as connection:
+                yield connection
+            return
+        with contextlib.closing(sqlite3.connect(":memory:")) as connection:
+            content = bytearray(self._content)
+            content[JOURNAL_MODE] = b"\1\1"
+            connection.deserialize(content)
+            connection.executescript("PRAGMA query_only=ON; PRAGMA temp_store=MEMORY")
+            yield connection
+
+
+class Cluster:
+    """The `ObjectSource` of a cluster."""
+
+    def __init__(self, database: Inspection, loop: Loop, scratch: Path) -> None:
+        """`scratch` is a private folder for large objects."""
+        if not loop.run(database.check):
+            raise InvalidInputError(
+                f"{database.location} holds no actorhost cluster. Give the URL that the program passes to open_host."
+            )
+        self.location = database.location
+        self.title = database.location.partition("://")[2]
+        self._database = database
+        self._loop = loop
+        self._scratch = scratch
+        self._transfer = Transfer(database, RealPace(), NoThreads())
+        self._moment: int | None = None
+        """The past time that `has` and `read` are of."""
+        self._ahead = threading.local()
+        """Its `loaded` has the object that `reading_ahead` has just given this thread."""
+        self._last: _Rebuilt | None = None
+        """The inspector asks for one object again and again, and that may be large."""
+
+    def _ask(self, query: Callable[..., Awaitable[T]], *args: object) -> T:
+        return self._loop.run(lambda: self._transfer.patiently(query, *args))
+
+    def is_stopped(self) -> bool:
+        signs, _ = self._ask(self._database.poll, 0)
+        return not signs
+
+    def classes(self) -> dict[str, list[str]]:
+        return {namespace: methods for namespace, (methods, _) in self._ask(self._database.classes).items()}
+
+    def known_namespaces(self) -> list[str]:
+        return self._ask(self._database.namespaces)
+
+    def namespaces(self) -> dict[str, int]:
+        return {name: count for name in self.known_namespaces() if (count := self._ask(self._database.count, name))}
+
+    def listings(self, namespace: str | None = None, after: str = "", limit: int = -1) -> list[Listing]:
+        def all_of(name: str, after: str) -> Iterator[Listing]:
+            while True:
+                yield from (page := self._ask(self._database.page, name, after, size))
+                if len(page) < size:
+                    return
+                after = page[-1][0].hex
+
+        size = PAGE if limit < 0 else min(limit, PAGE)
+        names = self.known_namespaces() if namespace is None else [namespace]
+        every = (listing for name in names for listing in all_of(name, after))
+        return list(itertools.islice(every, None if limit < 0 else limit))
+
+    def soonest(self, limit: int) -> list[Listing]:
+        found = [each for name in self.known_namespaces() for each in self._ask(self._database.next_wakes, name, limit)]
+        return sorted(found, key=lambda each: each[1].wake or 0)[:limit]
+
+    def entry(self, id: ObjectId) -> WakeEntry | None:
+        return self._ask(self._database.load, [(id, ANY_STATE)])[0].entry
+
+    def entries(self) -> dict[ObjectId, WakeEntry]:
+        return dict(self.listings())
+
+    def index_damage(self) -> list[str]:
+        """Its storage is PostgreSQL's concern."""
+        return []
+
+    def ids(self) -> list[ObjectId]:
+        return [id for id, _ in self.listings()]
+
+    def has(self, id: ObjectId) -> bool:
+        [stored] = self._ask(self._database.load, [(id, ANY_STATE)], self._moment)
+        return self._exists(stored)
+
+    def _exists(self, stored: Stored) -> bool:
+        """One that has lost its whole log is damaged, and not absent."""
+        return (stored.key if self._moment is None else stored.stamp) is not None
+
+    def sizes(self, ids: Sequence[ObjectId]) -> dict[ObjectId, int]:
+        return {id: head.size for id, head in self._heads(ids)}
+
+    def versions(self, ids: Sequence[ObjectId]) -> dict[ObjectId, Version]:
+        return {id: Version(head.stamp) for id, head in self._heads(ids)}
+
+    def _heads(self, ids: Sequence[ObjectId]) -> Iterator[tuple[ObjectId, Head]]:
+        for start in range(0, len(ids), PAGE):
+            yield from self._ask(self._database.heads, ids[start : start + PAGE]).items()
+
+    def file(self, id: ObjectId) -> None:
+        return None
+
+    def reading_ahead(self, ids: Iterable[ObjectId]) -> Iterator[ObjectId]:
+        rest = iter(ids)
+        while batch := list(itertools.islice(rest, AHEAD)):
+            for id, stored in zip(batch, self._load(batch), strict=True):
+                self._ahead.loaded = {id: stored}
+                try:
+                    yield id
+                finally:
+                    self._ahead.loaded = {}
+
+    def _load(self, ids: list[ObjectId]) -> list[Stored]:
+        return self._ask(self._database.load, [(id, None) for id in ids], self._moment)
+
+    def read(self, id: ObjectId, reader: Reader[T]) -> T:
+        place = place_of(self, id)
+        with translating_errors(place), self._rebuilt(id).connect() as connection, blaming_bad_json(place):
+            OBJECT_FORMAT.version(connection, place)
+            if (metadata := read_metadata(connection, place)).get("id") != id.hex:
+                raise CorruptFileError(place, f"it holds another object, {metadata.get('id')!s:.80}")
+            return reader(connection, metadata)
+
+    def _rebuilt(self, id: ObjectId) -> _Rebuilt:
+        """A log may be trimmed while it is read. So a gap is damage only if the log then stands as it did."""
+        stored, damage = getattr(self._ahead, "loaded", {}).pop(id, None) or self._load([id])[0], "its log is missing"
+        while self._exists(stored):
+            if (last := self._last) is not None and last.state == (stored.key, stored.stamp):
+                return last
+            if stored.stamp is not None:
+                path = self._scratch / secrets.token_hex(8)
+                try:
+                    content, _ = self._loop.run(self._transfer.download, stored, path)
+                except CorruptFileError as error:
+                    damage = error.args[1].removeprefix(f"in {self.location}, ")
+                else:
+                    self._last = rebuilt = _Rebuilt(stored, content, path)
+                    return rebuilt
+            before, [stored] = stored, self._load([id])
+            if (stored.key, stored.records[:1]) == (before.key, before.records[:1]):
+                raise CorruptFileError(place_of(self, id), damage)
+        raise ObjectGoneError(f"{id!r} has been deleted")
+
+    def was_deleted(self, id: ObjectId, error: ActorHostError) -> bool:
+        return isinstance(error, ObjectGoneError) or not self.has(id)
+
+    def find_at(self, namespace: str, name_or_id: str, when: Instant) -> tuple[Cluster, ObjectId]:
+        facts = self._ask(self._database.facts)
+        moment = instant_us(when, facts.now, "the time")
+        if moment > facts.now:
+            raise InvalidInputError(
+                f"{_shown(moment)} is in the future. The database's clock says {_shown(facts.now)}."
+            )
+        if moment < (oldest := facts.now - facts.retention):
+            raise InvalidInputError(
+                f"{_shown(moment)} is before the retention of {duration_text(facts.retention / SECOND)}. "
+                f"States are kept from {_shown(oldest)} on."
+            )
+        past = copy.copy(self)
+        past._moment, past._ahead = moment, threading.local()
+        id = meant_id(past, find_namespace(self, namespace), name_or_id)
+        if not past.has(id):
+            later = self._ask(self._database.next_commit, id, moment)
+            hint = "" if later is None else f" The first state that is kept after that is of {_shown(later)}."
+            raise InvalidInputError(f"{id!r} did not exist at {_shown(moment)}.{hint}")
+        return past, id
+
+
+def _shown(when: int) -> str:
+    """As `--at` takes it."""
+    return to_datetime(when).isoformat().replace("+00:00", "Z")

@@ -1,0 +1,145 @@
+"""Stored objects, seen from outside their host. Every view is written once, over this interface."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import sqlite3
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Protocol, TypeAlias, TypeVar
+
+import attrs
+
+from actorhost.core.checks import suggest
+from actorhost.core.errors import ActorHostError, CorruptFileError, InvalidInputError
+from actorhost.core.ids import ObjectId, named_id, parse_id
+from actorhost.core.times import Instant
+from actorhost.storage.metadata import Metadata
+from actorhost.store.api import Listing, WakeEntry
+
+T = TypeVar("T")
+
+Reader: TypeAlias = Callable[[sqlite3.Connection, Metadata], T]
+
+
+@attrs.frozen
+class Version:
+    """Differs whenever an object's stored state does."""
+
+    mark: Hashable
+    is_settled: bool = attrs.field(default=True, eq=False)
+    """False for one so new that the next change could still leave it the same."""
+
+
+class ObjectSource(Protocol):
+    """The objects of a directory or of a cluster. Nothing here wakes or changes one, or needs a host.
+
+    The methods block, and several threads may call them at once.
+    """
+
+    @property
+    def location(self) -> str:
+        """What to call it. It has no password in it."""
+
+    @property
+    def title(self) -> str:
+        """The same, in short."""
+
+    def is_stopped(self) -> bool:
+        """Whether there is surely no host."""
+
+    def classes(self) -> dict[str, list[str]]:
+        """The methods that are on record for each namespace, by which a host tells that a class has been renamed."""
+
+    def known_namespaces(self) -> list[str]:
+        """The names that a command may be given. Some may have no objects."""
+
+    # By the wake index
+
+    def namespaces(self) -> dict[str, int]:
+        """How many objects each has."""
+
+    def listings(self, namespace: str | None = None, after: str = "", limit: int = -1) -> list[Listing]:
+        """In the order of their namespaces and ids. `after` is the digits of an id."""
+
+    def soonest(self, limit: int) -> list[Listing]:
+        """The objects that the index will look at next. Those that are awake keep their own time."""
+
+    def entry(self, id: ObjectId) -> WakeEntry | None: ...
+
+    def entries(self) -> dict[ObjectId, WakeEntry] | None:
+        """The index as it is, or None if there is none. Unlike `listings`, this raises if it is damaged."""
+
+    def index_damage(self) -> list[str]:
+        """What is wrong with the index's own storage."""
+
+    # By the objects themselves
+
+    def ids(self) -> list[ObjectId]:
+        """All that exist, whatever the index says."""
+
+    def has(self, id: ObjectId) -> bool: ...
+
+    def sizes(self, ids: Sequence[ObjectId]) -> dict[ObjectId, int]:
+        """The bytes in each of these that exists."""
+
+    def versions(self, ids: Sequence[ObjectId]) -> dict[ObjectId, Version]:
+        """Of each of these that exists."""
+
+    def file(self, id: ObjectId) -> Path | None:
+        """Its SQLite file, where objects have those."""
+
+    def read(self, id: ObjectId, reader: Reader[T]) -> T:
+        """What `reader` makes of one state of an object. It may be called twice, and cannot write."""
+
+    def reading_ahead(self, ids: Iterable[ObjectId]) -> Iterator[ObjectId]:
+        """The same ids, for a caller that will `read` each in turn. They may be fetched several at a time."""
+
+    def was_deleted(self, id: ObjectId, error: ActorHostError) -> bool:
+        """Whether that is why `read` raised `error`. The object may have been made again since."""
+
+    def find_at(self, namespace: str, name_or_id: str, when: Instant) -> tuple[ObjectSource, ObjectId]:
+        """An object that existed at a past time, and a source whose `read` gives its state of that time."""
+
+
+def place_of(source: ObjectSource, id: ObjectId) -> Path | str:
+    """How an error names an object's database."""
+    return source.file(id) or f"{id!r} in {source.location}"
+
+
+def matching_namespace(known: Collection[str], written: str, where: str) -> str:
+    alike = [written] if written in known else [name for name in known if name.lower() == written.strip().lower()]
+    if len(alike) != 1:
+        raise InvalidInputError(f"{where} has no namespace {written!r}. {suggest(written, known)}")
+    return alike[0]
+
+
+def find_namespace(source: ObjectSource, written: str) -> str:
+    return matching_namespace(source.known_namespaces(), written, source.location)
+
+
+def meant_id(source: ObjectSource, namespace: str, name_or_id: str) -> ObjectId:
+    """The digits of an id mean that id, unless an object has them as its name. Neither need exist."""
+    id = named_id(namespace, name_or_id)
+    try:
+        parsed = parse_id(namespace, name_or_id)
+    except InvalidInputError:
+        return id
+    return id if source.has(id) else parsed
+
+
+def find_object(source: ObjectSource, namespace: str, name_or_id: str) -> ObjectId:
+    """An object that exists, by its name or by the digits of its id."""
+    id = meant_id(source, find_namespace(source, namespace), name_or_id)
+    if not source.has(id):
+        raise InvalidInputError(f"there is no {id.namespace} named {name_or_id!r}. `actorhost ls` lists them.")
+    return id
+
+
+@contextlib.contextmanager
+def blaming_bad_json(place: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except json.JSONDecodeError as error:
+        raise CorruptFileError(place, f"a stored value is not JSON: {error}") from error

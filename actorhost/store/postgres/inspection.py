@@ -1,0 +1,117 @@
+"""What an operator's commands ask of a cluster's tables, beyond what a node does."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+
+from actorhost.core.ids import ObjectId
+from actorhost.store.api import Listing
+from actorhost.store.log.database import Stamp
+from actorhost.store.log.records import length_after
+from actorhost.store.postgres.database import _LISTING, Postgres, _listing
+
+_MICROSECONDS = "(extract(epoch FROM {}) * 1000000)::bigint".format
+# A commit that a snapshot stands for has no piece of its own. The length is at the start of any piece.
+_HEADS = """SELECT w.place, last.seq, last.writer, CASE
+        WHEN content.blob = 0 THEN substring(content.data FOR 64)
+        ELSE (SELECT substring(data FOR 64) FROM SCHEMA.pieces WHERE blob = content.blob AND number = 0)
+    END
+    FROM json_to_recordset($1::text::json) AS w(place int, namespace text, id text),
+    LATERAL (SELECT key FROM SCHEMA.objects WHERE namespace = w.namespace AND id = w.id AND key IS NOT NULL LIMIT 1) o
+    LEFT JOIN LATERAL (
+        SELECT seq, writer FROM SCHEMA.log WHERE key = o.key AND is_snapshot = false ORDER BY seq DESC LIMIT 1
+    ) last ON true
+    LEFT JOIN LATERAL (
+        SELECT blob, data FROM SCHEMA.log
+        WHERE key = o.key AND is_snapshot IN (false, true) AND seq = last.seq AND octet_length(data) > 0 LIMIT 1
+    ) content ON true"""
+# This steps from one namespace to the next in the index, and does not read every object's row.
+_NAMESPACES = """WITH RECURSIVE used (namespace) AS (
+        SELECT min(namespace) FROM SCHEMA.objects UNION ALL
+        SELECT (SELECT min(namespace) FROM SCHEMA.objects WHERE namespace > used.namespace)
+        FROM used WHERE namespace IS NOT NULL
+    ) SELECT namespace FROM used WHERE namespace IS NOT NULL UNION SELECT namespace FROM SCHEMA.classes ORDER BY 1"""
+
+
+@attrs.frozen
+class Head:
+    """An object's last commit."""
+
+    stamp: Stamp
+    size: int
+    """Of its database then."""
+
+
+@attrs.frozen
+class Facts:
+    """Times are in microseconds."""
+
+    version: int
+    retention: int
+    now: int
+    """By the server's clock, which is the one that dates commits."""
+
+
+class Inspection(Postgres):
+    """All of it goes over one connection, since an operator does one thing at a time."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        self._watcher = self._reader = self._bulk = self._writer
+        parameters = self._address.parameters
+        self.identity = self._address.schema, *map(parameters.get, ("host", "hostaddr", "port", "dbname", "service"))
+
+    async def _query(self, text: str, *parameters: int | str | None) -> list[list[Any]]:
+        return await self._reader.run(self.sql(text), *parameters)
+
+    async def facts(self) -> Facts:
+        [row] = await self._query(
+            f"SELECT version, {_MICROSECONDS('retention')}, {_MICROSECONDS('now()')} FROM SCHEMA.cluster"
+        )
+        return Facts(*row)
+
+    async def namespaces(self) -> list[str]:
+        """Those that have objects or have had a class."""
+        return [name for [name] in await self._query(_NAMESPACES)]
+
+    async def count(self, namespace: str) -> int:
+        query = "SELECT count(*) FROM SCHEMA.objects WHERE namespace = $1 AND key IS NOT NULL"
+        count: int = (await self._query(query, namespace))[0][0]
+        return count
+
+    async def next_wakes(self, namespace: str, limit: int) -> list[Listing]:
+        """Up to `limit` of a namespace's entries that are checked out, and as many of those that wake first."""
+        select = f"SELECT {_LISTING} FROM SCHEMA.objects o WHERE namespace = $1 AND key IS NOT NULL"
+        query = f"""({select} AND awake LIMIT $2) UNION ALL
+            ({select} AND wake IS NOT NULL AND NOT awake ORDER BY wake LIMIT $2)"""
+        return list(map(_listing, await self._query(query, namespace, limit)))
+
+    async def heads(self, ids: Sequence[ObjectId]) -> dict[ObjectId, Head]:
+        """Of each of these that exists. One that has lost its whole log has a commit 0."""
+        asked = [{"place": place, "namespace": id.namespace, "id": id.hex} for place, id in enumerate(ids)]
+        return {
+            ids[place]: Head((seq or 0, writer or 0), length_after(start or b""))
+            for place, seq, writer, start in await self._query(_HEADS, json.dumps(asked))
+        }
+
+    async def next_commit(self, id: ObjectId, after: int) -> int | None:
+        """When an object that did not exist at a time was next created, even if it has been deleted since."""
+        when: int | None = (
+            await self._query(
+                f"""SELECT min(first.at) FROM (
+                    SELECT key FROM SCHEMA.objects WHERE namespace = $1 AND id = $2
+                    UNION ALL SELECT key FROM SCHEMA.trash WHERE namespace = $1 AND id = $2
+                ) logs, LATERAL (
+                    SELECT {_MICROSECONDS("at")} AS at FROM SCHEMA.log
+                    WHERE key = logs.key AND is_snapshot = false ORDER BY seq LIMIT 1
+                ) first WHERE first.at > $3""",
+                id.namespace,
+                id.hex,
+                after,
+            )
+        )[0][0]
+        return when
