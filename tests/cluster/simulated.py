@@ -91,3 +91,17 @@ def open_clusters_for_hosts(request, monkeypatch, kind):
 def cluster_of(sim):
     """For the faults and the changes that no public name gives."""
     return sim._machine.deployment
+
+
+async def run_inside(sim, process, fn, *args):
+    """Run this task as a part of a node's program, so that it is paused with that and ends with it."""
+
+    async def end_with_process():
+        await process.stopping.wait()
+        nursery.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(end_with_process)
+        cluster_of(sim)._tasks.become(process)
+        await fn(*args)
+        nursery.cancel_scope.cancel()

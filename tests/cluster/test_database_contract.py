@@ -196,13 +196,16 @@ async def test_a_load_at_a_past_time_gives_the_state_of_then(database, nodes):
     assert [await contents(database, A, at=at) for at in (between, now())] == [[b"commit 1"], [b"snapshot"]]
 
 
-async def test_an_object_that_is_removed_and_made_again_has_nothing_of_the_old_one(database, nodes):
+async def test_an_object_that_is_removed_and_made_again_has_its_past_only_for_the_retention(database, nodes):
     await nodes[0].write(A, 10, 1, 2)
+    before = now()
     await nodes[0].commit(removed=[A], created=[(A, 11)], records=[Record(11, 1, b"new")])
     assert await contents(database, A) == [b"new"]
     await nodes[0].commit(removed=[A])
-    await trim(database)
+    assert not await database.trim()
+    assert await contents(database, A, at=before) == [b"commit 1", b"commit 2"]
     assert await load(database, A) == Stored()
+    await trim(database)
     assert await database.records(10, 0, 9) == await database.records(11, 0, 9) == []
 
 

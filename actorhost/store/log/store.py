@@ -154,6 +154,8 @@ class LogStore:
         self.shipper.end(reason)
         self.forget(list(self.shards))
         self._unshipped.clear()
+        if self._abandoned is None:
+            self._listener.lost(lambda id: True, str(reason))
         for backing in list(self._open.values()):
             backing.fail(reason)
         for scope in self._waits:

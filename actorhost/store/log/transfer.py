@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import BinaryIO, Protocol, TypeVar
 
 import attrs
-import trio
 
 from actorhost.core.errors import CorruptFileError, StorageFaultError
 from actorhost.store.files.disk import open_private
@@ -24,7 +23,7 @@ T = TypeVar("T")
 
 class Threads(Protocol):
     async def run(self, work: Callable[[], T]) -> T:
-        """Do blocking work off the event loop."""
+        """Do blocking work off the event loop. Once that has begun, this cannot be cancelled."""
 
 
 @attrs.define
@@ -87,8 +86,7 @@ class Transfer:
                         if draft.can_apply_at_once(pieces):
                             draft.apply(pieces)
                         else:
-                            with trio.CancelScope(shield=True):
-                                await self._threads.run(functools.partial(draft.apply, pieces))
+                            await self._threads.run(functools.partial(draft.apply, pieces))
             except records.DamagedRecordError as error:
                 raise CorruptFileError(path, f"in {self._database.location}, {error}") from error
             return draft.finish(), backlog

@@ -116,10 +116,9 @@ class Cluster:
             self._clock.stop()
 
     async def _close(self) -> None:
-        self._clock.start()
         while self.processes:
             for process in self.processes:
-                process.stopping.set()
+                self.stop_node(process)
             await self.processes[0].ended.wait()
             self._heal_all()
         self._scope.cancel()
@@ -133,6 +132,11 @@ class Cluster:
         self._clock.start()
         self._tasks.start_outside(functools.partial(self._live, process))
         return process
+
+    def stop_node(self, process: Process) -> None:
+        """Begin a clean shutdown."""
+        process.stopping.set()
+        self._clock.start()
 
     async def _live(self, process: Process) -> None:
         self._tasks.become(process)

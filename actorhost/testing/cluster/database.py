@@ -66,6 +66,8 @@ class Tables:
     ready: set[Shard] = attrs.field(factory=set)
     objects: dict[ObjectId, _Object] = attrs.field(factory=dict)
     logs: dict[int, _Log] = attrs.field(factory=dict)
+    trash: dict[int, tuple[ObjectId, int]] = attrs.field(factory=dict)
+    """For the key of each log whose object has been deleted: which that was, and when."""
     blobs: dict[int, dict[int, bytes]] = attrs.field(factory=dict)
 
 
@@ -137,7 +139,7 @@ class MemoryDatabase:
         tables = self.tables
         for id in group.removed:
             if (gone := tables.objects.pop(id, None)) is not None and gone.key is not None:
-                self._forget(tables.logs.pop(gone.key), None)
+                tables.trash[gone.key] = id, self._now()
         for id, key in group.created:
             self._object(id).key, tables.logs[key] = key, _Log()
         for id, entry in group.entries.items():
@@ -195,16 +197,19 @@ class MemoryDatabase:
         return [await self._load(id, have, at) for id, have in wanted]
 
     async def _load(self, id: ObjectId, have: Stamp | None, at: int | None) -> Stored:
-        if (found := self.tables.objects.get(id)) is None:
-            return Stored()
-        stored, log = Stored(found.entry, found.key), self.tables.logs.get(found.key or 0, _Log())
+        found = self.tables.objects.get(id)
+        stored = Stored() if found is None else Stored(found.entry, found.key)
+        if at is not None:
+            deleted_since = (key for key, (gone, when) in self.tables.trash.items() if gone == id and when > at)
+            stored.key = next(deleted_since, stored.key)
+        log = self.tables.logs.get(stored.key or 0, _Log())
         last = next((row for row in reversed(log.commits.values()) if at is None or row.at <= at), None)
-        if last is not None and found.key is not None:
+        if last is not None and stored.key is not None:
             stored.stamp = last.record.seq, last.writer
             if have not in (ANY_STATE, stored.stamp):
                 base = max((seq for seq in log.snapshots if seq <= last.record.seq), default=0)
                 stored.records = [log.snapshots[base].record] if base else []
-                stored.records += await self.records(found.key, base, last.record.seq)
+                stored.records += await self.records(stored.key, base, last.record.seq)
         return stored
 
     async def records(self, key: int, after: int, last: int) -> list[Record]:
@@ -221,6 +226,9 @@ class MemoryDatabase:
 
     async def trim(self) -> bool:
         until, trimmed = self._now() - self.tables.retention * SECOND, False
+        for key in [key for key, (_, when) in self.tables.trash.items() if when < until]:
+            del self.tables.trash[key]
+            trimmed |= self._forget(self.tables.logs.pop(key), None)
         for log in self.tables.logs.values():
             base = max((seq for seq, row in log.snapshots.items() if row.at < until), default=0)
             trimmed |= self._forget(log, base)
