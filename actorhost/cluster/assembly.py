@@ -74,7 +74,7 @@ async def as_node(around: Surroundings, settings: Settings, cache: Path | None) 
 
     async with contextlib.AsyncExitStack() as stack:
         files = stack.enter_context(cache_in(cache))
-        listener, address = around.network.listen(watcher.view.authority, list(watcher.view.members.values()))
+        listener, address = around.network.listen(watcher.view.authority)
         stack.callback(listener.close, has_successor=False)
         router = ClusterRouter(client, watcher, around.network, NODE_WAIT_SECONDS, Role.NODE, runner.context)
         stack.push_async_callback(lambda: router.close(drained_by))

@@ -187,7 +187,7 @@ class Membership:
     async def _keep_releasing(self) -> None:
         while True:
             await self._may_release.wait()
-            if not self._claim_is_open and self._node().phase is Phase.SERVING:
+            if not (self._claim_is_open or self._watcher.blocked) and self._node().phase is Phase.SERVING:
                 wanted, me = self.wanted_owners(), self.me.id
                 misplaced = (shard for shard in self.store.shards if wanted.get(shard, me) != me)
                 if shards := list(itertools.islice(misplaced, SHARDS_AT_ONCE)):

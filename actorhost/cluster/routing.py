@@ -21,6 +21,7 @@ from actorhost.remote.peer import FLUSH_SECONDS, Peer, Role
 from actorhost.remote.routes import Routes
 from actorhost.remote.server import Listener
 from actorhost.store.log.database import CLAIMED, FREE, Member, Shard, shard_of
+from actorhost.store.log.shipper import LONGEST_BLOCK_SECONDS
 from actorhost.store.log.store import Holding
 
 REDIAL_SECONDS = 0.1
@@ -35,8 +36,8 @@ _SERVING, _DRAINING = Holding.SERVING, Holding.DRAINING
 class Network(Protocol):
     """How the processes of a cluster reach each other. `authority` is what they all trust."""
 
-    def listen(self, authority: bytes, others: list[Member]) -> tuple[Listener, str]:
-        """Gives this process's address too. Raises a clear error if the others could not reach it."""
+    def listen(self, authority: bytes) -> tuple[Listener, str]:
+        """Gives this process's address too."""
 
     def dial(self, authority: bytes, address: str) -> AbstractAsyncContextManager[Pipe]:
         """Raises `OSError` unless the process that gave this address has answered."""
@@ -135,9 +136,14 @@ class ClusterRouter:
         self._watcher.look_again()
 
     def grace(self, lane: Hashable) -> float:
-        """A message waits although its owner is within reach only while that is handing its shard over."""
-        view, lane = self._watcher.view, cast(_Lane, lane)
+        """A message waits although its owner is within reach only while that is handing its shard over.
+
+        An owner whose event loop is blocked cannot be linked to, and such an heir cannot claim.
+        """
+        view, blocked, lane = self._watcher.view, self._watcher.blocked, cast(_Lane, lane)
         owner = None if lane is None else view.members.get(view.owner_of(lane[0]))
+        if blocked and (owner is None or owner.id in blocked):
+            return LONGEST_BLOCK_SECONDS
         if owner is not None and lane is not None and (owner.id in self._peers or lane[0] in self.shards):
             return owner.drain + CLOSING_PATIENCE_SECONDS
         return 0

@@ -25,7 +25,6 @@ from actorhost.core.errors import InvalidInputError
 from actorhost.remote.link import Pipe
 from actorhost.remote.server import Listener
 from actorhost.remote.unix import BACKLOG, READ_BYTES, accept_each, owning
-from actorhost.store.log.database import Member
 
 HANDSHAKE_SECONDS = 5
 HANDSHAKES_AT_ONCE = 64
@@ -209,7 +208,7 @@ class TlsNetwork:
         self._credentials = functools.lru_cache(maxsize=1)(functools.partial(_credentials, self._name))
         self._listener: _TlsListener | None = None
 
-    def listen(self, authority: bytes, others: list[Member]) -> tuple[Listener, str]:
+    def listen(self, authority: bytes) -> tuple[Listener, str]:
         return self.listener(authority), self.address
 
     def listener(self, authority: bytes) -> _TlsListener:

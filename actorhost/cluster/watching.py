@@ -18,12 +18,15 @@ class Watcher:
         self.view = View()
         self.silent: dict[int, Signs] = {}
         """The members whose signs have stood still for `EVICTION_SECONDS`, by this process's own clock."""
+        self.blocked: set[int] = set()
+        """Those whose pulse moves and whose beat does not. Their event loops will soon turn again."""
         self.problem: str | None = None
         """Why the last poll failed."""
         self.on_poll: list[Callable[[], None]] = []
         self._database = database
         self._pace = pace
         self._seen: dict[tuple[int, Signs], float] = {}
+        self._pulse_at_beat: dict[tuple[int, int], int] = {}
         self._pause = trio.CancelScope()
 
     @property
@@ -48,6 +51,9 @@ class Watcher:
         self.view, self.problem = view or self.view, None
         self._seen = {each: self._seen.get(each, now) for each in signs.items()}
         self.silent = dict(each for each, since in self._seen.items() if asked_at - since >= EVICTION_SECONDS)
+        first = self._pulse_at_beat
+        first = self._pulse_at_beat = {(id, beat): first.get((id, beat), pulse) for id, (beat, pulse) in signs.items()}
+        self.blocked = {id for id, (beat, pulse) in signs.items() if pulse != first[id, beat]} - self.silent.keys()
         for tell in self.on_poll:
             tell()
 

@@ -291,7 +291,7 @@ class Node:
         self.started.release(None)
 
     def lost(self, which: Callable[[ObjectId], bool], reason: str) -> None:
-        self._end(self._those(which), Ending.KILLED, reason)
+        self._refuse_and_end(self._those(which), Ending.KILLED, reason)
 
     def failed(self, error: Exception) -> None:
         if self.started.done:
@@ -338,14 +338,18 @@ class Node:
         self._is_leaving = which
         for activation in self._those(which):
             activation.drain()
-        with trio.move_on_after(self.settings.drain) as scope:
-            await self._until_drained(which, scope.deadline)
+        left = self.settings.drain
+        while left > 0:  # A second at a time, so that a step which blocks the event loop does not use it all up.
+            with trio.move_on_after(min(left, 1)):
+                await self._until_drained(which, trio.current_time() + left)
+                return
+            left -= 1
 
     async def vacate(self, which: Callable[[ObjectId], bool], closing: Closing) -> None:
         """End and close some objects, which are sent no more messages, and close their sockets."""
         self._is_leaving = which
         while leaving := self._those(which):
-            self._end_cleanly(leaving, "it has moved to another host")
+            self._refuse_and_end(leaving, Ending.EVICTED, "it has moved to another host")
             for activation in leaving:
                 await activation.wait_closed()
         self.rooms.close_those(which, closing)
@@ -363,10 +367,11 @@ class Node:
             for each in working:
                 await each.wait_while(functools.partial(each.can_finish_something_by, deadline))
 
-    def _end_cleanly(self, activations: list[Activation], reason: str) -> None:
+    def _refuse_and_end(self, activations: list[Activation], ending: Ending, reason: str) -> None:
+        """Calls that have not begun are refused, so that another host may take them."""
         for activation in activations:
             activation.refuse_those_waiting(ObjectResetError(f"{activation.id!r} was stopped: {reason}"))
-        self._end(activations, Ending.EVICTED, reason)
+        self._end(activations, ending, reason)
 
     # Stopping
 
@@ -405,7 +410,7 @@ class Node:
         if self.phase is Phase.DRAINING:
             self._refusal = HostClosedError("the host has shut down")
             self._enter(Phase.STOPPED)
-        self._end_cleanly(list(self.activations.values()), "the host shut down")
+        self._refuse_and_end(list(self.activations.values()), Ending.EVICTED, "the host shut down")
         with trio.CancelScope() as self._patience:
             self._renew_patience()
             await self._close_all()

@@ -280,6 +280,7 @@ class ClusterSoak(Checks):
         while not self.problems and time.monotonic() < deadline:
             if all(done for _, done in self._stored_work(url).values()):
                 break
+        self._tell("fault", "the end")  # The nodes call each other, and the last of those calls find no host.
         self._stop([pid for pid, _ in self._nodes.values()], "a node did not shut down")
         self._check_stored(self._stored_work(url))
         self.totals["failovers timed"] = len(self._failovers)

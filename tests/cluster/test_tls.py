@@ -25,7 +25,7 @@ async def listening(listen=None):
         served.append(pipe)
         pipe.write(b"welcome")
 
-    served, (listener, address) = [], TlsNetwork(listen).listen(AUTHORITY, [])
+    served, (listener, address) = [], TlsNetwork(listen).listen(AUTHORITY)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(listener.accept, serve, nursery)
         yield address, served

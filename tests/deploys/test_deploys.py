@@ -4,7 +4,6 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 
 from tests.deploys.deployment import OBJECT, PATIENCE, SERVICE_RESTART, Deployment
-from tests.effort import effort
 
 
 @pytest.fixture
@@ -14,7 +13,7 @@ def deployment(tmp_path, tmp_path_factory):
 
 
 def test_uvicorn_gunicorn_and_a_script_share_a_directory_through_sighups_and_a_rolling_restart(deployment):
-    uvicorn = deployment.uvicorn(workers=effort(2, thorough=4))
+    uvicorn = deployment.uvicorn(workers=4)
     deployment.script()
     gunicorn = deployment.gunicorn(2)
     for path in ("/record", "/record_slowly"):

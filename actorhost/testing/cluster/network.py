@@ -11,7 +11,6 @@ import trio
 from actorhost.core.wakeup import Wakeup
 from actorhost.remote.link import Pipe
 from actorhost.remote.server import Listener
-from actorhost.store.log.database import Member
 
 
 class _End:
@@ -93,7 +92,7 @@ class Port:
 
     # As the network
 
-    def listen(self, authority: bytes, others: list[Member]) -> tuple[Listener, str]:
+    def listen(self, authority: bytes) -> tuple[Listener, str]:
         if not self._is_dead:
             self._listening[self._address] = self
         return self, self._address
