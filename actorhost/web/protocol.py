@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from typing import Any
+from typing import Any, cast
 
 from uvicorn import Config
 from uvicorn.protocols.http.flow_control import FlowControl
@@ -32,6 +32,37 @@ class _Flow(FlowControl):
             super().resume_reading()
 
 
+class _Gathering:
+    """The transport of one response. Its first write, the head, waits for the next, or for the end of the loop's round.
+
+    So a small response is one system call and one packet.
+    """
+
+    __slots__ = ("_head", "_loop", "_transport", "is_closing")
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self.is_closing = transport.is_closing
+        self._transport = transport
+        self._loop = loop
+        self._head: bytes | None = None
+
+    def write(self, data: bytes) -> None:
+        if self._head is None:
+            self._head = data
+            self._loop.call_soon(self.flush)
+        elif not self.is_closing():
+            head, self._head = self._head, b""
+            self._transport.writelines((head, data))
+
+    def flush(self) -> None:
+        if self._head:
+            self.write(b"")
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
+
+
 class Protocol(HttpToolsProtocol):
     """Parses a piece at a time, and no further while a request waits for its turn. It keeps its `Slot` informed."""
 
@@ -41,6 +72,7 @@ class Protocol(HttpToolsProtocol):
     _head_bytes = 0
     _upgraded = False
     _answering: RequestResponseCycle | None = None
+    _gathering: _Gathering
 
     def __init__(self, config: Config, server_state: ServerState, connections: Connections) -> None:
         super().__init__(config, server_state, app_state={})
@@ -111,6 +143,7 @@ class Protocol(HttpToolsProtocol):
         super().on_message_complete()
 
     def on_response_complete(self) -> None:
+        self._gathering.flush()  # The answer to a HEAD has no second write.
         if not self._upgraded:  # An upgrade may have been pipelined behind this request.
             self.slot.mark_idle()
         super().on_response_complete()
@@ -121,6 +154,8 @@ class Protocol(HttpToolsProtocol):
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._answering = cycle
+        self._gathering = _Gathering(self.transport, self.loop)
+        cycle.transport = cast(asyncio.Transport, self._gathering)
         self.slot.expects_response = False
         self.slot.mark_busy()
         super()._start_asgi_task(cycle, app)
