@@ -5,9 +5,10 @@ Rates move a good deal between runs, so only the ratios within one run mean much
 
 import argparse
 import json
-import statistics
 import subprocess
 import sys
+
+from tests.benchmarks.table import print_table
 
 # The least ratio that we aim for; for memory, the most.
 GOALS = {
@@ -33,20 +34,6 @@ GOALS = {
 }
 
 
-def verdict(peer, label, ratio):
-    if (goal := GOALS[peer].get(label)) is None:
-        return ""
-    return f"{goal:6} {'met' if (ratio <= goal if label == 'kib_per_object' else ratio >= goal) else 'MISSED'}"
-
-
-def comparison(rounds, peer, label):
-    """The peer's median rate, and the median and the range of each round's ratio."""
-    theirs = statistics.median(result[peer][label] for result in rounds)
-    ratios = [result["actorhost"][label] / result[peer][label] for result in rounds]
-    ratio, span = statistics.median(ratios), f"{min(ratios):.1f}-{max(ratios):.1f}"
-    return f"{theirs:10,.0f}{ratio:7.2f}x{span:>13}{verdict(peer, label, ratio):13}"
-
-
 def measure(system):
     return json.loads(subprocess.check_output([sys.executable, "-m", f"tests.benchmarks.run_{system}"]))
 
@@ -59,17 +46,7 @@ def main():
     options = parser.parse_args()
     peers = [peer for peer in ("workerd", "dbos") if getattr(options, peer)]
     rounds = [{system: measure(system) for system in ["actorhost", *peers]} for _ in range(options.rounds)]
-
-    print(
-        f"{'per second':24}{'actorhost':>10}"
-        + "".join(f"{peer:>10}{'ratio':>8}{'range':>13}{'goal':>6}{'':7}" for peer in peers)
-    )
-    for label in rounds[0]["actorhost"]:
-        ours = statistics.median(result["actorhost"][label] for result in rounds)
-        line = f"{label:24}{ours:10,.0f}"
-        for peer in peers:
-            line += comparison(rounds, peer, label) if label in rounds[0][peer] else " " * 44
-        print(line.rstrip())
+    print_table(rounds, GOALS)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import resource
 import sqlite3
@@ -16,8 +17,7 @@ import trio
 from actorhost import DurableObject, Lifecycle, Tasks, open_host
 from objects.counter import Counter
 from tests.benchmarks.wide.processes import resident_kib
-
-LOADS = json.loads((Path(__file__).parent / "workloads.json").read_text())
+from tests.benchmarks.workloads import LOADS
 
 
 class Runner(DurableObject):
@@ -35,18 +35,24 @@ class Runner(DurableObject):
             await step.do(f"s{i}", int, i)
 
 
-async def rate(host, *, op, callers, objects, calls, prefix, steps=None, cold=False):
+async def rate(host, *, op, callers, objects, calls, prefix, steps=None, cold=False, seconds=math.inf):
+    """It ends after its calls or its seconds, whichever is first."""
+
     async def caller(first):
+        nonlocal done
         for i in range(first, calls, callers):
             await getattr(stubs[i % objects], op)(*args)
+            done += 1
+            if time.perf_counter() - started > seconds:
+                break
 
-    started = time.perf_counter()
+    done, started = 0, time.perf_counter()
     cls, args = (Runner, [steps]) if op == "run" else (Counter, [])
     stubs = [host.get(cls, f"{prefix}{i}") for i in range(objects)]
     async with trio.open_nursery() as nursery:
         for first in range(callers):
             nursery.start_soon(caller, first)
-    return calls * (steps or 1) / (time.perf_counter() - started)
+    return done * (steps or 1) / (time.perf_counter() - started)
 
 
 async def warm(folder):

@@ -1,0 +1,108 @@
+"""Times a cluster's node, and any peers asked for, in the same run: `python -m tests.benchmarks.cluster`.
+
+It starts a PostgreSQL that syncs each commit, which DBOS uses too. Our calls come from another process, as Restate's
+do; DBOS runs in its caller's. Peers are installed in a temporary folder. Only the ratios within one run mean much.
+"""
+
+import argparse
+import functools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import venv
+from pathlib import Path
+
+import trio
+
+from actorhost import connect
+from objects.counter import Counter
+from tests.benchmarks.cluster_node import nodes
+from tests.benchmarks.run_actorhost import Runner, rate
+from tests.benchmarks.table import print_table
+from tests.benchmarks.workloads import warm_rates
+from tests.cluster import postgres
+
+TOOLS = Path(tempfile.gettempdir()) / "actorhost-cluster-peers"
+RESTATE_SERVER = "@restatedev/restate-server@1.8.1"
+PACKAGES = {"restate": ["restate-sdk==1.5.5", "granian==3.0.0", "aiohttp==3.14.5"], "dbos": ["dbos==3.9.0"]}
+GOALS = {
+    "restate": {
+        "read_1x1": 10,
+        "read_64x64": 10,
+        "write_1x1": 4,
+        "write_64x1": 30,
+        "write_64x64": 7,
+        "steps_1x1": 1.5,
+        "steps_64x1": 1.5,
+        "steps_64x64": 1.5,
+    },
+    "dbos": {"steps_1x1": 2, "steps_64x1": 10, "steps_64x64": 5},
+}
+
+
+@functools.cache
+def python_of(peer):
+    if not (python := TOOLS / peer / "bin" / "python").exists():
+        venv.create(TOOLS / peer, with_pip=True, symlinks=True)
+    install = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *PACKAGES[peer]]
+    subprocess.run(install, check=True)
+    return python
+
+
+@functools.cache
+def restate_server():
+    # The only script is a dependency's, which reports the installation.
+    install = ["npm", "install", "--ignore-scripts", "--no-audit", "--prefix", TOOLS, RESTATE_SERVER]
+    subprocess.run(install, check=True, stdout=subprocess.DEVNULL)
+    return next(TOOLS.glob("node_modules/@restatedev/restate-server-*/bin/restate-server"))
+
+
+def time_peer(peer, driver, argument):
+    return json.loads(subprocess.check_output([python_of(peer), "-m", f"tests.benchmarks.{driver}", argument]))
+
+
+def time_actorhost(server):
+    async def measure():
+        async with connect(url) as client:
+            return await warm_rates(functools.partial(rate, client))
+
+    with nodes(url := server.new_url(), [Counter, Runner]):
+        return trio.run(measure)
+
+
+SYSTEMS = {
+    "actorhost": time_actorhost,
+    "restate": lambda server: time_peer("restate", "run_restate", restate_server()),
+    "dbos": lambda server: time_peer("dbos", "run_dbos_postgres", server.url()),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--restate", action="store_true", help="time Restate too; needs npm, and Linux's unshare")
+    parser.add_argument("--dbos", action="store_true", help="time DBOS too")
+    parser.add_argument("--rounds", type=int, default=3, help="report the median of this many rounds")
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if postgres.programs() is None:
+        parser.error("PostgreSQL's initdb is not installed")
+    systems = ["actorhost", *(peer for peer in GOALS if getattr(options, peer))]
+    for peer in systems[1:]:  # Now, so that the turns of the first round are close together too.
+        python_of(peer)
+
+    rounds = []
+    with postgres.running(fsync="on", synchronous_commit="on") as server:
+        print("PostgreSQL", server.sql("SHOW server_version")[0][0])
+        for number in range(1, options.rounds + 1):
+            rounds.append({})
+            for system in systems:
+                rounds[-1][system] = SYSTEMS[system](server)
+                print(f"round {number}, {system}: load average {os.getloadavg()[0]:.1f}", file=sys.stderr)
+    print_table(rounds, GOALS)
+
+
+if __name__ == "__main__":
+    main()
