@@ -84,7 +84,8 @@ CREATE FUNCTION SCHEMA.new_epoch() RETURNS void LANGUAGE sql AS $$
     UPDATE SCHEMA.cluster SET epoch = ('x' || left(md5(gen_random_uuid()::text), 15))::bit(60)::bigint
 $$;
 
-CREATE FUNCTION SCHEMA.join_cluster(me bigint, about text) RETURNS void LANGUAGE plpgsql AS $$
+-- The planner expects millions of shards here, and would spend a tenth of a second compiling for them.
+CREATE FUNCTION SCHEMA.join_cluster(me bigint, about text) RETURNS void LANGUAGE plpgsql SET jit = off AS $$
 BEGIN
     INSERT INTO SCHEMA.nodes VALUES (me) ON CONFLICT DO NOTHING;
     INSERT INTO SCHEMA.members (node, details) VALUES (me, about::jsonb) ON CONFLICT DO NOTHING;
