@@ -229,3 +229,12 @@ async def test_classes_are_kept_with_whether_they_have_objects(database, nodes):
     await database.register({"thing": ["add"]})
     await nodes[0].write(A, 10, 1)
     assert await database.classes() == {"thing": (["add"], True), "other": ([], False)}
+
+
+async def test_postgres_calls_a_group_that_breaks_a_constraint_invalid_and_stores_none_of_it(real_database, caplog):
+    database = real_database.emptied()
+    await database.join((node := Node(database, 1)).member)
+    await node.write(A, 10, 1)
+    assert await node.write(A, 10, 2, 2) is Outcome.INVALID
+    assert await contents(database, A) == [b"commit 1"]
+    assert "duplicate key" in caplog.text

@@ -2,12 +2,18 @@
 
 import contextlib
 import hashlib
+import itertools
 import random
+import sqlite3
 
 import pytest
+import trio
 
+from actorhost import ObjectResetError
 from actorhost.store.log import backing, images
-from tests.host.stage import Actor, Stage
+from actorhost.testing.cluster.access import Access
+from tests.cluster.simulated import cluster_of
+from tests.host.stage import Actor, Stage, outcome
 
 
 def fill(actor, dice):
@@ -64,3 +70,81 @@ async def test_what_is_rebuilt_is_what_was_written(sim, monkeypatch, seed):
             sim.crash()
             assert await stage.run(actor, contents) == written
     assert sim._machine.invariants.violations() == []
+
+
+@pytest.fixture
+def slow_commits(monkeypatch):
+    """A group with records takes 5 ms, in which its objects may close and open again."""
+    commit = Access.commit
+
+    async def slowly(self, group):
+        await trio.sleep(0.005 * bool(group.records))
+        return await commit(self, group)
+
+    monkeypatch.setattr(Access, "commit", slowly)
+
+
+def log_of(sim):
+    [log] = cluster_of(sim).site.database.tables.logs.values()
+    return log
+
+
+async def test_an_object_that_closes_twice_in_quick_succession_stores_one_snapshot(sim, slow_commits):
+    async with sim.open_cluster([Actor], nodes=1, env=Stage()) as host:
+        actor = host.get(Actor, "a")
+        await actor.add()
+        await host.evict(actor)
+        for _ in range(120):
+            await actor.add()
+        for _ in range(2):
+            await host.evict(actor)
+            assert await actor.get("total") == 121
+        await sim.advance(1)
+        assert list(log_of(sim).snapshots) == [121]
+
+
+async def test_an_object_that_is_reset_with_a_commit_on_its_way_goes_on_after_that(sim, slow_commits):
+    def sql(text):
+        return stage.run(actor, lambda actor: actor.storage.sql.exec(text).rows_written)
+
+    async with sim.open_cluster([Actor], nodes=1, env=(stage := Stage())) as host:
+        actor = host.get(Actor, "a")
+        await sql("CREATE TABLE t (k PRIMARY KEY); INSERT INTO t VALUES (1)")
+        await host.evict(actor)
+        await actor.get("total")
+        first = actor.add()
+        await trio.sleep(0.001)
+        for call in (sql("INSERT OR ROLLBACK INTO t VALUES (1)"), first):
+            assert isinstance(await outcome(call), ObjectResetError)
+        assert await actor.add() == 2
+
+
+async def test_large_writes_that_never_pause_get_their_snapshots(sim):
+    async def keep_writing(actor):
+        for _ in range(200):
+            actor.kv.put("large", random.randbytes(300_000))
+            await trio.lowlevel.checkpoint()
+
+    async with sim.open_cluster([Actor], nodes=1, env=(stage := Stage())) as host:
+        await stage.run(host.get(Actor, "a"), keep_writing)
+        written = await stage.run(host.get(Actor, "a"), contents)
+        log = log_of(sim)
+        assert len(log.commits) > 15
+        assert max(b - a for a, b in itertools.pairwise([0, *log.snapshots, len(log.commits)])) < 8
+        sim.crash()
+        assert await stage.run(host.get(Actor, "a"), contents) == written
+
+
+async def test_a_cache_that_fails_as_an_object_is_compacted_loses_nothing(sim, monkeypatch):
+    def disk_full(image, connection):
+        raise sqlite3.OperationalError("database or disk is full")
+
+    async with sim.open_cluster([Actor], nodes=1, env=(stage := Stage())) as host:
+        actor = host.get(Actor, "a")
+        await actor.put("large", bytes(900_000))
+        await stage.run(actor, lambda actor: actor.kv.delete("large"))
+        await actor.add()
+        with monkeypatch.context() as patch:
+            patch.setattr(images.FileImage, "checkpoint", disk_full)
+            await host.evict(actor)
+        assert (await actor.add(), list(log_of(sim).snapshots)[-1]) == (2, 4)

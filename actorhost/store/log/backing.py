@@ -57,6 +57,8 @@ class _LargeCommit(Loan):
         super().__init__(connection)
         self.image = image
         self.pieces: list[bytes] = []
+        self.freezes = False
+        """Whether it is to leave the main file as of this commit, for a snapshot."""
         self._path = path
         self._slow_work = slow_work
 
@@ -68,6 +70,9 @@ class _LargeCommit(Loan):
             self.pieces = self.image.capture(connection)
         if isinstance(self.image, MemoryImage):
             self.image = FileImage.create(self._path, self.image.content)
+        elif self.freezes and self.pieces:
+            self.image.checkpoint(connection)
+            self.image.frozen = True
 
 
 class LogBacking:
@@ -100,6 +105,7 @@ class LogBacking:
         self._loan: _LargeCommit | None = None
         self._shipping = False
         """Whether the gate is waiting for the shipper."""
+        self._has_snapshot = False
         self._waiting: list[Callable[[], None]] = []
         self._uploads: dict[trio.CancelScope, trio.Event] = {}
         self.file = ObjectFile(self, owner, metadata)
@@ -216,6 +222,8 @@ class LogBacking:
             file.detach(connection)
             self._connection = None
         self._loan = loan = _LargeCommit(connection, image, self.path, slow_work)
+        # By the time that it has been uploaded, the next turn may be open, and no checkpoint possible.
+        loan.freezes = isinstance(image, FileImage) and not image.frozen and self._snapshot_is_due()
         self._shipping = True
         self._in_background(functools.partial(self._ship_large, loan))
 
@@ -225,13 +233,17 @@ class LogBacking:
         if self._loan is loan:
             self._end_loan(loan)
         self._tell_waiting()
-        if self.file.failure is None:
+        if self.file.failure is None and not loan.pieces:
+            self._wait_for_group()
+        elif self.file.failure is None:
             record = self._next_record(b"")
             await self._workshop.transfer.upload(
                 self._shipper.node, self._workshop.new_number(), record, iter(loan.pieces)
             )
             if self.file.failure is None:
                 self._add(record, sum(map(len, loan.pieces)))
+                if loan.freezes and isinstance(loan.image, FileImage):
+                    self._begin_snapshot(loan.image, record)
 
     def _end_loan(self, loan: _LargeCommit) -> None:
         self._loan, self.image = None, loan.image
@@ -253,8 +265,8 @@ class LogBacking:
         shipper.add(record)
         backlog.count += 1
         backlog.bytes += size
-        if backlog.count >= SNAPSHOT_COMMITS or backlog.bytes >= SNAPSHOT_BYTES:
-            self._snapshot_if_due(record)
+        if self._snapshot_is_due():
+            self._try_snapshot(record)
         self._wait_for_group()
 
     def _wait_for_group(self) -> None:
@@ -281,25 +293,28 @@ class LogBacking:
 
     # Snapshots
 
-    def _snapshot_if_due(self, last: Record) -> None:
+    def _snapshot_is_due(self) -> bool:
+        size, backlog = self.image.size, self.backlog
+        many = backlog.count >= SNAPSHOT_COMMITS and backlog.count >= size >> 12
+        return many or (backlog.bytes >= SNAPSHOT_BYTES and backlog.bytes >= size)
+
+    def _try_snapshot(self, last: Record) -> None:
         """The snapshot follows its commit into the same group or a later one, so it is never stored without it."""
-        image, backlog = self.image, self.backlog
-        if backlog.count < max(SNAPSHOT_COMMITS, image.size >> 12) and backlog.bytes < max(SNAPSHOT_BYTES, image.size):
-            return
-        if isinstance(image, MemoryImage):
+        if isinstance(image := self.image, MemoryImage):
             self.snapshot_from_memory(image)
         elif not (image.frozen or self.file.dirty or self._loan):
             if self._connection is not None:
                 image.checkpoint(self._connection)
-            image.frozen, self.backlog = True, Backlog()
-            self._in_background(
-                functools.partial(self._snapshot_file, image, Record(last.key, last.seq, is_snapshot=True))
-            )
+            self._begin_snapshot(image, last)
+
+    def _begin_snapshot(self, image: FileImage, last: Record) -> None:
+        image.frozen, self.backlog, self._has_snapshot = True, Backlog(), True
+        self._in_background(functools.partial(self._snapshot_file, image, Record(last.key, last.seq, is_snapshot=True)))
 
     def snapshot_from_memory(self, image: MemoryImage) -> None:
         assert self.key is not None and self.stamp is not None
         self._shipper.add(Record(self.key, self.stamp[0], image.snapshot(), is_snapshot=True))
-        self.backlog = Backlog()
+        self.backlog, self._has_snapshot = Backlog(), True
 
     async def _snapshot_file(self, image: FileImage, record: Record) -> None:
         try:
@@ -326,6 +341,11 @@ class LogBacking:
         self._workshop.nursery.start_soon(run)
 
     # Closing
+
+    @property
+    def may_have_unshipped(self) -> bool:
+        """Nobody waits for a snapshot, nor for the last commit of a file that has failed."""
+        return self._shipping or self._has_snapshot
 
     async def finish(self, *, with_snapshot: bool) -> sqlite3.Connection | None:
         """Wait for the last turn of a file that has been revoked, and give up its connection.

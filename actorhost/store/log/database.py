@@ -117,6 +117,8 @@ class Outcome(enum.Enum):
     EVICTED = enum.auto()
     REWOUND = enum.auto()
     """The database has lost groups that it had acknowledged."""
+    INVALID = enum.auto()
+    """It does not fit what is stored, and never will. The reason has been logged."""
 
 
 @attrs.define

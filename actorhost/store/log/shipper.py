@@ -146,6 +146,8 @@ class Shipper:
         elif outcome is Outcome.REWOUND:
             logger.error("%s has lost writes that it had acknowledged, as in a restore or a failover", self._where)
             self.end(ObjectResetError("the cluster's database has gone back in time, and has lost writes"))
+        elif outcome is Outcome.INVALID:
+            self.end(ObjectResetError("the cluster's database has refused this node's writes"))
         outputs, self._in_flight = self._in_flight, []
         if outcome is Outcome.APPLIED and self._answered_at < self.leased_until:
             for output in outputs:

@@ -95,7 +95,7 @@ class LogStore:
         self._entries: OrderedDict[ObjectId, WakeEntry | None] = OrderedDict()
         """The latest of some objects, so that one that has not changed is not written again."""
         self._unshipped: dict[ObjectId, object] = {}
-        """The objects whose entries are on their way, each with a token of its latest."""
+        """The objects whose entries or last records are on their way, each with a token of its latest."""
         self._put_during_look: set[ObjectId] | None = None
         self._loads: list[tuple[ObjectId, Stamp | None, Reply]] = []
         self._load_wanted = Wakeup()
@@ -185,12 +185,16 @@ class LogStore:
         if id not in self._entries or self._entries[id] != entry:
             self._remember(id, entry)
             self.shipper.group.entries[id] = entry
-            self._unshipped[id] = token = object()
-            self.shipper.when_shipped(functools.partial(self._entry_shipped, id, token))
+            self._note_unshipped(id)
         if entry is not None and entry.wake is not None:
             self._listener.wake_moved(entry.wake)
 
-    def _entry_shipped(self, id: ObjectId, token: object, failure: Exception | None) -> None:
+    def _note_unshipped(self, id: ObjectId) -> None:
+        """Until the group is durable, the database is behind on this object, and is not asked about it."""
+        self._unshipped[id] = token = object()
+        self.shipper.when_shipped(functools.partial(self._note_shipped, id, token))
+
+    def _note_shipped(self, id: ObjectId, token: object, failure: Exception | None) -> None:
         if self._unshipped.get(id) is token:
             del self._unshipped[id]
             if failure is not None and self.shipper.ended is None:
@@ -291,7 +295,7 @@ class LogStore:
         backing = self._open[id]
         is_staying = compact_up_to > 0 and self.shards.get(self.shard_of(id)) is Holding.SERVING
         connection = await backing.finish(with_snapshot=is_staying and compact_up_to == float("inf"))
-        image, compacted = backing.image, None
+        image, compacted, is_sound = backing.image, None, file.failure is None
         try:
             if connection is not None:
                 try:
@@ -300,8 +304,7 @@ class LogStore:
                 finally:
                     image.close(connection)
         except (OSError, sqlite3.Error, StorageFaultError):
-            backing.stamp = None
-        is_sound = file.failure is None and backing.stamp is not None
+            is_sound = False
         if compacted is not None:
             with contextlib.suppress(ActorHostError, OSError):  # It is no worse than it was.
                 await self._install(id, compacted, backing.key, backing.stamp)
@@ -314,6 +317,8 @@ class LogStore:
             else:
                 discard(image.path)
         del self._open[id]
+        if backing.may_have_unshipped and self.shard_of(id) in self.shards:
+            self._note_unshipped(id)
         if isinstance(file.failure, StorageFaultError):
             self._faulted.add(id)
         elif compacted is None:
@@ -352,7 +357,8 @@ class LogStore:
 
     async def remove(self, id: ObjectId) -> None:
         with self._while_ours(id):
-            if id in self._faulted:  # A group has its removals first, and may be about to create this object.
+            # A group has its removals first, and may be about to create this object.
+            if id in self._unshipped or id in self._faulted:
                 await self.shipped()
             self._cache.forget(id)
             self.shipper.group.removed.append(id)

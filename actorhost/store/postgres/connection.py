@@ -39,6 +39,8 @@ class ServerError(DatabaseAwayError):
     def __init__(self, message: str, state: bytes = b"") -> None:
         super().__init__(message)
         self.lacks_schema = state in _NO_SCHEMA
+        self.is_final = state[:2] in (b"22", b"23", b"54")
+        """Its data is wrong, breaks a constraint or passes a limit, so sending it again is no use."""
 
 
 def bigints(values: Sequence[int]) -> bytes:

@@ -13,6 +13,7 @@ import attrs
 import psycopg
 
 from actorhost.core.errors import ActorHostError, InvalidInputError, NewerFormatError, UsageError
+from actorhost.core.events import logger
 from actorhost.core.ids import ObjectId, name_to_bytes
 from actorhost.store.api import Listing, WakeEntry
 from actorhost.store.log.database import (
@@ -138,6 +139,15 @@ class Postgres:
         )
 
     async def commit(self, group: Group) -> Outcome:
+        try:
+            return await self._commit(group)
+        except ServerError as error:
+            if not error.is_final:
+                raise
+            logger.error("a group of writes was refused: %s", error)
+            return Outcome.INVALID
+
+    async def _commit(self, group: Group) -> Outcome:
         records = group.records
         [[beat]] = await self._writer.run(
             self._commit_group,

@@ -59,8 +59,8 @@ CREATE TABLE SCHEMA.log (
 CREATE INDEX ON SCHEMA.log (at) WHERE is_snapshot AND NOT trimmed;
 ALTER TABLE SCHEMA.log ALTER data SET STORAGE EXTERNAL;
 
--- A blob has a stager until a group names it.
-CREATE TABLE SCHEMA.blobs (id bigint PRIMARY KEY, stager bigint, at timestamptz NOT NULL DEFAULT now());
+-- A blob has a stager until a group names it. `at` and the stager's `beat` are those of its last piece.
+CREATE TABLE SCHEMA.blobs (id bigint PRIMARY KEY, stager bigint, at timestamptz NOT NULL DEFAULT now(), beat bigint);
 CREATE INDEX ON SCHEMA.blobs (at) WHERE stager IS NOT NULL;
 CREATE TABLE SCHEMA.pieces (
     blob bigint REFERENCES SCHEMA.blobs ON DELETE CASCADE,
@@ -234,7 +234,8 @@ BEGIN
 END $$;
 
 CREATE FUNCTION SCHEMA.stage(me bigint, to_blob bigint, piece_number bigint, piece bytea) RETURNS void LANGUAGE sql AS $$
-    INSERT INTO SCHEMA.blobs (id, stager) VALUES (to_blob, me) ON CONFLICT (id) DO UPDATE SET at = now();
+    INSERT INTO SCHEMA.blobs (id, stager, beat) VALUES (to_blob, me, (SELECT beat FROM SCHEMA.nodes WHERE id = me))
+    ON CONFLICT (id) DO UPDATE SET at = now(), beat = excluded.beat;
     INSERT INTO SCHEMA.pieces VALUES (to_blob, piece_number, piece) ON CONFLICT DO NOTHING;
 $$;
 
@@ -275,9 +276,10 @@ BEGIN
         END IF;
         EXIT WHEN clock_timestamp() > enough;
     END LOOP;
+    -- Time alone would not do: the group that names a blob may have waited out an outage.
     DELETE FROM SCHEMA.blobs WHERE id IN (
-        SELECT id FROM SCHEMA.blobs WHERE stager IS NOT NULL AND at < now() - interval '1 hour'
-        AND stager NOT IN (SELECT id FROM SCHEMA.nodes) LIMIT 1 FOR UPDATE SKIP LOCKED
+        SELECT id FROM SCHEMA.blobs b WHERE stager IS NOT NULL AND at < now() - interval '1 hour'
+        AND NOT EXISTS (SELECT FROM SCHEMA.nodes n WHERE n.id = b.stager AND n.beat < b.beat + 1000) LIMIT 1 FOR UPDATE SKIP LOCKED
     );
     RETURN any_found OR FOUND;
 END $$;

@@ -141,7 +141,7 @@ class MemoryDatabase:
             if (gone := tables.objects.pop(id, None)) is not None and gone.key is not None:
                 tables.trash[gone.key] = id, self._now()
         for id, key in group.created:
-            self._object(id).key, tables.logs[key] = key, _Log()
+            self._object(id).key = key
         for id, entry in group.entries.items():
             if entry is not None:
                 self._object(id).entry = entry
@@ -228,7 +228,7 @@ class MemoryDatabase:
         until, trimmed = self._now() - self.tables.retention * SECOND, False
         for key in [key for key, (_, when) in self.tables.trash.items() if when < until]:
             del self.tables.trash[key]
-            trimmed |= self._forget(self.tables.logs.pop(key), None)
+            trimmed |= self._forget(self.tables.logs.pop(key, _Log()), None)
         for log in self.tables.logs.values():
             base = max((seq for seq, row in log.snapshots.items() if row.at < until), default=0)
             trimmed |= self._forget(log, base)
