@@ -27,7 +27,7 @@ from actorhost.remote.peer import Role
 from actorhost.remote.server import Server
 from actorhost.store.classes import ClassOutline, check_not_renamed
 from actorhost.store.log.cache import cache_in
-from actorhost.store.log.database import Database, Member
+from actorhost.store.log.database import Database, Member, new_number
 from actorhost.store.log.shipper import Pace, Shipper
 from actorhost.store.log.store import LogStore
 from actorhost.store.log.transfer import Threads
@@ -52,7 +52,6 @@ class Surroundings:
 class Joined:
     host: Host
     membership: Membership
-    router: ClusterRouter
     watcher: Watcher
 
     async def settle(self) -> None:
@@ -80,7 +79,7 @@ async def as_node(around: Surroundings, settings: Settings, cache: Path | None) 
         stack.push_async_callback(lambda: router.close(drained_by))
 
         me = Member(
-            world.random.getrandbits(62) + 1,
+            new_number(world.random),
             address,
             {namespace: code_digest(cls) for namespace, cls in settings.classes.items()},
             settings.drain,
@@ -110,7 +109,7 @@ async def as_node(around: Surroundings, settings: Settings, cache: Path | None) 
             node().on_phase.append(membership.phase_changed)
             until_stopped.push_async_callback(Server(listener, client, router.endpoint).close)
             try:
-                yield Joined(host, membership, router, watcher)
+                yield Joined(host, membership, watcher)
             finally:
                 router.routes.refuse_new()
                 drained_by = trio.current_time() + settings.drain
@@ -119,12 +118,12 @@ async def as_node(around: Surroundings, settings: Settings, cache: Path | None) 
 @contextlib.asynccontextmanager
 async def as_client(
     client: Client, database: Database, network: Network, pace: Pace, wait: float, role: Role = Role.CLIENT
-) -> AsyncIterator[ClusterRouter]:
+) -> AsyncIterator[None]:
     """For the length of a block, send a client's messages to the nodes of a cluster."""
     watcher = await _first_view(database, pace)
     client.router = router = ClusterRouter(client, watcher, network, wait, role, detached_context(client))
     try:
-        yield router
+        yield
     finally:
         client.closing = True
         await router.close(trio.current_time() + DRAIN)

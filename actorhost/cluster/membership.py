@@ -18,7 +18,7 @@ from actorhost.core.wakeup import Wakeup
 from actorhost.host.node import Node, Phase
 from actorhost.host.sockets import MOVED, RESET
 from actorhost.store.api import StoreListener
-from actorhost.store.log.database import FREE, Database, DatabaseAwayError, Member, Shard, View
+from actorhost.store.log.database import FREE, Database, DatabaseAwayError, Member, Shard, View, new_number
 from actorhost.store.log.shipper import RETRY_SECONDS, Pace, Shipper
 from actorhost.store.log.store import Holding, LogStore
 
@@ -108,7 +108,7 @@ class Membership:
             await self._rejoin()
 
     async def _rejoin(self) -> None:
-        old, self.me = self.me, attrs.evolve(self.me, id=self._random.getrandbits(62) + 1)
+        old, self.me = self.me, attrs.evolve(self.me, id=new_number(self._random))
         while True:
             with contextlib.suppress(DatabaseAwayError):
                 await self._database.evict(old.id, None)  # After a rewind it is still there.
@@ -137,7 +137,7 @@ class Membership:
 
     def is_at_rest(self, view: View) -> bool:
         """Whether it has seen this view, has its lease, and has no shard to take or to give up."""
-        if self._watcher.view.epoch != view.epoch or self._pace.now() >= self.store.shipper.leased_until:
+        if self._watcher.view.epoch != view.epoch or not self.store.shipper.has_lease():
             return False
         placed = all(view.owner_of(shard) == owner for shard, owner in self.wanted_owners().items())
         return placed and self.me.id in view.members and set(self.store.shards.values()) <= {Holding.SERVING}
@@ -147,7 +147,7 @@ class Membership:
             await self._may_evict.wait()
             for node, signs in list(self._watcher.silent.items()):
                 # A node that cannot commit is in no position to judge: the database may be holding everyone up.
-                if node != self.me.id and self._pace.now() < self.store.shipper.leased_until:
+                if node != self.me.id and self.store.shipper.has_lease():
                     with contextlib.suppress(DatabaseAwayError):
                         await self._database.evict(node, signs)
                     self._watcher.look_again()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import trio
 
-from actorhost.cluster.tls import ADVICE, TlsNetwork, place_of
+from actorhost.cluster.tls import ADVICE, TlsNetwork
 from actorhost.core.errors import InvalidInputError
-from actorhost.store.log.database import Database, Member
+from actorhost.store.log.database import Database, Member, place_of
 from actorhost.store.log.shipper import BEAT_SECONDS
 
 ALIVE_SECONDS = 2.5 * BEAT_SECONDS

@@ -20,7 +20,7 @@ from actorhost.remote.link import Pipe
 from actorhost.remote.peer import FLUSH_SECONDS, Peer, Role
 from actorhost.remote.routes import Routes
 from actorhost.remote.server import Listener
-from actorhost.store.log.database import CLAIMED, FREE, Member, Shard, shard_of
+from actorhost.store.log.database import CLAIMED, FREE, Member, Shard, place_of, shard_of
 from actorhost.store.log.shipper import LONGEST_BLOCK_SECONDS
 from actorhost.store.log.store import Holding
 
@@ -151,7 +151,7 @@ class ClusterRouter:
     def problem(self, lane: Hashable) -> str:
         view, lane = self._watcher.view, cast(_Lane, lane)
         if (member := self._member_for(lane)) is not None and member.id in self._problems:
-            return f"the node at {member.address.rpartition('@')[2]} cannot be reached: {self._problems[member.id]}"
+            return f"the node at {place_of(member.address)} cannot be reached: {self._problems[member.id]}"
         if self._watcher.problem is not None:
             return self._watcher.problem
         if not view.members:

@@ -24,7 +24,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from actorhost.core.errors import InvalidInputError
 from actorhost.remote.link import Pipe
 from actorhost.remote.server import Listener
-from actorhost.remote.unix import BACKLOG, READ_BYTES, accept_each, owning
+from actorhost.remote.unix import BACKLOG, SocketPipe, accept_each, owning
 
 HANDSHAKE_SECONDS = 5
 HANDSHAKES_AT_ONCE = 64
@@ -42,11 +42,6 @@ _AUTHORITY = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "actorhost 
 
 def machine_name() -> str:
     return socket.gethostname()
-
-
-def place_of(address: str) -> str:
-    """Its host and its port."""
-    return address.partition("@")[2]
 
 
 def make_authority() -> bytes:
@@ -99,10 +94,11 @@ def _credentials(name: str, authority: bytes) -> _Credentials:
     return credentials
 
 
-class TlsPipe:
-    def __init__(self, connection: ssl.SSLSocket) -> None:
-        self._socket = connection
-        self._descriptor = connection.fileno()
+class TlsPipe(SocketPipe):
+    """A read takes a whole record, and OpenSSL reads no further, so the kernel can tell when there is more."""
+
+    _NOT_READY = (ssl.SSLWantReadError, ssl.SSLWantWriteError)
+    _socket: ssl.SSLSocket
 
     async def shake_hands(self) -> None:
         while True:
@@ -115,29 +111,11 @@ class TlsPipe:
 
     def write(self, data: bytes | bytearray) -> int:
         written = 0
-        with contextlib.suppress(ssl.SSLWantWriteError, ssl.SSLWantReadError):
+        with contextlib.suppress(*self._NOT_READY):
             written = self._socket.send(data)
             while written < len(data):  # Each call takes one record.
                 written += self._socket.send(data[written : written + (16 << 10)])
         return written
-
-    async def wait_writable(self) -> None:
-        await trio.lowlevel.wait_writable(self._descriptor)
-
-    async def read(self) -> bytes:
-        while True:
-            # A whole record is taken each time, and OpenSSL reads no further, so the rest is still the kernel's.
-            await trio.lowlevel.wait_readable(self._descriptor)
-            try:
-                return self._socket.recv(READ_BYTES)
-            except (ssl.SSLWantReadError, ssl.SSLWantWriteError):
-                continue
-            except OSError:
-                return b""
-
-    def shut_down(self) -> None:
-        with contextlib.suppress(OSError):
-            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
 
 def _tune(connection: socket.socket) -> None:

@@ -23,6 +23,7 @@ from actorhost.host.sockets import (
     MESSAGE_OVERHEAD_BYTES,
     MOVED,
     RESET,
+    SERVICE_RESTART,
     SHUTDOWN,
     TRY_AGAIN_LATER,
     Closing,
@@ -39,7 +40,7 @@ CLOSING_SECONDS = 10
 
 PROTOCOL_ERRORS = (1002, 1007, 1009)
 """The server closes with these over what a client sent, and reports that as if the client had closed."""
-NO_STATUS, DROPPED, TOO_BIG, SERVICE_RESTART = 1005, 1006, 1009, 1012
+NO_STATUS, DROPPED, TOO_BIG = 1005, 1006, 1009
 
 
 class Connection:

@@ -26,7 +26,7 @@ MAX_AUTO_RESPONSE_CHARACTERS = 2_048
 MAX_REASON_BYTES = 123
 MESSAGE_OVERHEAD_BYTES = 64
 
-GOING_AWAY, INTERNAL_ERROR, TRY_AGAIN_LATER = 1001, 1011, 1013
+GOING_AWAY, INTERNAL_ERROR, SERVICE_RESTART, TRY_AGAIN_LATER = 1001, 1011, 1012, 1013
 
 LAST_HOOKS = ("web_socket_close", "web_socket_error")
 """Overload never refuses these: nobody could send one again, and there is only one for each socket."""
@@ -141,7 +141,7 @@ class WebSocket:
 
 
 RESET = Closing(INTERNAL_ERROR, "the object was reset")
-MOVED = Closing(1012, "the object has moved")
+MOVED = Closing(SERVICE_RESTART, "the object has moved")
 SHUTDOWN = Closing(GOING_AWAY, "the host is shutting down")
 
 

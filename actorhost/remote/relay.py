@@ -16,9 +16,9 @@ from actorhost.host.calling.encoding import source_of
 from actorhost.host.calling.exceptions import encode_error
 from actorhost.host.calling.message import Answer, Message
 from actorhost.host.calling.requests import decode_scope
-from actorhost.host.connection import DROPPED, SERVICE_RESTART, Connection, size_of
+from actorhost.host.connection import DROPPED, Connection, size_of
 from actorhost.host.node import Node
-from actorhost.host.sockets import SHUTDOWN
+from actorhost.host.sockets import SERVICE_RESTART, SHUTDOWN
 
 BATCH_BYTES = 256 << 10
 

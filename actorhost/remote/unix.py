@@ -34,8 +34,10 @@ RETRY_ACCEPT_SECONDS = 0.1
 SAME_TMP = "If it runs in a container or with a private /tmp, this process has to see the same /tmp."
 
 
-class UnixPipe:
+class SocketPipe:
     """A `Pipe`. It uses its socket directly, since a lone call cannot afford a trip through a writing task."""
+
+    _NOT_READY: tuple[type[OSError], ...] = (BlockingIOError,)
 
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
@@ -55,14 +57,14 @@ class UnixPipe:
             await trio.lowlevel.wait_readable(self._descriptor)
             try:
                 return self._socket.recv(READ_BYTES)
-            except BlockingIOError:
+            except self._NOT_READY:
                 continue
             except OSError:
                 return b""
 
     def shut_down(self) -> None:
         with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
+            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # An `SSLSocket`'s own would go on without TLS.
 
 
 @contextlib.contextmanager
@@ -86,7 +88,7 @@ def peer_user(connection: socket.socket) -> int:
 
 
 @contextlib.contextmanager
-def dial(directory: Path, *, as_operator: bool = False) -> Iterator[UnixPipe]:
+def dial(directory: Path, *, as_operator: bool = False) -> Iterator[SocketPipe]:
     """Connect to the host of `directory`, or raise `OSError` with the reason why there is none to be reached.
 
     Each end runs whatever the other has pickled, so both must be one user's. An operator unpickles only plain data,
@@ -106,7 +108,7 @@ def dial(directory: Path, *, as_operator: bool = False) -> Iterator[UnixPipe]:
         except ConnectionRefusedError:
             raise ConnectionRefusedError("the last one has died or stopped") from None
         _check_user(directory, peer_user(connection), user)
-        yield UnixPipe(connection)
+        yield SocketPipe(connection)
 
 
 def _check_user(directory: Path, found: int, wanted: int) -> None:
@@ -136,7 +138,7 @@ class UnixListener:
         async def serve_own_user(connection: socket.socket) -> None:
             with owning(connection):
                 if peer_user(connection) in (os.geteuid(), 0):
-                    await serve(UnixPipe(connection))
+                    await serve(SocketPipe(connection))
 
         while True:
             listening, self._socket = self._socket, None

@@ -35,6 +35,14 @@ def read_metadata(connection: sqlite3.Connection, path: Path | str) -> Metadata:
     return metadata
 
 
+def metadata_of(digits: str, connection: sqlite3.Connection, path: Path | str) -> Metadata:
+    """The metadata of a database, which must be that of the object whose id has these digits."""
+    metadata = read_metadata(connection, path)
+    if metadata.get("id") != digits:
+        raise CorruptFileError(path, f"it holds another object, {metadata.get('id')!s:.80}")
+    return metadata
+
+
 def _is_text(value: object) -> bool:
     """A name that has a lone surrogate is kept as bytes."""
     try:

@@ -146,11 +146,8 @@ class Machine:
 
     def _task_stepped(self, task: trio.lowlevel.Task) -> None:
         self.spin_watch.notice_step(task)
-        if self.deployment is not None:
-            for node in self.deployment.nodes:
-                if node.phase is Phase.DRAINING:
-                    self._end_any_spinner(self.deployment, task)
-                    break
+        if self.deployment is not None and any(node.phase is Phase.DRAINING for node in self.deployment.nodes):
+            self._end_any_spinner(self.deployment, task)
         if self.thread_pacer is not None:
             self.thread_pacer.notice_step(task)
         if self.observer is not None:

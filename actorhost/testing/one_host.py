@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 from random import Random
 
@@ -45,10 +45,8 @@ class OneHost:
         self._disk = SimulatedDisk(self._disk_state, self._random)
         self._store = local_store(self._stage.directory.absolute(), self._settings, self._disk, self._stage.world)
 
-    @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator[Host]:
-        async with self._runner.run(self._store) as host:
-            yield host
+    def running(self) -> contextlib.AbstractAsyncContextManager[Host]:
+        return self._runner.run(self._store)
 
     @property
     def nodes(self) -> list[Node]:

@@ -16,7 +16,8 @@ from actorhost.host.calling.encoding import Live
 from actorhost.host.calling.exceptions import decode_error
 from actorhost.host.calling.message import Encoded, Kind, Message, Pending
 from actorhost.host.calling.requests import encode_scope
-from actorhost.host.connection import CLOSING_SECONDS, DROPPED, SERVICE_RESTART, size_of
+from actorhost.host.connection import CLOSING_SECONDS, DROPPED, size_of
+from actorhost.host.sockets import SERVICE_RESTART
 
 
 class Forwarder:

@@ -10,7 +10,8 @@ import trio
 from actorhost import InvalidInputError, open_host
 from actorhost.cluster import tls
 from actorhost.cluster.reach import ReachCheck
-from actorhost.cluster.tls import TlsNetwork, make_authority, place_of
+from actorhost.cluster.tls import TlsNetwork, make_authority
+from actorhost.store.log.database import place_of
 from tests.cluster.proxy import REFUSING, Proxy
 from tests.cluster.real import Tally, nodes, schema_of
 

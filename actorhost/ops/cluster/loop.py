@@ -45,10 +45,3 @@ class Loop:
         """Cancels whatever an interrupted caller has left running."""
         self.call(self._closed.set)
         self._thread.join()
-
-
-class NoThreads:
-    """The `Threads` of a loop that serves nobody else, and so may block."""
-
-    async def run(self, work: Callable[[], T]) -> T:
-        return work()

@@ -22,7 +22,7 @@ from actorhost.host.calling.stub import Stub
 from actorhost.host.handle import detached_context
 from actorhost.ops.remote import message
 from actorhost.remote.peer import Peer, Role
-from actorhost.store.log.database import CLAIMED, FREE, Database, DatabaseAwayError, Member, Signs, View
+from actorhost.store.log.database import CLAIMED, FREE, Database, DatabaseAwayError, Member, Signs, View, place_of
 from actorhost.store.log.shipper import EVICTION_SECONDS, RealPace
 
 POLL_SECONDS = 0.05
@@ -120,7 +120,7 @@ def describe(view: View, nodes: list[Observed]) -> dict[str, Any]:
         "nodes": [
             {
                 "id": f"{(member := each.member).id:016x}",
-                "address": member.address.rpartition("@")[2],
+                "address": place_of(member.address),
                 "machine": member.machine,
                 "pid": member.pid,
                 "alive": each.has_moved,

@@ -12,6 +12,7 @@ import itertools
 import tempfile
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
+from random import SystemRandom
 from typing import Any
 
 from actorhost.cluster.tls import make_authority
@@ -29,7 +30,7 @@ from actorhost.core.times import SECOND
 from actorhost.core.versions import check_sqlite
 from actorhost.host.calling.message import Kind
 from actorhost.locations import Url
-from actorhost.ops.cluster.loop import Loop, NoThreads
+from actorhost.ops.cluster.loop import Loop
 from actorhost.ops.cluster.nodes import Observed, describe, observe, total_stats
 from actorhost.ops.cluster.source import Cluster
 from actorhost.ops.copies import already_there, copy_each, copy_object, listing_of
@@ -39,11 +40,11 @@ from actorhost.ops.source import ObjectSource
 from actorhost.remote.peer import CommandFailedError
 from actorhost.store.api import Listing, WakeEntry
 from actorhost.store.log import records
-from actorhost.store.log.database import ANY_STATE, Database, Group, Record, Stored
+from actorhost.store.log.database import ANY_STATE, Database, Group, Record, Stored, new_number
 from actorhost.store.log.shipper import GROUP_BYTES, RealPace
-from actorhost.store.log.transfer import Staged, Transfer
+from actorhost.store.log.transfer import NoThreads, Staged, Transfer
 from actorhost.store.postgres.inspection import Inspection
-from actorhost.store.postgres.transaction import Transaction, new_number
+from actorhost.store.postgres.transaction import Transaction
 
 GROUP_OBJECTS = 256
 
@@ -194,7 +195,7 @@ class ClusterSite:
         """A snapshot of a file, in no log yet. A large one is staged a piece at a time."""
         record, transfer = Record(0, 0, is_snapshot=True), Transfer(database, RealPace(), NoThreads())
         with file.open("rb") as content:
-            self._loop.run(transfer.upload, node, new_number(), record, records.snapshot(content))
+            self._loop.run(transfer.upload, node, new_number(SystemRandom()), record, records.snapshot(content))
         return record
 
     def restore(self, source: ObjectSource, id: ObjectId, *, replace: bool) -> None:
@@ -207,7 +208,7 @@ class ClusterSite:
         listing = id, _ = copy_object(source, id, file := self._scratch / "copy")
         if self._is_served(id.namespace):
             find(self._database)
-            staged = Staged(self._upload(self._database, new_number(), file), replace)
+            staged = Staged(self._upload(self._database, new_number(SystemRandom()), file), replace)
             ask(self.location, message(Kind.RESTORE, id, "restore", staged, replace))
             return
         with self._transaction(id.namespace) as transaction:
@@ -238,7 +239,7 @@ class ClusterSite:
 def _install(group: Group, listing: Listing, snapshot: Record, stored: Stored) -> None:
     """Make a snapshot an object's next commit. Any log that it has goes on, so that this too can be undone."""
     id, group.entries[listing[0]] = listing
-    snapshot.key, snapshot.seq = stored.key or new_number(), stored.stamp[0] + 1 if stored.stamp else 1
+    snapshot.key, snapshot.seq = stored.key or new_number(SystemRandom()), stored.stamp[0] + 1 if stored.stamp else 1
     if stored.key is None:
         group.created.append((id, snapshot.key))
     group.records += Record(snapshot.key, snapshot.seq), snapshot

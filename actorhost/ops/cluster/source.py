@@ -16,19 +16,19 @@ from typing import TypeVar
 from actorhost.core.errors import ActorHostError, CorruptFileError, InvalidInputError
 from actorhost.core.ids import ObjectId
 from actorhost.core.times import SECOND, Instant, instant_us, to_datetime
-from actorhost.ops.cluster.loop import Loop, NoThreads
+from actorhost.ops.cluster.loop import Loop
 from actorhost.ops.source import Reader, Version, blaming_bad_json, find_namespace, meant_id, place_of
 from actorhost.ops.views import duration_text
 from actorhost.storage.errors import translating_errors
-from actorhost.storage.metadata import read_metadata
+from actorhost.storage.metadata import metadata_of
 from actorhost.storage.object_file import OBJECT_FORMAT
 from actorhost.store.api import Listing, WakeEntry
-from actorhost.store.files.disk import JOURNAL_MODE
+from actorhost.store.files.disk import load_bytes
 from actorhost.store.files.reading import read_only
 from actorhost.store.log.cache import discard
 from actorhost.store.log.database import ANY_STATE, Stored
 from actorhost.store.log.shipper import RealPace
-from actorhost.store.log.transfer import Transfer
+from actorhost.store.log.transfer import NoThreads, Transfer
 from actorhost.store.postgres.inspection import Head, Inspection
 
 T = TypeVar("T")
@@ -59,9 +59,7 @@ class _Rebuilt:
                 yield connection
             return
         with contextlib.closing(sqlite3.connect(":memory:")) as connection:
-            content = bytearray(self._content)
-            content[JOURNAL_MODE] = b"\1\1"
-            connection.deserialize(content)
+            load_bytes(self._content, connection)
             connection.executescript("PRAGMA query_only=ON; PRAGMA temp_store=MEMORY")
             yield connection
 
@@ -172,9 +170,7 @@ class Cluster:
         place = place_of(self, id)
         with translating_errors(place), self._rebuilt(id).connect() as connection, blaming_bad_json(place):
             OBJECT_FORMAT.version(connection, place)
-            if (metadata := read_metadata(connection, place)).get("id") != id.hex:
-                raise CorruptFileError(place, f"it holds another object, {metadata.get('id')!s:.80}")
-            return reader(connection, metadata)
+            return reader(connection, metadata_of(id.hex, connection, place))
 
     def _rebuilt(self, id: ObjectId) -> _Rebuilt:
         """A log may be trimmed while it is read. So a gap is damage only if the log then stands as it did."""
@@ -187,7 +183,7 @@ class Cluster:
                 try:
                     content, _ = self._loop.run(self._transfer.download, stored, path)
                 except CorruptFileError as error:
-                    damage = error.args[1].removeprefix(f"in {self.location}, ")
+                    damage = str(error.__cause__)
                 else:
                     self._last = rebuilt = _Rebuilt(stored, content, path)
                     return rebuilt

@@ -337,7 +337,12 @@ class InlineDisk(Disk):
 
 def load(path: Path, connection: sqlite3.Connection) -> None:
     """Copy into memory a database that has no WAL, and that this process does not have open."""
-    image = bytearray(path.read_bytes())
+    load_bytes(path.read_bytes(), connection)
+
+
+def load_bytes(content: bytes, connection: sqlite3.Connection) -> None:
+    """Give a connection in memory this database. Its header is changed, since it can have no WAL there."""
+    image = bytearray(content)
     image[JOURNAL_MODE] = b"\1\1"
     connection.deserialize(image)
 

@@ -10,7 +10,7 @@ from typing import TypeAlias, TypeVar
 
 from actorhost.core.errors import CorruptFileError
 from actorhost.storage.errors import translating_errors
-from actorhost.storage.metadata import Metadata, read_metadata
+from actorhost.storage.metadata import Metadata, metadata_of
 from actorhost.storage.migrations import Format
 from actorhost.storage.object_file import OBJECT_FORMAT
 from actorhost.store.files.disk import Disk
@@ -90,10 +90,7 @@ def peek(path: Path, *, lock: bool = False) -> Iterator[tuple[sqlite3.Connection
 
 def inspect_object(connection: sqlite3.Connection, path: Path) -> Metadata:
     """The metadata of an object's file, which must be that of the object whose id is the file's name."""
-    metadata = read_metadata(connection, path)
-    if metadata.get("id") != path.stem:
-        raise CorruptFileError(path, f"it holds another object, {metadata.get('id')!s:.80}")
-    return metadata
+    return metadata_of(path.stem, connection, path)
 
 
 @contextlib.contextmanager

@@ -21,7 +21,7 @@ from actorhost.storage.metadata import Metadata
 from actorhost.storage.object_file import ObjectFile
 from actorhost.store.files.loan import Loan
 from actorhost.store.log import records
-from actorhost.store.log.database import Record, Stamp
+from actorhost.store.log.database import Record, Stamp, new_number
 from actorhost.store.log.images import FileImage, MemoryImage
 from actorhost.store.log.shipper import Shipper
 from actorhost.store.log.transfer import Backlog, Threads, Transfer
@@ -45,7 +45,7 @@ class Workshop:
     commits: int = 0
 
     def new_number(self) -> int:
-        return self.random.getrandbits(62) + 1
+        return new_number(self.random)
 
 
 class _LargeCommit(Loan):
@@ -95,7 +95,6 @@ class LogBacking:
         self.id = id
         self.path = path
         self.image = image
-        self.exists = stamp is not None
         self.key = key
         self.stamp = stamp
         self.backlog = backlog
@@ -111,6 +110,10 @@ class LogBacking:
         self.file = ObjectFile(self, owner, metadata)
 
     # For the file
+
+    @property
+    def exists(self) -> bool:
+        return self.stamp is not None
 
     def connection(self, *, full: bool) -> sqlite3.Connection:
         if self._loan is not None:
@@ -134,14 +137,14 @@ class LogBacking:
 
     def check_owned(self) -> None:
         shipper = self._shipper
-        if shipper.now() >= shipper.leased_until and not self._shipping:
+        if not (shipper.has_lease() or self._shipping):
             if shipper.ended is not None:
                 raise shipper.ended
             self.file.gate.shut()
             self._wait_for_group()
 
     def lease_has_lapsed(self) -> bool:
-        return self._shipper.now() >= self._shipper.leased_until
+        return not self._shipper.has_lease()
 
     def release_connection(self) -> None:
         if self._connection is not None and self._is_at_rest():
@@ -213,7 +216,7 @@ class LogBacking:
                 file.limit_growth(connection)
             if pieces:
                 self._add(self._next_record(pieces[0]), len(pieces[0]))
-            elif self._shipper.now() < self._shipper.leased_until:
+            elif self._shipper.has_lease():
                 file.turn_is_durable()
             else:
                 self._wait_for_group()
@@ -260,7 +263,7 @@ class LogBacking:
         shipper, backlog = self._shipper, self.backlog
         if not self.exists:
             shipper.group.created.append((self.id, record.key))
-        self.exists, self.stamp = True, (record.seq, shipper.node)
+        self.stamp = record.seq, shipper.node
         self._workshop.commits += 1
         shipper.add(record)
         backlog.count += 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
+from random import Random
 from typing import Protocol, TypeAlias
 
 import attrs
@@ -28,6 +29,16 @@ ANY_STATE: Stamp = (-1, 0)
 """For a caller that wants to know of an object, and has no use for its records."""
 Signs: TypeAlias = tuple[int, int]
 """A node's beat and its pulse. While either moves, it is alive."""
+
+
+def new_number(random: Random) -> int:
+    """For a node, a log or a blob. It fits a bigint, and is neither `FREE` nor `CLAIMED`."""
+    return random.getrandbits(62) + 1
+
+
+def place_of(address: str) -> str:
+    """The host and the port of a member's address."""
+    return address.rpartition("@")[2]
 
 
 def shard_of(id: ObjectId, slots: int) -> Shard:

@@ -16,7 +16,7 @@ from pathlib import Path
 from actorhost.storage.metadata import Metadata
 from actorhost.storage.object_file import create_blank
 from actorhost.storage.space import pragma
-from actorhost.store.files.disk import JOURNAL_MODE, PRAGMAS, open_private
+from actorhost.store.files.disk import JOURNAL_MODE, PRAGMAS, load_bytes, open_private
 from actorhost.store.log import records
 from actorhost.store.log.records import PIECE_BYTES, Change
 
@@ -45,9 +45,7 @@ class MemoryImage:
         connection = _connect(":memory:")
         try:
             if self.content:
-                copy = bytearray(self.content)
-                copy[JOURNAL_MODE] = b"\1\1"
-                connection.deserialize(copy)
+                load_bytes(self.content, connection)
             else:
                 create_blank(connection, self._identity)
             connection.executescript(_EXCLUSIVE + PRAGMAS)

@@ -80,6 +80,9 @@ class Shipper:
         self._wanted = True
         self._wakeup = Wakeup()
 
+    def has_lease(self) -> bool:
+        return self.now() < self.leased_until
+
     def ask(self, writer: Writer) -> None:
         """Have a writer's turn shipped soon."""
         self._writers[writer] = None

@@ -15,7 +15,6 @@ import trio
 
 from actorhost.core.errors import (
     ActorHostError,
-    CorruptFileError,
     InvalidInputError,
     ObjectResetError,
     StorageFaultError,
@@ -28,7 +27,7 @@ from actorhost.core.world import World
 from actorhost.storage.errors import translating_errors
 from actorhost.storage.file import FileOwner
 from actorhost.storage.gate import Output
-from actorhost.storage.metadata import Metadata, identity_of, read_metadata
+from actorhost.storage.metadata import Metadata, identity_of, metadata_of
 from actorhost.storage.object_file import OBJECT_FORMAT
 from actorhost.storage.space import Space
 from actorhost.store.api import Listing, Opened, Snapshot, StoreListener, WakeEntry
@@ -399,9 +398,6 @@ def _inspect(id: ObjectId, image: MemoryImage | FileImage, path: Path) -> Metada
     connection = image.connect()
     try:
         OBJECT_FORMAT.version(connection, path)
-        metadata = read_metadata(connection, path)
+        return metadata_of(id.hex, connection, path)
     finally:
         image.close(connection)
-    if metadata.get("id") != id.hex:
-        raise CorruptFileError(path, f"it holds another object, {metadata.get('id')!s:.80}")
-    return metadata

@@ -26,6 +26,13 @@ class Threads(Protocol):
         """Do blocking work off the event loop. Once that has begun, this cannot be cancelled."""
 
 
+class NoThreads:
+    """The `Threads` of a caller that serves nobody else, and so may block."""
+
+    async def run(self, work: Callable[[], T]) -> T:
+        return work()
+
+
 @attrs.define
 class Backlog:
     """The commits of an object since its last snapshot, which a wake on another node has to replay."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Callable
+from random import SystemRandom
 
 import trio
 
 from actorhost.core.errors import HostLockedError, StorageFaultError
-from actorhost.store.log.database import DatabaseAwayError, Group, Outcome
+from actorhost.store.log.database import DatabaseAwayError, Group, Outcome, new_number
 from actorhost.store.postgres.connection import ServerError
 from actorhost.store.postgres.database import MIGRATIONS
 from actorhost.store.postgres.inspection import Inspection
@@ -17,11 +17,6 @@ LOCK_TRIES = 100
 LOCK_PAUSE_SECONDS = 0.05
 
 _STARTED = "a node has started meanwhile, so nothing was changed. Ask again."
-
-
-def new_number() -> int:
-    """For a node, a log or a blob."""
-    return secrets.randbits(62) + 1
 
 
 class Transaction(Inspection):
@@ -37,7 +32,7 @@ class Transaction(Inspection):
     def __init__(self, url: str, namespace: str | None) -> None:
         """A `namespace` of None stands for all."""
         super().__init__(url)
-        self.node = new_number()
+        self.node = new_number(SystemRandom())
         self._beat = 0
         self._rivals = "SELECT FROM SCHEMA.members"
         if namespace is not None:

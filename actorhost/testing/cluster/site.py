@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import sqlite3
 import sys
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Coroutine, Iterator
 from typing import Any, TypeVar
 
 from actorhost.core.errors import ActorHostError, CorruptFileError
@@ -15,10 +15,10 @@ from actorhost.ops.check import problems
 from actorhost.ops.local.directory import Directory
 from actorhost.storage.metadata import Metadata, holds_work, next_stored_wake, read_metadata
 from actorhost.store.api import Listing, WakeEntry
-from actorhost.store.files.disk import JOURNAL_MODE
+from actorhost.store.files.disk import load_bytes
 from actorhost.store.files.layout import object_path
 from actorhost.store.log.database import ANY_STATE, Database, View
-from actorhost.store.log.transfer import Transfer
+from actorhost.store.log.transfer import NoThreads, Transfer
 from actorhost.testing.cluster.database import MemoryDatabase
 from actorhost.testing.cluster.pace import ProtocolClock
 from actorhost.testing.deployment import Stage
@@ -37,16 +37,11 @@ def at_once(operation: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("the simulated database has waited")
 
 
-class _NoThreads:
-    async def run(self, work: Callable[[], T]) -> T:
-        return work()
-
-
 class Site:
     def __init__(self, stage: Stage) -> None:
         self.database: Database = MemoryDatabase(stage.world.clock.now)
         self.node_numbers = itertools.count(1)
-        self._transfer = Transfer(self.database, ProtocolClock(), _NoThreads())
+        self._transfer = Transfer(self.database, ProtocolClock(), NoThreads())
         self._export = stage.directory / "export"
 
     def view(self) -> View:
@@ -58,20 +53,17 @@ class Site:
     def entry(self, id: ObjectId) -> WakeEntry | None:
         return at_once(self.database.load([(id, ANY_STATE)]))[0].entry
 
-    def content(self, id: ObjectId) -> bytes:
-        """The object's file, as a node that took the object over would rebuild it."""
+    @contextlib.contextmanager
+    def peek(self, id: ObjectId) -> Iterator[tuple[sqlite3.Connection, Metadata]]:
+        """The object, as a node that took it over would rebuild it."""
         [stored], path = at_once(self.database.load([(id, None)])), object_path(self._export, id)
         if stored.stamp is None:
             raise CorruptFileError(path, "it is not there")
-        content = bytearray(at_once(self._transfer.download(stored, path, in_memory=sys.maxsize))[0] or b"")
-        content[JOURNAL_MODE] = b"\1\1"
-        return bytes(content)
-
-    @contextlib.contextmanager
-    def peek(self, id: ObjectId) -> Iterator[tuple[sqlite3.Connection, Metadata]]:
+        content, _ = at_once(self._transfer.download(stored, path, in_memory=sys.maxsize))
+        assert content is not None
         with contextlib.closing(sqlite3.connect(":memory:")) as connection:
-            connection.deserialize(self.content(id))
-            yield connection, read_metadata(connection, object_path(self._export, id))
+            load_bytes(content, connection)
+            yield connection, read_metadata(connection, path)
 
     def problems(self) -> Iterator[str]:
         """What `actorhost check` would say of each object's file, and any wake that its entry would miss."""
@@ -79,8 +71,8 @@ class Site:
         for id, entry in found:
             try:
                 (path := object_path(self._export, id)).parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(self.content(id))
-                with self.peek(id) as (_, metadata):
+                with self.peek(id) as (connection, metadata):
+                    path.write_bytes(connection.serialize())
                     wake = next_stored_wake(metadata)
             except ActorHostError as error:
                 yield f"{id!r} cannot be rebuilt: {error}"
