@@ -2,6 +2,8 @@
 
 import contextlib
 import math
+import random
+import threading
 from collections.abc import Callable, Iterator
 
 import trio
@@ -66,14 +68,20 @@ def put_back(tasks: list[trio.lowlevel.Task]) -> None:
     _run.GLOBAL_RUN_CONTEXT.runner.runq.extend(tasks)
 
 
+class _RandomForEachThread(threading.local):
+    """trio has one generator for all its event loops, so a loop in another thread would draw a seeded run's numbers."""
+
+    def __init__(self, seed: int) -> None:
+        own = random.Random(seed)
+        self.shuffle, self.random, self.uniform = own.shuffle, own.random, own.uniform
+
+
 @contextlib.contextmanager
 def seeded_scheduling(seed: int) -> Iterator[None]:
     """Make the order in which trio runs ready tasks depend on `seed` alone."""
-    before = _run._ALLOW_DETERMINISTIC_SCHEDULING, _run._r.getstate()
-    _run._ALLOW_DETERMINISTIC_SCHEDULING = True  # type: ignore[misc]
-    _run._r.seed(seed)
+    before = _run._ALLOW_DETERMINISTIC_SCHEDULING, _run._r
+    _run._ALLOW_DETERMINISTIC_SCHEDULING, _run._r = True, _RandomForEachThread(seed)  # type: ignore[misc, assignment]
     try:
         yield
     finally:
-        _run._ALLOW_DETERMINISTIC_SCHEDULING = before[0]  # type: ignore[misc]
-        _run._r.setstate(before[1])
+        _run._ALLOW_DETERMINISTIC_SCHEDULING, _run._r = before  # type: ignore[misc]

@@ -11,7 +11,7 @@ TOKEN = "seed0,kill@step:charge:after@1"
 def test_the_tutorial_shows_the_bug_and_then_the_fix(capsys):
     double_charge.main()
 
-    lines = iter(capsys.readouterr().out.splitlines())
+    lines = iter((output := capsys.readouterr().out).splitlines())
     for text in [
         "Checkout: the scenario fails with 1 fault: kill at step:charge:after",
         "step 'charge' begins",
@@ -21,7 +21,7 @@ def test_the_tutorial_shows_the_bug_and_then_the_fix(capsys):
         f'simulate(scenario, replay="{TOKEN}")',
         "FixedCheckout: passes",
     ]:
-        assert any(text in line for line in lines), f"{text!r} is missing, or out of order"
+        assert any(text in line for line in lines), f"{text!r} is missing, or out of order, in:\n{output}"
 
 
 def test_only_the_buggy_checkout_fails_and_only_under_the_fault():

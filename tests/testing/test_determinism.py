@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import trio
@@ -58,3 +59,17 @@ def test_the_seed_decides_ids_randomness_and_the_order_of_tasks():
     results = [simulate(scenario, seed=seed).result for seed in (1, 2, 3, 1)]
     assert results[0] == results[3]
     assert [len(set(column)) for column in zip(*results, strict=True)] == [3, 3, 3]
+
+
+def test_an_event_loop_in_another_thread_does_not_change_the_order_of_tasks():
+    async def crowd():
+        async with trio.open_nursery() as nursery:
+            for _ in range(5):
+                nursery.start_soon(trio.lowlevel.checkpoint)
+
+    async def beside_another_loop(sim):
+        (thread := threading.Thread(target=trio.run, args=(crowd,))).start()
+        thread.join()
+        await busy_day(sim)
+
+    assert simulate(beside_another_loop, seed=7).trace == simulate(busy_day, seed=7).trace
