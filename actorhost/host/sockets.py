@@ -66,7 +66,8 @@ class Outbox:
             if self._size > self.limit:
                 self.messages.clear()
                 self.close(Closing(TRY_AGAIN_LATER, "too slow to read"))
-            self.notify()
+            elif len(self.messages) == 1:  # Its reader waits only while there is none.
+                self.notify()
 
     def take(self) -> str | bytes:
         message = self.messages.popleft()
@@ -123,7 +124,7 @@ class WebSocket:
 
     def _owner(self) -> Caller:
         caller = current_caller.get()
-        if caller is None or caller.id != self._id:
+        if caller is None or not (caller.id is self._id or caller.id == self._id):
             raise UsageError(f"this socket belongs to {self._id!r}, and only that object's code may use it")
         caller.check()
         return caller
