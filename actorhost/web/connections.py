@@ -16,6 +16,8 @@ MAX_STORAGE_DESCRIPTORS = 50_000
 MIN_PROGRAM_DESCRIPTORS = 64
 HEAD_SECONDS = 30
 """How long a client has to send a request's line and headers, from when it connected or got its last response."""
+KEEP_ALIVE_SECONDS = 5
+"""How long a connection is kept after a response, if nothing more comes on it."""
 
 
 def connection_limit(wanted: int | None) -> int:
@@ -45,7 +47,16 @@ def last_response(status: int) -> bytes:
 class Slot:
     """One connection's place among `Connections`. Its protocol, HTTP or WebSocket, reports here what it is doing."""
 
-    __slots__ = ("_connections", "_flushing", "_unsent_bytes", "_wrote_at", "complete", "expects_response", "transport")
+    __slots__ = (
+        "_connections",
+        "_flushing",
+        "_unsent_bytes",
+        "_wrote_at",
+        "complete",
+        "expects_response",
+        "silent",
+        "transport",
+    )
 
     def __init__(self, connections: Connections, transport: asyncio.Transport) -> None:
         self._connections = connections
@@ -54,6 +65,8 @@ class Slot:
         """False between requests, when a client would take a response for the answer to its next one."""
         self.complete = True
         """Whether all that has been written ends with a whole response."""
+        self.silent = False
+        """Whether it has had a response, and nothing has come on it since."""
         self._flushing = False
         self._unsent_bytes = 0
         self._wrote_at = time.monotonic()
@@ -121,7 +134,7 @@ class Connections:
         return next(iter(self.idle), None)
 
     def sweep(self, *, stopping: bool) -> None:
-        """Close the connections whose clients have stalled.
+        """Close the connections whose clients have stalled or fallen silent.
 
         A server that is `stopping` does not wait to flush a WebSocket, or a response that was cut short.
         """
@@ -129,7 +142,8 @@ class Connections:
         while (slot := self.longest_idle()) and now - self.idle[slot] > HEAD_SECONDS:
             slot.dismiss(HTTPStatus.REQUEST_TIMEOUT)
         for slot in list(self.open):
-            if stopping and slot.transport.is_closing() and not slot.complete:
+            is_cut_short = stopping and slot.transport.is_closing() and not slot.complete
+            if is_cut_short or (slot.silent and now - self.idle.get(slot, now) > KEEP_ALIVE_SECONDS):
                 slot.abort()
             else:
                 slot.check_writing(now)

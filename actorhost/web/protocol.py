@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from typing import Any, cast
+from typing import Any
 
 from uvicorn import Config
 from uvicorn.protocols.http.flow_control import FlowControl
@@ -33,9 +33,8 @@ class _Flow(FlowControl):
 
 
 class _Gathering:
-    """The transport of one response. Its first write, the head, waits for the next, or for the end of the loop's round.
-
-    So a small response is one system call and one packet.
+    """The transport of a connection's responses. The first write of each, its head, waits for the next, or for the end
+    of the loop's round. So a small response is one system call and one packet.
     """
 
     __slots__ = ("_head", "_loop", "_transport", "is_closing")
@@ -57,6 +56,11 @@ class _Gathering:
     def flush(self) -> None:
         if self._head:
             self.write(b"")
+
+    def end_response(self) -> None:
+        if self._head:  # The answer to a HEAD has no second write.
+            self.write(b"")
+        self._head = None
 
     def close(self) -> None:
         self.flush()
@@ -81,6 +85,7 @@ class Protocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.flow = _Flow(transport)
+        self._gathering = _Gathering(transport, self.loop)
         self.slot = Slot(self._all_connections, transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -92,6 +97,7 @@ class Protocol(HttpToolsProtocol):
             self._answering.message_event.set()
 
     def data_received(self, data: bytes) -> None:
+        self.slot.silent = False
         data, start = self.flow.backlog + data, 0
         while start < len(data) and not self.pipeline:
             piece = data[start : start + PIECE_BYTES]
@@ -121,6 +127,7 @@ class Protocol(HttpToolsProtocol):
             super().shutdown()
             return
         self.retire(linger)
+        self.slot.silent = False
         self.timeout_keep_alive = linger  # type: ignore[assignment]
         if self.cycle is None or self.cycle.response_complete:
             self._unset_keepalive_if_required()
@@ -143,10 +150,14 @@ class Protocol(HttpToolsProtocol):
         super().on_message_complete()
 
     def on_response_complete(self) -> None:
-        self._gathering.flush()  # The answer to a HEAD has no second write.
+        self._gathering.end_response()
         if not self._upgraded:  # An upgrade may have been pipelined behind this request.
             self.slot.mark_idle()
-        super().on_response_complete()
+        if self.pipeline or self._all_connections.linger or self.transport.is_closing():
+            super().on_response_complete()
+        else:  # uvicorn would also set a timer, whose work the sweep does.
+            self.slot.silent = True
+            self.flow.resume_reading()
         if self.flow.backlog and not self.pipeline and not self.transport.is_closing():
             self.data_received(b"")
             if not self.pipeline:
@@ -154,8 +165,7 @@ class Protocol(HttpToolsProtocol):
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._answering = cycle
-        self._gathering = _Gathering(self.transport, self.loop)
-        cycle.transport = cast(asyncio.Transport, self._gathering)
+        cycle.transport = self._gathering  # type: ignore[assignment]
         self.slot.expects_response = False
         self.slot.mark_busy()
         super()._start_asgi_task(cycle, app)

@@ -144,6 +144,23 @@ def test_only_a_client_that_owes_a_head_is_timed_out(tmp_path):
     against_server(tmp_path, [Door], answer, client)
 
 
+def test_a_connection_is_closed_after_a_silence_between_requests(tmp_path, monkeypatch):
+    monkeypatch.setattr("actorhost.web.server.SWEEP_SECONDS", 0.02)
+    monkeypatch.setattr("actorhost.web.connections.KEEP_ALIVE_SECONDS", 0.25)
+
+    async def client(port):
+        async with connected(port) as (reader, writer):
+            writer.write(get())
+            await reader.readuntil(b"done")
+            writer.write(get("poll")[:5])
+            await asyncio.sleep(0.5)
+            writer.write(get("poll")[5:])
+            await reader.readuntil(b"done")
+            assert await asyncio.wait_for(reader.read(), 3) == b""
+
+    against_server(tmp_path, [Door], answer, client)
+
+
 @pytest.mark.usefixtures("short_limits")
 @pytest.mark.parametrize("requests", [get("large"), get("small") * 100], ids=["a large body", "pipelined"])
 def test_a_reader_that_stops_loses_its_place(tmp_path, requests):
