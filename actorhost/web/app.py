@@ -161,7 +161,7 @@ def _route(classes: Mapping[str, Outline], scope: Scope) -> tuple[ObjectId, Scop
         given, name, *rest = _segments(scope)
     except ValueError:
         raise HTTPException(404) from None
-    namespace = given if given in classes else _only_match(classes, given)
+    namespace = given if given in classes else _by_lower_case(tuple(classes)).get(given.lower())
     if namespace is None or not name or scope["type"] not in classes[namespace]["protocols"]:
         raise HTTPException(404)
     if len(name) > MAX_NAME_CHARACTERS:
@@ -190,9 +190,13 @@ def _segments(scope: Scope) -> list[str]:
     return path.split("/")[1:]
 
 
-def _only_match(namespaces: Iterable[str], given: str) -> str | None:
-    alike = [namespace for namespace in namespaces if namespace.lower() == given.lower()]
-    return alike[0] if len(alike) == 1 else None
+@functools.lru_cache(maxsize=16)
+def _by_lower_case(namespaces: tuple[str, ...]) -> Mapping[str, str | None]:
+    """None stands for several that differ only in case."""
+    found: dict[str, str | None] = {}
+    for namespace in namespaces:
+        found[namespace.lower()] = None if namespace.lower() in found else namespace
+    return found
 
 
 def _refusal(error: Exception, scope: Scope) -> Response:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from typing import Any
 
+import trio
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope
@@ -13,12 +14,12 @@ from actorhost.core.crossing import in_trio_task
 from actorhost.core.errors import InvalidInputError
 from actorhost.core.ids import ObjectId
 from actorhost.core.trio_internals import is_cancelled
-from actorhost.host.calling import message as messages
 from actorhost.host.calling.caller import Caller
 from actorhost.host.calling.client import Client
 from actorhost.host.calling.encoding import Live
+from actorhost.host.calling.message import Kind, Message
 from actorhost.host.calling.requests import IsGone, RequestSource, from_caller, from_server
-from actorhost.host.calling.streams import Stream
+from actorhost.host.calling.streams import Items, Stream
 
 
 def fetch(client: Client, id: ObjectId, request: Request, *, owner: Caller | None) -> Coroutine[Any, Any, Response]:
@@ -27,36 +28,43 @@ def fetch(client: Client, id: ObjectId, request: Request, *, owner: Caller | Non
     if "namespace" not in request.path_params:  # It has not come through the app, so all of its path is the object's.
         own = {"namespace": id.namespace, "name": id.name, "path": request.scope.get("path", "").removeprefix("/")}
         request.scope["path_params"] = own | request.path_params
-    return _send(client, id, from_caller(request, client), owner)
-
-
-def fetch_unread(
-    client: Client, id: ObjectId, scope: Scope, receive: Receive, is_gone: IsGone
-) -> Coroutine[Any, Any, Response]:
-    """For the app, which has routed a request and has read none of its body."""
-    return _send(client, id, from_server(scope, receive, is_gone, client))
-
-
-def _send(
-    client: Client, id: ObjectId, body: RequestSource, owner: Caller | None = None
-) -> Coroutine[Any, Any, Response]:
     client.check_thread()
-    arguments = Live(((body.request,), {}), body)
-    stream = Stream(client, messages.Message(id, messages.Kind.FETCH, "fetch", arguments), owner)
+    stream = Stream(client, _message(id, from_caller(request, client)), owner)
     if not (in_trio_task() and is_cancelled()):
         stream.begin()
     return _response(stream)
 
 
+async def fetch_unread(client: Client, id: ObjectId, scope: Scope, receive: Receive, is_gone: IsGone) -> Response:
+    """For the app, which has routed a request and has read none of its body."""
+    client.check_thread()
+    if in_trio_task():
+        await trio.lowlevel.checkpoint_if_cancelled()
+    items = Items(client)
+    items.begin(_message(id, from_server(scope, receive, is_gone, client)), None)
+    first = await items.wait()
+    return _whole(first) if type(first) is tuple else _streaming(first, Stream(client, None, None, items))
+
+
+def _message(id: ObjectId, source: RequestSource) -> Message:
+    return Message(id, Kind.FETCH, "fetch", Live(((source.request,), {}), source))
+
+
 async def _response(stream: Stream) -> Response:
-    first = await stream.__anext__()
-    if type(first) is tuple:
-        response = Response.__new__(Response)
-        response.status_code, response.body, response.media_type, response.raw_headers = first
-        response.background = None
-        return response
-    response = StreamingResponse(_Body(stream), first["status"])
-    response.raw_headers = list(first.get("headers", ()))
+    first = await anext(stream)
+    return _whole(first) if type(first) is tuple else _streaming(first, stream)
+
+
+def _whole(parts: tuple[Any, ...]) -> Response:
+    response = Response.__new__(Response)
+    response.status_code, response.body, response.media_type, response.raw_headers = parts
+    response.background = None
+    return response
+
+
+def _streaming(start: Mapping[str, Any], rest: Stream) -> Response:
+    response = StreamingResponse(_Body(rest), start["status"])
+    response.raw_headers = list(start.get("headers", ()))
     return response
 
 

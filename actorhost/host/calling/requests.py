@@ -63,9 +63,8 @@ def from_caller(request: Request, stubs: StubMaker) -> RequestSource:
 
 def from_server(scope: Scope, receive: Receive, is_gone: IsGone, stubs: StubMaker) -> RequestSource:
     """For a request of which nothing has been read."""
-    if not in_trio_task():
-        receive, is_gone = _for_trio(receive), functools.partial(run_in_asyncio, is_gone)
-    return RequestSource(Request(scope, _noticing_polls(receive, is_gone)), is_gone, stubs)
+    reader = _Reader(receive, is_gone) if in_trio_task() else _AsyncioReader(receive, is_gone)
+    return RequestSource(Request(scope, reader.receive), reader.is_gone, stubs)
 
 
 def from_afar(head: Encoded, pull: Pull, stubs: StubMaker) -> Request:
@@ -90,7 +89,7 @@ def from_afar(head: Encoded, pull: Pull, stubs: StubMaker) -> Request:
                 return bool(await pull("gone"))
         return True
 
-    return Request(decode_scope(head, stubs), _noticing_polls(receive, is_gone))
+    return Request(decode_scope(head, stubs), _Reader(receive, is_gone).receive)
 
 
 def encode_scope(scope: Mapping[str, Any], stubs: StubMaker) -> object:
@@ -144,36 +143,47 @@ async def _is_disconnected_once_read(request: Request) -> bool:
     return request._is_disconnected or (request._stream_consumed and await request.is_disconnected())
 
 
-def _noticing_polls(receive: Receive, is_gone: IsGone) -> Receive:
-    """`Request.is_disconnected` receives under a scope that is cancelled already, which would never get to ask."""
+class _Reader:
+    """What an object's request reads from."""
 
-    async def noticing() -> Message:
+    def __init__(self, receive: Receive, is_gone: IsGone) -> None:
+        self._receive = receive
+        self._is_gone = is_gone
+
+    async def receive(self) -> Message:
+        # `Request.is_disconnected` receives under a scope that is cancelled already, which would never get to ask.
         if is_cancelled():
             with trio.CancelScope(shield=True):
-                if await is_gone():
+                if await self.is_gone():
                     return {"type": "http.disconnect"}
             await trio.lowlevel.checkpoint()
-        return await receive()
+        return await self._next_message()
 
-    return noticing
+    async def is_gone(self) -> bool:
+        return await self._is_gone()
+
+    async def _next_message(self) -> Message:
+        return await self._receive()
 
 
-def _for_trio(from_asyncio: Receive) -> Receive:
-    ended = broken = False
+class _AsyncioReader(_Reader):
+    """For a request whose functions belong to asyncio."""
 
-    async def receive() -> Message:
-        nonlocal ended, broken
-        if ended:
+    _ended = _broken = False
+
+    async def is_gone(self) -> bool:
+        return await run_in_asyncio(self._is_gone)
+
+    async def _next_message(self) -> Message:
+        if self._ended:
             await trio.sleep_forever()
         await trio.lowlevel.checkpoint_if_cancelled()
-        if broken:
+        if self._broken:
             return {"type": "http.disconnect"}
         try:
-            message = await run_in_asyncio(from_asyncio)
+            message = await run_in_asyncio(self._receive)
         except BaseException:
-            broken = True  # A chunk may have been lost, and the rest must not pass for the whole body.
+            self._broken = True  # A chunk may have been lost, and the rest must not pass for the whole body.
             raise
-        ended = message["type"] == "http.request" and not message.get("more_body")
+        self._ended = message["type"] == "http.request" and not message.get("more_body")
         return message
-
-    return receive
