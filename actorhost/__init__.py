@@ -9,11 +9,11 @@ from actorhost.capabilities.streams.streams import Streams, StreamStatus, Stream
 from actorhost.capabilities.tasks.attempt.current import StepAttempt, current_step
 from actorhost.capabilities.tasks.attempt.signal import Signal
 from actorhost.capabilities.tasks.errors import (
+    CompensationFailedError,
     DuplicateTaskStepError,
     EventTimeoutError,
     MissingTaskDefinitionError,
     NonRetryableError,
-    RecordedError,
     RunNotFoundError,
     RunNotRetryableError,
     RunSettledError,
@@ -30,6 +30,7 @@ from actorhost.capabilities.tasks.errors import (
 from actorhost.capabilities.tasks.options import TaskOptions
 from actorhost.capabilities.tasks.snapshots import (
     CancelledRun,
+    CompensatingRun,
     CompletedRun,
     FailedRun,
     InterruptedStep,
@@ -56,6 +57,7 @@ from actorhost.core.errors import (
     ObjectFailedError,
     ObjectResetError,
     OverloadedError,
+    RecordedError,
     SerializationError,
     SqlError,
     StorageFaultError,
@@ -65,13 +67,14 @@ from actorhost.core.errors import (
 )
 from actorhost.core.events import Event
 from actorhost.core.ids import ObjectId
-from actorhost.core.retry import Retry
+from actorhost.core.retry import Retry, RetryAfterError
 from actorhost.core.times import Duration, Instant
 from actorhost.host.api.context import Context
 from actorhost.host.api.current import current_object
 from actorhost.host.api.object import AlarmInfo, DurableObject
 from actorhost.host.calling.stub import Namespace
 from actorhost.host.handle import Host, HostClient
+from actorhost.host.messaging.messages import Messages, UndeliveredMessage
 from actorhost.host.sockets import WebSocket
 from actorhost.host.stats import HostStats, Resident
 from actorhost.lifecycle.capability import Again, Capability, GiveUp, Hold, Outcome, RetryAt, Services
@@ -89,6 +92,8 @@ __all__ = [
     "CancelledRun",
     "Capability",
     "Chunk",
+    "CompensatingRun",
+    "CompensationFailedError",
     "CompletedRun",
     "Context",
     "CorruptFileError",
@@ -115,6 +120,7 @@ __all__ = [
     "Job",
     "JobState",
     "Lifecycle",
+    "Messages",
     "MissingTaskDefinitionError",
     "Namespace",
     "NewerFormatError",
@@ -129,6 +135,7 @@ __all__ = [
     "RecordedError",
     "Resident",
     "Retry",
+    "RetryAfterError",
     "RetryAt",
     "RunNotFoundError",
     "RunNotRetryableError",
@@ -166,6 +173,7 @@ __all__ = [
     "TaskSerializationError",
     "Tasks",
     "TransactionError",
+    "UndeliveredMessage",
     "UnknownMethodError",
     "UsageError",
     "WaitingRun",

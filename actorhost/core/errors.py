@@ -138,6 +138,17 @@ class ErrorInfo:
         return json.dumps(attrs.asdict(self))
 
 
+class RecordedError(ActorHostError):
+    """Stands for an exception of which only an `ErrorInfo` is left: its object has died, or is another."""
+
+    def __init__(self, error: ErrorInfo) -> None:
+        super().__init__(error)
+        self.error = error
+
+    def __str__(self) -> str:
+        return f"{self.error.name}: {self.error.message}"
+
+
 def message_of(error: BaseException) -> str:
     try:
         return str(error)
@@ -148,6 +159,14 @@ def message_of(error: BaseException) -> str:
 def is_storage_fault(error: BaseException) -> bool:
     """Whether nothing went wrong but a disk, which for code that is still alive is that of an object that it called."""
     return all(isinstance(leaf, StorageFaultError) for leaf in leaves(error))
+
+
+def is_transient(error: BaseException) -> bool:
+    """Whether a call has only met a reset, a move or an overload, and so may succeed if it is made again."""
+    return all(
+        isinstance(leaf, OverloadedError | HostClosedError) or (isinstance(leaf, ActorHostError) and leaf.retryable)
+        for leaf in leaves(error)
+    )
 
 
 def contains(error: BaseException, kind: type[BaseException]) -> bool:

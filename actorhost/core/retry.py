@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+import math
 from datetime import timedelta
 from typing import Literal, TypeAlias, cast, get_args
 
 import attrs
 
 from actorhost.core.checks import check_choice, check_count
-from actorhost.core.errors import InvalidInputError
+from actorhost.core.errors import ActorHostError, InvalidInputError, leaves
 from actorhost.core.times import SECOND, Duration, duration_us
 
 Backoff: TypeAlias = Literal["constant", "linear", "exponential"]
@@ -25,8 +26,19 @@ def with_jitter(wait: int, chance: float) -> int:
     return int(wait * (1 + chance / 4))
 
 
-def _limit(value: int | None) -> int | None:
-    return None if value is None else check_count(value, "Retry's limit")
+class RetryAfterError(ActorHostError):
+    """Raise it in a callback to set the wait before its next attempt, as a server's `Retry-After` asks."""
+
+    def __init__(self, delay: Duration, message: str = "") -> None:
+        super().__init__(delay, message)
+        self.delay = timedelta(microseconds=duration_us(delay, "RetryAfterError's delay"))
+
+    def __str__(self) -> str:
+        return str(self.args[1] or f"it is to be tried again after {self.delay}")
+
+
+def _limit(value: float | None) -> float | None:
+    return value if value is None or value == math.inf else check_count(value, "Retry's limit")
 
 
 def _delay(value: Duration | None) -> timedelta | None:
@@ -45,11 +57,12 @@ def _backoff(value: Backoff | None) -> Backoff | None:
 class Retry:
     """How often to try, and how long to wait in between. Unset fields take the owner's defaults.
 
-    `limit` counts all attempts, the first too. After failure n the wait is `delay` ("constant"), `delay * n`
-    ("linear") or `delay * 2 ** (n - 1)` ("exponential"), and at most `max_delay`.
+    `limit` counts all attempts, the first too, and may be `math.inf`.
+    After failure n the wait is `delay` ("constant"), `delay * n` ("linear") or `delay * 2 ** (n - 1)`
+    ("exponential"), and at most `max_delay`.
     """
 
-    limit: int | None = attrs.field(default=None, converter=_limit)
+    limit: float | None = attrs.field(default=None, converter=_limit)
     delay: timedelta | None = attrs.field(default=None, converter=_delay)
     backoff: Backoff | None = attrs.field(default=None, converter=_backoff)
     max_delay: timedelta | None = attrs.field(default=None, converter=_max_delay)
@@ -63,7 +76,7 @@ class Retry:
 class Policy:
     """A `Retry` with every field decided, and its times in microseconds."""
 
-    limit: int
+    limit: float
     delay: int
     backoff: Backoff
     max_delay: int
@@ -81,7 +94,9 @@ class Policy:
             max_delay = self.max_delay if retry.delay is None else max(self.max_delay, delay)
         return Policy(retry.limit or self.limit, delay, retry.backoff or self.backoff, max_delay)
 
-    def wait_after(self, failures: int) -> int:
+    def wait_after(self, failures: int, error: BaseException | None = None) -> int:
+        if error is not None and (asked := [leaf.delay for leaf in leaves(error) if isinstance(leaf, RetryAfterError)]):
+            return duration_us(max(asked))
         factor = {"constant": 1, "linear": failures, "exponential": 1 << min(failures - 1, 64)}[self.backoff]
         return min(self.delay * factor, self.max_delay)
 

@@ -25,6 +25,7 @@ from actorhost.core.ids import ObjectId
 from actorhost.core.reply import Reply
 from actorhost.core.world import World
 from actorhost.host.activation.activation import Activation
+from actorhost.host.activation.delivery import DeliveryInvocation
 from actorhost.host.activation.instance import Instance
 from actorhost.host.activation.invocation import (
     CommandInvocation,
@@ -87,6 +88,7 @@ _INVOCATIONS: Mapping[Kind, Callable[[Message, Answer, Methods, Client], Invocat
     Kind.SOCKET_OPEN: SocketOpenInvocation,
     Kind.SOCKET_EVENT: SocketEventInvocation,
     Kind.JSON_CALL: JsonInvocation,
+    Kind.DELIVERY: DeliveryInvocation,
     Kind.EVICT: None,
     Kind.KILL: None,
     Kind.DELETE: None,

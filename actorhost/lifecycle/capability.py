@@ -125,7 +125,7 @@ class Capability:
         """Decides what becomes of a job whose `on_job` raised. By default, the job's retry policy does."""
         if job.attempt >= job._policy.limit:
             return GiveUp(error)
-        return RetryAt(timedelta(microseconds=job._policy.wait_after(job.attempt)), error)
+        return RetryAt(timedelta(microseconds=job._policy.wait_after(job.attempt, error)), error)
 
     async def on_request(self, request: Request) -> Response | None:
         """May answer a request, before later capabilities and the object's own `on_request` see it."""

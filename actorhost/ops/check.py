@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
+from actorhost.capabilities.tasks.tables.schema import AS_IF_MIGRATED
 from actorhost.core.errors import ActorHostError, CorruptFileError, NewerFormatError, StorageFaultError
 from actorhost.core.ids import ObjectId, name_from_column
 from actorhost.ops import integrity
@@ -17,10 +18,13 @@ from actorhost.store.files.layout import INDEX_FILE, object_path
 
 # These read the tables for themselves, so that a mistake in the runtime's own queries cannot hide from them.
 _EARLIEST_JOB = "SELECT min(due) FROM _ah_jobs WHERE state NOT IN ('held', 'failed')"
+_EARLIEST_MESSAGE = "SELECT min(due) FROM _ah_outbox"
+_STUCK_LANES = "SELECT min(method) FROM _ah_outbox WHERE lane IS NOT NULL GROUP BY lane HAVING max(due) IS NULL"
 _UNSETTLED_RUNS = """
-    SELECT run_id, queued, state = 'waiting' AND awaited IS NOT NULL AND wake_at IS NULL AND deadline IS NULL,
-        CAST(number AS TEXT)
+    SELECT run_id, token, queued, queue, behind,
+        iif(state = 'waiting' AND wake_at IS NULL AND deadline IS NULL, awaited, NULL), CAST(number AS TEXT)
     FROM _ah_runs WHERE settled_at IS NULL"""
+_REQUESTERS = "SELECT DISTINCT substr(tag, 1, instr(tag, '/') - 1) FROM _ah_outbox WHERE tag IS NOT NULL"
 _RUN_JOBS = "SELECT id FROM _ah_jobs WHERE owner = 'tasks' AND state != 'failed'"
 
 
@@ -83,20 +87,35 @@ def _failing(what: str, findings: list[str]) -> list[str]:
 def _lost_wakes(connection: sqlite3.Connection, metadata: Metadata, entry: WakeEntry | None) -> Iterator[str]:
     """Follows the chain from a run to its job, to the object's wake, to the index."""
     if "schema:tasks" in metadata:
-        runs = connection.execute(_UNSETTLED_RUNS).fetchall()
-        jobs = {id for (id,) in connection.execute(_RUN_JOBS)} if runs and "schema:lifecycle" in metadata else set()
-        queue_moves = any(job in jobs for *_, job in runs)
-        for run_id, queued, awaits_event, job in runs:
-            if not (job in jobs or awaits_event or (queued and queue_moves)):
-                yield f"the run {run_id!r} is not settled, and nothing will wake it"
-    alarm, lifecycle = (own_wake(metadata, client) for client in ("alarm", "lifecycle"))
+        yield from _stranded_runs(connection, metadata)
+    alarm, lifecycle, outbox = (own_wake(metadata, client) for client in ("alarm", "lifecycle", "outbox"))
+    if "schema:outbox" in metadata:
+        due = connection.execute(_EARLIEST_MESSAGE).fetchone()[0]
+        if due is not None and (outbox is None or outbox > due):
+            yield "a message is due before the object's wake"
+        for (method,) in connection.execute(_STUCK_LANES):
+            yield f"a message for {method}() waits behind none, and nothing will send it"
     if "schema:lifecycle" in metadata and "held:lifecycle" not in metadata:
         due = connection.execute(_EARLIEST_JOB).fetchone()[0]
         if due is not None and (lifecycle is None or lifecycle > due):
             yield "a job is due before the object's wake"
     if entry is None:
         return
-    if not (entry.resume or (entry.covers(alarm) and entry.covers(lifecycle))):
+    if not (entry.resume or all(map(entry.covers, (alarm, lifecycle, outbox)))):
         yield IndexProblem("the index would wake it later than its file asks, or never")
     if holds_work(metadata) and not (entry.held or entry.awake or entry.wake is not None):
         yield IndexProblem("it holds work, and no host will look at it")
+
+
+def _stranded_runs(connection: sqlite3.Connection, metadata: Metadata) -> Iterator[str]:
+    def column(query: str, part: str) -> set[str]:
+        return {each for (each,) in connection.execute(query)} if runs and f"schema:{part}" in metadata else set()
+
+    runs = connection.execute(AS_IF_MIGRATED.get(metadata["schema:tasks"], "") + _UNSETTLED_RUNS).fetchall()
+    jobs, requesters = column(_RUN_JOBS, "lifecycle"), column(_REQUESTERS, "outbox")
+    slots_move = any(job in jobs for *_, job in runs)
+    taken_queues = {queue for _, _, _, queue, behind, *_ in runs if not behind}
+    for run_id, token, queued, queue, behind, awaited, job in runs:
+        awaits = awaited is not None and (awaited != '[""]' or token in requesters)
+        if not (job in jobs or awaits or (queued and slots_move) or (behind and queue in taken_queues)):
+            yield f"the run {run_id!r} is not settled, and nothing will wake it"

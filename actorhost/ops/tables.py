@@ -12,13 +12,21 @@ from actorhost.capabilities.streams import log
 from actorhost.capabilities.tasks.tables import schema
 from actorhost.core.errors import NewerFormatError
 from actorhost.core.ids import ObjectId
+from actorhost.host.messaging import inbox
+from actorhost.host.messaging import table as outbox
 from actorhost.lifecycle import jobs
 from actorhost.ops.source import ObjectSource, place_of
 from actorhost.storage.metadata import Metadata
 from actorhost.storage.migrations import Migrations
 from actorhost.storage.tables import Tables
 
-_PARTS: dict[str, Migrations] = {"tasks": schema.MIGRATIONS, "lifecycle": jobs.MIGRATIONS, "streams": log.MIGRATIONS}
+_PARTS: dict[str, Migrations] = {
+    "tasks": schema.MIGRATIONS,
+    "lifecycle": jobs.MIGRATIONS,
+    "streams": log.MIGRATIONS,
+    outbox.PART: outbox.MIGRATIONS,
+    inbox.PART: inbox.MIGRATIONS,
+}
 
 
 @attrs.frozen
@@ -27,9 +35,10 @@ class _Reading:
 
     connection: sqlite3.Connection
     exist: bool
+    as_if_migrated: str
 
     def read(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
-        return self.connection.execute(sql, parameters).fetchall() if self.exist else []
+        return self.connection.execute(f"{self.as_if_migrated} {sql}", parameters).fetchall() if self.exist else []
 
 
 def check_versions(source: ObjectSource, id: ObjectId, metadata: Metadata, parts: Iterable[str] = _PARTS) -> None:
@@ -42,4 +51,6 @@ def tables_of(
     source: ObjectSource, id: ObjectId, connection: sqlite3.Connection, metadata: Metadata, part: str
 ) -> Tables:
     check_versions(source, id, metadata, [part])
-    return cast(Tables, _Reading(connection, metadata.get(f"schema:{part}", 0) > 0))
+    version = metadata.get(f"schema:{part}", 0)
+    as_if_migrated = schema.AS_IF_MIGRATED.get(version, "") if part == "tasks" else ""
+    return cast(Tables, _Reading(connection, version > 0, as_if_migrated))

@@ -13,7 +13,7 @@ from actorhost.core.errors import ActorHostError, SerializationError
 from actorhost.core.ids import NAMESPACE_PATTERN, ObjectId, parse_id
 from actorhost.host.calling.message import Encoded, Kind, Message
 
-VERSION = 2
+VERSION = 3
 """Raise this with any change to the frames, to `Kind`, or to the classes in which values and exceptions are encoded."""
 
 HEADER = struct.Struct(">IQB")

@@ -36,9 +36,9 @@ class Storage:
     """
 
     def __init__(
-        self, file: ObjectFile, transactions: Transactions, alarm: AlarmControl, on_wipe: Callable[[], None]
+        self, file: ObjectFile, transactions: Transactions, alarm: AlarmControl, wipe: Callable[[], None]
     ) -> None:
-        self._on_wipe = on_wipe
+        self._wipe = wipe
         self._file = file
         self._transactions = transactions
         self._alarm = alarm
@@ -81,5 +81,4 @@ class Storage:
         """Remove every key, table, job and the alarm. The object carries on, empty, and its file shrinks."""
         if self._transactions.active:
             raise TransactionError("delete_all() cannot be called inside `with storage.transaction():`")
-        self._file.wipe()
-        self._on_wipe()
+        self._wipe()

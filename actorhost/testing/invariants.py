@@ -13,6 +13,8 @@ from actorhost.ops.check import problems
 from actorhost.ops.local.directory import Directory
 from actorhost.store.files.layout import INDEX_FILE
 
+_TOKEN_OF_ROUND = "SELECT token || '/' || generation FROM _ah_runs WHERE run_id = ?"
+
 
 class Invariants:
     def __init__(self, directory: Path) -> None:
@@ -36,7 +38,7 @@ class Invariants:
         if (instance := node.activations[event.id].instance) is None:
             return
         with contextlib.suppress(ActorHostError):
-            for (token,) in instance.file.read("SELECT token FROM _ah_runs WHERE run_id = ?", (run_id,)):
+            for (token,) in instance.file.read(_TOKEN_OF_ROUND, (run_id,)):
                 self._tokens[event.id, run_id] = token
                 if (token, name) in self._completed:
                     self._violations.append(f"the step {name!r} of the run {run_id!r} had completed, and ran again")

@@ -31,6 +31,8 @@ _TOLD = {
     "task:attempt:started": "handler starts (attempt {attempt})",
     "task:event": "event {event_type!r} arrives",
     "task:waiting": "run parks ({reason})",
+    "task:continued": "run continues as new",
+    "task:compensating": "run begins to compensate",
     "task:completed": "run completes",
     "task:failed": "run fails",
     "task:cancelled": "run is cancelled",

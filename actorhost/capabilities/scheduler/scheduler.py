@@ -234,7 +234,7 @@ class Scheduler(Capability):
     async def on_job_error(self, job: Job, error: Exception) -> Outcome:
         schedule, now = self._view(job), self.services.now()
         tick = next_time(schedule, now)
-        retry_at = now + timedelta(microseconds=job._policy.wait_after(job.attempt))
+        retry_at = now + timedelta(microseconds=job._policy.wait_after(job.attempt, error))
         # Retries never hold up the next tick.
         if job.attempt < job._policy.limit and (tick is None or retry_at < tick):
             return RetryAt(retry_at, error)

@@ -75,15 +75,8 @@ class TaskMemoryLimitSealed(ActorHostError):
     """A run raised `MemoryError` three times in a row."""
 
 
-class RecordedError(ActorHostError):
-    """What `on_error` gets in place of an exception that was lost when the object died."""
-
-    def __init__(self, error: ErrorInfo) -> None:
-        super().__init__(error)
-        self.error = error
-
-    def __str__(self) -> str:
-        return f"{self.error.name}: {self.error.message}"
+class CompensationFailedError(ActorHostError):
+    """One of a run's compensations has failed for good. The message has its error, and why the run was being undone."""
 
 
 IMPOSED = (

@@ -10,6 +10,8 @@ from actorhost.core.retry import Policy, Retry
 from actorhost.core.times import DAY, SECOND, Duration, duration_us
 
 DEFAULT_RETRY = Policy(limit=5, delay=SECOND, backoff="exponential", max_delay=DAY)
+COMPENSATION_RETRY = Policy(limit=36, delay=SECOND, backoff="exponential", max_delay=DAY // 24)
+"""Its waits add up to a day."""
 
 
 def timeout_seconds(value: Duration) -> float:

@@ -13,10 +13,10 @@ from actorhost.core.errors import ErrorInfo
 R = TypeVar("R", covariant=True, default=Any)
 
 SettledStateName: TypeAlias = Literal["completed", "failed", "cancelled"]
-RunStateName: TypeAlias = Literal["pending", "running", "waiting", "completed", "failed", "cancelled"]
-WaitReason: TypeAlias = Literal["sleep", "retry", "event", "interrupted", "definition"]
-StepKind: TypeAlias = Literal["do", "transaction", "sleep", "event"]
-StepStateName: TypeAlias = Literal["running", "waiting", "abandoned", "completed", "failed"]
+RunStateName: TypeAlias = Literal["pending", "running", "waiting", "compensating", "completed", "failed", "cancelled"]
+WaitReason: TypeAlias = Literal["sleep", "retry", "event", "call", "child", "interrupted", "definition"]
+StepKind: TypeAlias = Literal["do", "transaction", "sleep", "event", "call", "run", "compensation", "patch"]
+StepStateName: TypeAlias = Literal["registered", "running", "waiting", "abandoned", "completed", "failed"]
 
 
 @attrs.frozen
@@ -40,7 +40,10 @@ class StepSnapshot:
     name: str
     kind: StepKind
     state: StepStateName
-    """An abandoned step was cancelled, by the handler or by the end of its run."""
+    """An abandoned step was cancelled, by the handler or by the end of its run.
+
+    A compensation is only registered, unless its run is undone.
+    """
     attempts: int
     started_at: datetime
     finished_at: datetime | None
@@ -80,6 +83,15 @@ class WaitingRun(_Snapshot):
 
 
 @attrs.frozen(kw_only=True)
+class CompensatingRun(_Snapshot):
+    state: Literal["compensating"] = "compensating"
+    error: ErrorInfo | None
+    """What has failed it. None if it was cancelled."""
+    reason: str | None
+    """What it was cancelled with."""
+
+
+@attrs.frozen(kw_only=True)
 class CompletedRun(_Snapshot, Generic[R]):
     state: Literal["completed"] = "completed"
     result: R
@@ -101,4 +113,6 @@ class CancelledRun(_Snapshot):
 
 
 SettledRun: TypeAlias = CompletedRun[R] | FailedRun | CancelledRun
-RunSnapshot: TypeAlias = PendingRun | RunningRun | WaitingRun | CompletedRun[R] | FailedRun | CancelledRun
+RunSnapshot: TypeAlias = (
+    PendingRun | RunningRun | WaitingRun | CompensatingRun | CompletedRun[R] | FailedRun | CancelledRun
+)

@@ -9,8 +9,10 @@ from typing import Any, Generic, TypeAlias, TypedDict, Unpack, get_args, overloa
 
 from typing_extensions import TypeVar
 
+from actorhost.capabilities.tasks.attempt.requests import REPORT, START, WATCH
 from actorhost.capabilities.tasks.engine.engine import Engine
 from actorhost.capabilities.tasks.engine.failures import OnError
+from actorhost.capabilities.tasks.engine.family import Family
 from actorhost.capabilities.tasks.engine.queue import RUN_JOB
 from actorhost.capabilities.tasks.engine.views import step_snapshot
 from actorhost.capabilities.tasks.errors import RunNotFoundError, RunSettledError
@@ -57,6 +59,8 @@ class RunOptions(TypedDict, total=False):
     """How often in a row the run may be cut off, and how long it waits after each time. Otherwise: always, at once."""
     deadline: Instant | None
     """When the run fails, if it has not settled."""
+    queue: str | None
+    """The runs of one queue go one at a time, in order. Each has the queue until it settles."""
 
 
 class Tasks(Capability):
@@ -83,7 +87,11 @@ class Tasks(Capability):
 
     @functools.cached_property
     def _engine(self) -> Engine:
-        return Engine(self.services, self._definitions.functions, self._options, self._on_error)
+        return Engine(self.services, self._definitions, self._options, self._on_error)
+
+    @functools.cached_property
+    def _family(self) -> Family:
+        return Family(self.services, self._engine, self._definitions)
 
     @overload
     def run(self, definition: Handler[None, R], **options: Unpack[RunOptions]) -> Receipt[R]: ...
@@ -111,8 +119,11 @@ class Tasks(Capability):
         retain: bool = True,
         interruptions: Retry | None = None,
         deadline: Instant | None = None,
+        queue: str | None = None,
     ) -> Receipt[Any]:
         services = self.services
+        if queue is not None:
+            check_name(queue, "the name of a queue")
         if run_id is not None:
             check_name(run_id, "a run_id")
         if idempotency_key is not None:
@@ -124,7 +135,7 @@ class Tasks(Capability):
         if run is None:
             token = services.random.randbytes(12).hex()
             fields = run_id or f"task_{token}", idempotency_key, token, name, bool(retain), services._host.now()
-            run = self._engine.accept(Run(0, *fields, deadline=bound, interruption_policy=policy), *texts)
+            run = self._engine.accept(Run(0, *fields, deadline=bound, interruption_policy=policy, queue=queue), *texts)
         return _receipt(run, accepted=known is None)
 
     def _join(self, name: str, run_id: str | None, key: str | None) -> Run | None:
@@ -188,8 +199,8 @@ class Tasks(Capability):
         run = self._require(run_id)
         if id is not None and self._engine.events.has_seen(run.number, check_name(id, "an event's id")):
             return False
-        if run.settled_at is not None:
-            raise RunSettledError(f"run {run.run_id!r} is {run.state}, so the {type!r} event was not delivered")
+        if run.settled_at is not None or run.is_compensating:
+            raise RunSettledError(f"run {run.run_id!r} is {run.shown_state}, so the {type!r} event was not delivered")
         self._engine.deliver(run, type, id, text)
         return True
 
@@ -201,7 +212,7 @@ class Tasks(Capability):
         """Resume a failed run. The step that failed it gets its attempts afresh, and the others replay.
 
         A deadline that has passed is dropped, unless a new one is given. `RunNotRetryableError` is raised if the run
-        has not failed, or if it went on to other steps after the failure.
+        has not failed, if it went on to other steps after the failure, or if its compensations have undone it.
         """
         run = self._engine.retry(self._require(run_id), self._deadline(deadline))
         return _receipt(run, accepted=True)
@@ -215,11 +226,14 @@ class Tasks(Capability):
         return await self._engine.wait(self._require(run_id))
 
     def cancel(self, run_id: str | Receipt[Any], reason: str | None = None) -> bool:
-        """Settle a run as cancelled, and stop its attempt. False if it is unknown or has settled already."""
+        """Stop a run, and settle it as cancelled: at once, or after its compensations if it has any.
+
+        False if it is unknown, has settled already, or is compensating.
+        """
         if reason is not None:
             reason = check_message(reason, "a reason")
         run = self._find(run_id)
-        if run is None or run.settled_at is not None:
+        if run is None or run.settled_at is not None or run.is_compensating:
             return False
         self._engine.settle(run, Cancel(reason))
         return True
@@ -271,7 +285,14 @@ class Tasks(Capability):
     def on_install(self) -> None:
         for handler in self._definitions.functions.values():
             self.services._host.endpoints.reserve(handler, IS_HANDLER)
-        self.services._host.endpoints.commands["tasks"] = self._run_command
+        endpoints = self.services._host.endpoints
+        endpoints.commands["tasks"] = self._run_command
+        for name in (START, WATCH, REPORT):
+            endpoints.commands[name] = functools.partial(self._run_family_command, name)
+        endpoints.on_outcome = lambda row, outcome: self._family.on_outcome(row, outcome)
+
+    def _run_family_command(self, name: str, **args: Any) -> object:
+        return self._family.commands[name](**args)
 
     def _run_command(self, action: str, run_id: str, **args: Any) -> object:
         """Carry out an operator's command."""
@@ -281,8 +302,8 @@ class Tasks(Capability):
         if action == "send_event":
             return self.send_event(run_id, **args)
         if not self.cancel(run_id, **args):
-            raise RunSettledError(f"run {run_id!r} is {self._require(run_id).state} already")
-        return "cancelled"
+            raise RunSettledError(f"run {run_id!r} is {self._require(run_id).shown_state} already")
+        return "cancelled" if (run := self._find(run_id)) is None else run.shown_state
 
     async def on_start(self) -> None:
         if self.services.tables.exist:
@@ -337,7 +358,7 @@ _DEFAULT_OPTIONS = TaskOptions()
 
 
 def _receipt(run: Run, *, accepted: bool) -> Receipt[Any]:
-    return Receipt(run.run_id, run.definition, accepted, run.state.value, to_datetime(run.created_at))
+    return Receipt(run.run_id, run.definition, accepted, run.shown_state, to_datetime(run.created_at))
 
 
 def _states(given: str | Iterable[str] | None, allowed: tuple[str, ...]) -> builtins.list[str]:

@@ -15,10 +15,12 @@ from actorhost.core.errors import ActorHostError, ObjectResetError, OverloadedEr
 from actorhost.core.events import Reporter
 from actorhost.core.ids import ObjectId, name_from_column, name_to_column
 from actorhost.core.world import World
+from actorhost.host.activation.disposal import Disposal
 from actorhost.host.activation.in_flight import InFlight
 from actorhost.host.activation.instance import Instance, InstanceOwner
 from actorhost.host.activation.invocation import Invocation
 from actorhost.host.api.ending import Ending
+from actorhost.host.messaging.deletion import is_tombstone
 from actorhost.host.residency import Residency
 from actorhost.host.sockets import LAST_HOOKS, RESET, Rooms
 from actorhost.host.wakes.checkout import Checkout
@@ -54,6 +56,8 @@ _TRANSITIONS = {
 
 
 class ActivationOwner(Protocol):
+    def activation(self, id: ObjectId) -> Activation: ...
+
     def resubmit(self, invocation: Invocation) -> None:
         """Give a call that has not begun to the object's next activation."""
 
@@ -108,12 +112,12 @@ class Activation:
         self._opened: tuple[Opened, Checkout] | None = None
         self._due_entry: WakeEntry | None = None
         """The entry that made the dispatcher wake it, until it has checked that out."""
-        self._called = self._nested = self._draining = False
+        self._called = self._nested = self._draining = self._is_tombstone = False
         self._postponed: list[Invocation] = []
         self._evicting = trio.Event()
         self._evicted_by = inf
         self._lifetime = trio.CancelScope()
-        self._disposal = _Disposal()
+        self._disposal = Disposal()
         self._when_closed: list[Callable[[Exception | None], None]] = []
         self.task = trio.lowlevel.spawn_system_task(self._live, predecessor, name=f"actorhost {id!r}")
 
@@ -130,6 +134,9 @@ class Activation:
             invocation.release(OverloadedError(reason))
         elif self._evicted_by < inf and not invocation.message.nested:
             self._postponed.append(invocation)
+        elif self._is_tombstone:  # It has no object, so the successor takes the call.
+            self.hibernate()
+            self._owner.activation(self.id).submit(invocation, inline=False)
         else:
             calls[invocation] = None
             if instance is not None:
@@ -181,7 +188,7 @@ class Activation:
 
         If it is one of the object's calls that asks, that call may still answer, so long as it does not await.
         """
-        self._disposal.deleting = True
+        self._disposal.delete(self.instance)
         task = trio.lowlevel.current_task() if trio.lowlevel.in_trio_task() else None
         if task and (last := next((call for call in self.in_flight.calls if call.task is task), None)):
             self.in_flight.call_finished(last)
@@ -217,6 +224,8 @@ class Activation:
     def became_idle(self) -> None:
         if self._world.probe is not None:
             self.probe("idle")
+        if self._is_tombstone:
+            self.hibernate()
         if self.ending is None:
             self._residency.became_idle(self)
             if not self._called and self.instance is not None:
@@ -294,8 +303,13 @@ class Activation:
             instance.drain()
         if stored_name is None:
             opened.file.set_metadata("name", name_to_column(self.id.name))
-        for invocation in self.in_flight.calls:
-            instance.admit(invocation, inline=False)
+        tombstone = is_tombstone(opened.file)
+        for invocation in list(self.in_flight.calls):
+            if invocation.needs_object or (opened.file.backing.exists and not tombstone):
+                instance.admit(invocation, inline=False)
+            else:
+                self.in_flight.call_finished(invocation)
+                invocation.answer_for_absent_object()
         due = await instance.wakes.prepare()
         if self.ending is not None:
             return
@@ -304,7 +318,8 @@ class Activation:
             return
         self._become(State.STARTING)
         self._lifetime.deadline = min(trio.current_time() + START_SECONDS, self._evicted_by)
-        instance.spawn(instance.start)
+        self._is_tombstone = tombstone and not self.in_flight.calls
+        instance.spawn(instance.start_without_object if self._is_tombstone else instance.start)
         self._check_out_if_asked()
 
     @trio.lowlevel.enable_ki_protection
@@ -316,6 +331,8 @@ class Activation:
         self._become(State.CLOSING)
         if self.instance is not None:
             refusal = error if isinstance(error, ActorHostError) else ObjectResetError(f"{self.id!r} failed to start")
+            if ending.clean:
+                self._disposal.note_clean_end(self.instance)
             self.instance.stop(ending, refusal)
         if not ending.clean:
             self._rooms.close(self.id, RESET)
@@ -326,7 +343,7 @@ class Activation:
         if not ending.clean and not self._disposal.deleting:  # A deletion is reported once it is done.
             asked_for = ending is Ending.KILLED
             self._reporter.report("object:reset", self.id, {"reason": str(error)}, None if asked_for else error)
-        elif ending.clean and was_running:
+        elif ending.clean and was_running and not self._is_tombstone:
             self._reporter.report(f"object:{ending.value}", self.id)
         postponed, self._postponed = self._postponed, []
         for invocation in postponed:
@@ -344,38 +361,10 @@ class Activation:
         elif was_due and self._due_entry is not None:
             checkout = Checkout(self.id, self._due_entry, self._store.index, self._world, self._reporter)
             checkout.check_in(None, self.ending, was_due=True, incarnation=self._incarnation)
-        await self._disposal.carry_out(self.id, self._store, self._reporter)
+        await self._disposal.carry_out(self.id, self._store, self._reporter, self._world.clock.now())
         self._become(State.CLOSED)
         self._owner.closed(self)
         if self._due_entry is not None:
             self._owner.wake_handled(self.id)
         for then in self._when_closed:
             then(self._disposal.error)
-
-
-@attrs.define
-class _Disposal:
-    """What is to become of an object once its file is closed, if it is not simply kept."""
-
-    deleting: bool = False
-    replacement: Snapshot | None = None
-    last_call: Invocation | None = None
-    """The call that asked for the deletion, and is answered after it."""
-    error: Exception | None = None
-
-    async def carry_out(self, id: ObjectId, store: Store, reporter: Reporter) -> None:
-        if self.deleting:
-            try:
-                await store.remove(id)
-                reporter.report("object:deleted", id)
-            except ActorHostError as error:
-                self.error = error
-                reporter.report("object:reset", id, {"reason": f"it could not be deleted: {error}"}, error)
-        if self.replacement is not None:
-            try:
-                await store.replace(id, self.replacement)
-            except ActorHostError as error:
-                self.error = error
-        if (last := self.last_call) is not None:
-            late = f"{id!r} was deleted, and {last.method.name}() then awaited. Destroy it last."
-            last.release(self.error or (None if last.returned else ObjectResetError(late)))

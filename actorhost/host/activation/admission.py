@@ -51,6 +51,10 @@ class Admission:
         """Whether an event could begin now, without passing another."""
         return not (self._pauses or self.queue) and self._backing.is_ready()
 
+    @property
+    def is_paused(self) -> bool:
+        return self._pauses > 0
+
     def enqueue(self, event: Queued) -> None:
         """The caller has called `keep_awake` for it."""
         if not self._tasks.cancelled:

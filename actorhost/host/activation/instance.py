@@ -30,6 +30,12 @@ from actorhost.host.api.extension import Endpoints, WakeSlot
 from actorhost.host.calling.caller import current_caller
 from actorhost.host.calling.client import Client
 from actorhost.host.calling.message import Pending
+from actorhost.host.messaging.deletion import DELETED, is_deleted, is_tombstone, put_back
+from actorhost.host.messaging.inbox import Inbox
+from actorhost.host.messaging.outbox import Outbox
+from actorhost.host.messaging.protocol import Outcome
+from actorhost.host.messaging.table import PART as OUTBOX
+from actorhost.host.messaging.table import Row
 from actorhost.host.sockets import Rooms
 from actorhost.host.wakes.alarm import Alarm
 from actorhost.host.wakes.checkout import Checkout
@@ -63,10 +69,11 @@ class Instance:
     """
 
     __slots__ = (
-        "__weakref__", "_alarm", "_client", "_env", "_fence", "_has_other_code", "_host_context", "_incarnation",
-        "_owner", "_probe", "_reporter", "_rooms", "_stalls", "_stopwatch", "_timers", "_when_draining", "admission",
-        "draining", "endpoints", "file", "follows_storage_fault", "id", "in_flight", "left_cleanly", "now", "object",
-        "probing", "random", "reading", "stopped", "tasks", "tracer", "transactions", "wakes",
+        "__weakref__", "_alarm", "_client", "_env", "_fence", "_has_other_code", "_host_context", "_inbox",
+        "_incarnation", "_outbox", "_owner", "_probe", "_reporter", "_rooms", "_stalls", "_stopwatch", "_timers",
+        "_when_draining", "admission", "draining", "endpoints", "file", "follows_storage_fault", "id", "in_flight",
+        "left_cleanly", "now", "object", "probing", "random", "reading", "stopped", "tasks", "tracer", "transactions",
+        "wakes",
     )  # fmt: skip
 
     def __init__(
@@ -115,6 +122,8 @@ class Instance:
         self._has_other_code = has_other_code
         self._incarnation = incarnation
         self._alarm: Alarm | None = None
+        self._outbox: Outbox | None = None
+        self._inbox: Inbox | None = None
         self._when_draining: list[Callable[[], None]] = []
 
         self._fence = Fence(None)
@@ -131,8 +140,9 @@ class Instance:
         """Construct the object, and run its start hooks. Then its events may begin."""
         cls: Any = self._client.methods[self.id.namespace].cls
         try:
+            self._resume_sending()
             self._alarm = Alarm(self, self.wakes.slot("alarm"), cls, lambda: self.object)
-            storage = Storage(self.file, self.transactions, self._alarm, self.wakes.wiped)
+            storage = Storage(self.file, self.transactions, self._alarm, self._wipe)
             self.object = made = cls(Context(self, storage, self._client, self._rooms), self._env)
             self.file.check()  # The constructor may have destroyed the object.
             await self.wakes.start_sources()
@@ -148,6 +158,15 @@ class Instance:
             self.wakes.run()
         self.admission.resume()
         self.let_sleep()
+
+    async def start_without_object(self) -> None:
+        """For a tombstone: only its outbox runs, and no event ever begins."""
+        self.contained(self._resume_sending)
+        if not self.stopped:
+            self._owner.started()
+            if not self.draining:
+                self.wakes.run()
+            self.let_sleep()
 
     def drain(self) -> None:
         self.draining = True
@@ -221,6 +240,42 @@ class Instance:
 
     def holding_events(self) -> contextlib.AbstractContextManager[None]:
         return self.admission.paused()
+
+    @property
+    def takes_events(self) -> bool:
+        return not (self.stopped or self.draining or self.admission.is_paused)
+
+    # Durable messages. Most objects have none, so each half is made when it is first needed.
+
+    @property
+    def outbox(self) -> Outbox:
+        if self._outbox is None:
+            self._outbox = Outbox(self, self.wakes.slot(OUTBOX), self._client)
+        return self._outbox
+
+    @property
+    def inbox(self) -> Inbox:
+        if self._inbox is None:
+            self._inbox = Inbox(self.file, self.transactions)
+        return self._inbox
+
+    @property
+    def on_outcome(self) -> Callable[[Row, Outcome], None] | None:
+        return self.endpoints.on_outcome
+
+    def _resume_sending(self) -> None:
+        if f"schema:{OUTBOX}" in self.file.metadata:
+            if is_deleted(self.file.metadata) and not is_tombstone(self.file):
+                self.file.set_metadata(DELETED, None)
+            self.outbox.resume()
+
+    def _wipe(self) -> None:
+        """What has been sent is still delivered, and what has been received is still not run again."""
+        rows, put_receipts_back = self.outbox.table.all(), self.inbox.set_aside()
+        self.file.wipe()
+        put_receipts_back()
+        put_back(self.outbox.table, rows, self.now())
+        self.wakes.wiped()
 
     # Output
 

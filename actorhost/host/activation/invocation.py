@@ -18,10 +18,18 @@ from actorhost.host.calling.encoding import IMMUTABLE, StubMaker, decode_argumen
 from actorhost.host.calling.exceptions import encode_error
 from actorhost.host.calling.message import Answer, Encoded, Message
 from actorhost.host.calling.methods import Method, Methods, refuse
+from actorhost.host.messaging.inbox import Inbox
 
 
 class Callee(ObjectHost, Protocol):
     in_flight: InFlight[Invocation]
+
+    @property
+    def inbox(self) -> Inbox: ...
+
+    @property
+    def takes_events(self) -> bool:
+        """Whether a call that came now could begin."""
 
 
 class Invocation:
@@ -36,6 +44,8 @@ class Invocation:
     """The task in which the method is running, while it is."""
     resumable = False
     """Whether its sender can take it up again after a shutdown, which therefore does not wait for it."""
+    needs_object = True
+    """If not, an object that does not exist is not started for it. See `answer_for_absent_object`."""
     returned = _abandoned = False
     _value: Encoded = None
 
@@ -99,13 +109,21 @@ class Invocation:
         if answer is not None:
             answer.refused(encode_error(reason, self._stubs))
 
-    def _call(self) -> Any:
+    def answer_for_absent_object(self) -> None:
+        raise NotImplementedError("this kind of message needs its object")
+
+    def _check_callable(self) -> None:
         callee, method = self.callee, self.method
         if method.function in callee.endpoints.reserved:
             raise refuse(type(callee.object), method.name, callee.endpoints.reserved[method.function])
         if callee.probing:
             callee.probe(f"call:{method.name}")
             callee.file.check()
+
+    def _call(self) -> Any:
+        callee, method = self.callee, self.method
+        if callee.probing or method.function in callee.endpoints.reserved:
+            self._check_callable()
         if type(arguments := self.message.arguments) is tuple:
             return method.function(callee.object, *arguments)
         args, kwargs = decode_arguments(arguments, self._stubs, callee)

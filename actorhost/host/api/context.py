@@ -15,12 +15,15 @@ import trio
 from actorhost.core.calling import call
 from actorhost.core.errors import InvalidInputError, ObjectResetError, TransactionError, contains
 from actorhost.core.ids import ObjectId
-from actorhost.core.times import to_datetime
+from actorhost.core.times import Duration, duration_us, to_datetime
 from actorhost.host.api.ending import Ending
 from actorhost.host.api.extension import ObjectHost
 from actorhost.host.calling.client import Client
 from actorhost.host.calling.methods import Addressable
 from actorhost.host.calling.stub import Namespace, O, id_of
+from actorhost.host.messaging.arguments import store_call
+from actorhost.host.messaging.messages import Messages
+from actorhost.host.messaging.protocol import Purpose
 from actorhost.host.sockets import Room, Rooms, WebSocket, auto_responded_at, tags_of
 from actorhost.storage.storage import Storage
 
@@ -64,6 +67,21 @@ class Context:
 
     def id_of(self, stub: Addressable) -> ObjectId:
         return id_of(stub)
+
+    def send(self, method: Callable[[*Args], Awaitable[object]], *args: *Args, after: Duration | None = None) -> str:
+        """Have a stub's method called exactly once, without waiting for it. Gives the message's id.
+
+        The message commits with the turn. Those from one object to another run in order, each after the last has ended.
+        """
+        call = store_call(method, args, self._client, "ctx.send")
+        delay = 0 if after is None else duration_us(after, "after")
+        return self._host.outbox.add(Purpose.SEND, call.to, call.method.name, call.arguments, after=delay)
+
+    @property
+    def messages(self) -> Messages:
+        """What this object has sent, and has yet to have delivered."""
+        self._host.file.check()
+        return Messages(self._host.outbox)
 
     def wait_until(self, fn: Callable[[*Args], Awaitable[object]], *args: *Args) -> None:
         """Run `fn(*args)` in the background. It keeps the object awake, and does not survive its death."""

@@ -11,6 +11,9 @@ from actorhost.core.ids import ObjectId
 from actorhost.core.tracing import Tracer
 from actorhost.host.api.ending import Ending
 from actorhost.host.calling.caller import Caller
+from actorhost.host.messaging.outbox import Outbox
+from actorhost.host.messaging.protocol import Outcome
+from actorhost.host.messaging.table import Row
 from actorhost.storage.object_file import ObjectFile
 from actorhost.storage.transactions import Transactions
 
@@ -117,13 +120,15 @@ class Running(Protocol):
 class Endpoints:
     """The ways into one instance that its extensions have added, or have closed."""
 
-    __slots__ = ("commands", "request_handlers", "reserved")
+    __slots__ = ("commands", "on_outcome", "request_handlers", "reserved")
 
     def __init__(self) -> None:
         self.request_handlers: list[RequestHandler] = []
         """The default `fetch` offers each request to these, and then to `on_request`."""
         self.commands: dict[str, Callable[..., object]] = {}
-        """What messages of the kind `COMMAND` can call."""
+        """What operators' commands and other objects' outboxes can call."""
+        self.on_outcome: Callable[[Row, Outcome], None] | None = None
+        """Told of each message with a tag, in the turn in which that leaves the outbox."""
         self.reserved: dict[object, str] = {}
         """The functions that stubs may not reach, and why."""
 
@@ -135,6 +140,9 @@ class ExtensionHost(Running, Protocol):
     """All that an extension gets."""
 
     endpoints: Endpoints
+
+    @property
+    def outbox(self) -> Outbox: ...
 
     def take_alarm(self, name: str, shown: Callable[[], int | None]) -> WakeSlot:
         """Replace the object's alarm, in its constructor. `get_alarm` then gives what `shown` does."""

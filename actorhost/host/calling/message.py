@@ -28,6 +28,8 @@ class Kind(enum.IntEnum):
     SOCKET_OPEN = enum.auto()
     SOCKET_EVENT = enum.auto()
     """Run the WebSocket hook `name`. What that raises is reported, since there is no caller to raise it in."""
+    DELIVERY = enum.auto()
+    """Run some durable messages, each unless it has been run, and give their outcomes."""
     EVICT = enum.auto()
     KILL = enum.auto()
     DELETE = enum.auto()

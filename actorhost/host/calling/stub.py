@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import types
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from typing import Any, Generic, TypeVar, cast
@@ -16,7 +17,7 @@ from actorhost.host.calling.calls import make_call
 from actorhost.host.calling.client import Client
 from actorhost.host.calling.encoding import encode_arguments, reduce_stub
 from actorhost.host.calling.message import Kind, Message
-from actorhost.host.calling.methods import Addressable, refuse
+from actorhost.host.calling.methods import Addressable, Method, refuse
 from actorhost.host.calling.streams import Stream
 
 O = TypeVar("O", bound=Addressable)  # noqa: E741
@@ -150,8 +151,15 @@ def _bind(client: Client, id: ObjectId, owner: Caller | None, name: str) -> Call
         return start(client, message, owner)
 
     if method is not None:
-        call.__wrapped__ = method.function  # type: ignore[attr-defined]
+        call.__dict__.update(__wrapped__=method.function, __addressee__=(call.__code__, client, id, method))
     return call
+
+
+def addressee(fn: object) -> tuple[Client, ObjectId, Method] | None:
+    """What `fn` calls, if it is a stub's method. A decorator's wrapper has its attributes too, and is not."""
+    if isinstance(fn, types.FunctionType) and (found := fn.__dict__.get("__addressee__")) and found[0] is fn.__code__:
+        return found[1], found[2], found[3]
+    return None
 
 
 def _streams_by_outline(client: Client, id: ObjectId, name: str) -> bool:
@@ -169,3 +177,9 @@ def id_of(target: object) -> ObjectId:
         raise InvalidInputError(f"expected a stub or an id, as from host.get(cls, name), not {target!r}")
     id: ObjectId = target.__dict__["_Stub__id"]
     return id
+
+
+def class_of(stub: object) -> type[Addressable] | None:
+    """None if this process has not been shown it."""
+    methods = stub.__dict__["_Stub__client"].methods.get(id_of(stub).namespace) if isinstance(stub, Stub) else None
+    return None if methods is None else methods.cls

@@ -84,7 +84,7 @@ class WakeTimer:
     async def start_sources(self) -> None:
         for name in sorted(wake_sources(self._file.metadata) - self._sources.keys()):
             self._sources[name] = _AbsentSource(name, self.slot(name), self._owner)
-        for source in self._sources.values():
+        for source in list(self._sources.values()):  # One may send the object's first message, and so add another.
             await source.start()
 
     def run(self) -> None:
@@ -105,7 +105,7 @@ class WakeTimer:
             self._timers.set(self._tick_when_ready, 0)
 
     def wiped(self) -> None:
-        for source in self._sources.values():
+        for source in list(self._sources.values()):
             source.wiped()
 
     def may_commit(self) -> bool:
@@ -193,7 +193,7 @@ class WakeTimer:
         self._running, self._stopped = False, True
         self._timers.set(self._tick_when_ready, None)
         self._timers.set(self._reset_crash_count, None)
-        for source in reversed(self._sources.values()):
+        for source in reversed(list(self._sources.values())):
             self._owner.contained(functools.partial(source.stop, ending))
         if self._file.dirty:
             self._owner.contained(self._save)

@@ -33,6 +33,8 @@ class Attempt(CancelHandle):
 
     Every ending comes to `stop`, which the owner calls once it has stored the outcome. From then on `over` is true,
     the handler is fenced and cancelled, and whatever it returns or raises is ignored.
+
+    An attempt of a run that is to be undone is `frozen`: a branch that comes to an unfinished step stays there.
     """
 
     def __init__(self, services: Services, owner: RunOwner, run: Run) -> None:
@@ -41,7 +43,11 @@ class Attempt(CancelHandle):
         self.owner = owner
         self.run = run
         """The row as it was claimed."""
-        self.over = False
+        self.over = self.frozen = False
+        self.steps = 0
+        """How many the run's journal has."""
+        self.reached_new_step = False
+        self._halting = False
         self._wakeup = Wakeup()
         self.branches = Branches(services, self._wakeup.notify)
         self._storage_error: Exception | None = None
@@ -53,8 +59,12 @@ class Attempt(CancelHandle):
         """Run `handler`, and return when the attempt is over. Raise if its outcome could not be stored."""
         self.services.spawn(self._run_handler, handler)
         while not self.over:
-            self.services._host.set_timer(self._wakeup.notify, self.run.deadline)
-            await self._wakeup.wait_until(min((timeout[0] for timeout in self._timeouts.values()), default=math.inf))
+            if self._halting and not self._callbacks:
+                self.conclude(Park("interrupted", self.services._host.now()))
+                break
+            self.services._host.set_timer(self._wakeup.notify, None if self.frozen else self.run.deadline)
+            timeouts = (timeout[0] for timeout in self._timeouts.values())
+            await self._wakeup.wait_until(min(self.branches.may_park_at, min(timeouts, default=math.inf)))
             self.check_deadline()
             self._time_out_callbacks()
             await self.branches.release_in_order()
@@ -77,7 +87,8 @@ class Attempt(CancelHandle):
             self.conclude(outcome)
 
     def idempotency_key(self, name: str) -> str:
-        text = f"{self.services.id} {self.run.token} {check_step_name(name)}"
+        token = f"{self.run.token}/{self.run.generation}" if self.run.generation else self.run.token
+        text = f"{self.services.id} {token} {check_step_name(name)}"
         return hashlib.blake2s(text.encode(), digest_size=16).hexdigest()
 
     @property
@@ -100,8 +111,18 @@ class Attempt(CancelHandle):
             self._storage_error = error
 
     def check_deadline(self) -> None:
-        if not self.over and (late := overdue(self.run, self.services._host.now())):
+        if not (self.over or self.frozen) and (late := overdue(self.run, self.services._host.now())):
             self.conclude(late)
+
+    def halt(self, reason: Exception) -> None:
+        """Begin no more steps, and end once the callbacks that are running have.
+
+        They are only signalled. If they were cancelled, their effects could land after the compensations.
+        """
+        self.frozen = self._halting = True
+        for handle in (self, *self._callbacks):
+            handle.set_signal(reason)
+        self._wakeup.notify()
 
     def stop(self, reason: Exception) -> None:
         self.over = True
@@ -132,7 +153,7 @@ class Attempt(CancelHandle):
         wait = Wait(park)
         if self.over:
             pass
-        elif self.branches.alone and (allowed := self.branches.park_for(wait)):
+        elif self.branches.alone and not wait.awaits_reply and (allowed := self.branches.park_for(wait)):
             self.conclude(allowed)
         else:
             await self.branches.wait(wait)
@@ -143,6 +164,11 @@ class Attempt(CancelHandle):
         """The host is shutting down, so no step may begin. The run parks as soon as its other branches allow."""
         while True:
             await self.wait(Park("interrupted", self.services._host.now()))
+
+    async def stall(self) -> NoReturn:
+        """The attempt is frozen, so this branch goes no further."""
+        while True:
+            await self.wait(Park("interrupted", None))
 
     async def wait_until(self, until: int | None, reason: WaitReason) -> None:
         """Wait durably for a time, if there is one and it has not come yet."""
@@ -157,6 +183,8 @@ class Attempt(CancelHandle):
 
     def remove_callback(self, callback: CancelHandle) -> None:
         del self._callbacks[callback]
+        if self._halting:
+            self._wakeup.notify()
 
     async def with_timeout(self, seconds: float, name: str, callback: CancelHandle, work: Awaitable[object]) -> object:
         """Await the work of the step `name`, and stop it after `seconds`. If it is stopped, this gives None.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import math
 from collections.abc import Callable
 from contextvars import ContextVar
 
@@ -13,12 +14,16 @@ import trio
 from actorhost.capabilities.tasks.rules.runs import joint_park
 from actorhost.capabilities.tasks.rules.steps import UNJOURNALED, ReplayKey
 from actorhost.capabilities.tasks.rules.verdicts import Park
+from actorhost.capabilities.tasks.tables.events import EventType
 from actorhost.core.times import SECOND
 from actorhost.core.trio_internals import deadline_of, descendants, has_exited, waits_for_children
 from actorhost.lifecycle.capability import Services
 
 _MAX_ROUNDS_UNTIL_IDLE = 100
 """How long a replay waits for the branches to block, so that one that spins cannot hold it up for ever."""
+
+REPLY_SECONDS = 0.05
+"""A run waits in memory at least this long for a reply. Most come sooner, and then cost no replay."""
 
 _current: ContextVar[Branches] = ContextVar("actorhost.branches")
 _watcher: trio.lowlevel.RunVar[_Watcher | None] = trio.lowlevel.RunVar("actorhost.watcher", default=None)
@@ -54,6 +59,10 @@ class Wait:
     park: Park
     task: trio.lowlevel.Task = attrs.field(factory=trio.lowlevel.current_task)
 
+    @property
+    def awaits_reply(self) -> bool:
+        return self.park.reason in ("call", "child")
+
     def resume(self) -> None:
         if self.task.custom_sleep_data is self:
             trio.lowlevel.reschedule(self.task)
@@ -77,6 +86,10 @@ class Branches:
         self._notify_supervisor = notify_supervisor
         self._root: trio.lowlevel.Task | None = None
         self._waits: dict[Wait, None] = {}
+        self._waits_by_event: dict[EventType, dict[Wait, None]] = {}
+        self._last_request_at = -math.inf
+        self.may_park_at = math.inf
+        """When to ask `ready_to_park` again, on trio's clock."""
         self._replay_heap: list[tuple[ReplayKey, int, trio.lowlevel.Task]] = []
         self._tiebreakers = itertools.count()
         self._any_task_ran = False
@@ -120,6 +133,10 @@ class Branches:
         if not self._waits:
             self._blockers.clear()
         self._waits[wait] = None
+        for type in wait.park.events:
+            self._waits_by_event.setdefault(type, {})[wait] = None
+        if wait.awaits_reply:
+            self._last_request_at = trio.current_time()
         self._watch()
         if not self._services._host.draining:
             self._services._host.set_timer(wait.resume, wait.park.until)
@@ -129,6 +146,10 @@ class Branches:
         finally:
             self._services._host.set_timer(wait.resume, None)
             self._waits.pop(wait, None)
+            for type in wait.park.events:
+                del self._waits_by_event[type][wait]
+                if not self._waits_by_event[type]:
+                    del self._waits_by_event[type]
             self._watch()
 
     def park_for(self, wait: Wait) -> Park | None:
@@ -143,10 +164,17 @@ class Branches:
         return Park("interrupted", now) if self._services._host.draining else None
 
     def ready_to_park(self, shortest: Callable[[], int]) -> Park | None:
-        """The run's park, if every branch only waits, and no wait ends within `shortest()` microseconds."""
+        """The run's park, if every branch only waits, and no wait ends within `shortest()` microseconds.
+
+        Nobody knows when a reply will come, so the latest request is given that long.
+        """
+        self.may_park_at = math.inf
         if not self._waits or self._blockers or self._root is None:
             return None
         soon = self._services._host.now() + (length := shortest())
+        if length and (until := self._last_request_at + max(length / SECOND, REPLY_SECONDS)) > trio.current_time():
+            self.may_park_at = until
+            return None
         if length and any(wait.park.until is not None and wait.park.until < soon for wait in self._waits):
             return None
         self._blockers = {task for task in descendants(self._root) if not self._allows_park(task)}
@@ -159,11 +187,10 @@ class Branches:
         self._blockers.clear()
         self._notify_supervisor()
 
-    def notify_event(self, event_type: str) -> None:
+    def notify_event(self, event_type: EventType) -> None:
         """Resume the branches that wait in memory for this type of event."""
-        for wait in self._waits:
-            if event_type in wait.park.events:
-                wait.resume()
+        for wait in self._waits_by_event.get(event_type, ()):
+            wait.resume()
 
     def _allows_park(self, task: trio.lowlevel.Task) -> bool:
         wait = task.custom_sleep_data

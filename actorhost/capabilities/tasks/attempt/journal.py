@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import itertools
+import json
 import sys
 from collections.abc import Sequence
+from contextvars import ContextVar
 
 import trio
 
 from actorhost.capabilities.tasks.attempt.attempt import Attempt, check_step_name
 from actorhost.capabilities.tasks.attempt.current import running_step
+from actorhost.capabilities.tasks.attempt.owner import Undo
+from actorhost.capabilities.tasks.attempt.requests import withdraw_request
 from actorhost.capabilities.tasks.attempt.timeouts import expire_timeout, expired_timeout
 from actorhost.capabilities.tasks.errors import (
     DuplicateTaskStepError,
@@ -21,7 +25,7 @@ from actorhost.capabilities.tasks.errors import (
 )
 from actorhost.capabilities.tasks.rules.steps import replay_key
 from actorhost.capabilities.tasks.snapshots import StepKind
-from actorhost.capabilities.tasks.tables.events import Events, PendingEvent
+from actorhost.capabilities.tasks.tables.events import Events, EventType, PendingEvent
 from actorhost.capabilities.tasks.tables.steps import StepRecord, Steps, StepState
 from actorhost.core.errors import ErrorInfo, InvalidInputError, contains
 from actorhost.core.fence import current_fence
@@ -29,6 +33,9 @@ from actorhost.core.fence import current_fence
 MAX_STEPS = 10_000
 
 _STEP_ERRORS = {kind.__name__: kind for kind in (EventTimeoutError, StepInterruptedError)}
+
+_last_reached: ContextVar[StepRecord | None] = ContextVar("actorhost.last_reached", default=None)
+"""By the running branch, or by the one that started it."""
 
 
 class Journal:
@@ -49,11 +56,9 @@ class Journal:
         self._not_yet_replayed = {record.name: record for record in records}
         self._reached: set[str] = set()
         self._reached_unfinished = False
+        self._patches: dict[str, bool] = {}
+        attempt.steps = len(records)
         self._sequence = itertools.count(max((record.sequence for record in records), default=0) + 1)
-
-    @property
-    def size(self) -> int:
-        return len(self._reached) + len(self._not_yet_replayed)
 
     @property
     def caught_up(self) -> bool:
@@ -62,24 +67,15 @@ class Journal:
 
     # Replaying
 
-    async def reach(self, name: str, kind: StepKind, event_type: str | None = None) -> StepRecord:
+    async def reach(self, name: str, kind: StepKind, event_type: EventType | None = None) -> StepRecord:
         """The record of a step that the handler has reached, once it is next in the order of the replay."""
         attempt = self._attempt
-        if attempt.run.deadline is not None:
-            attempt.check_deadline()  # The supervisor cannot notice it while the handler blocks the event loop.
-        if attempt.over:
-            await attempt.unwind()
-        if (outer := running_step.get()) is not None:
-            raise NonRetryableError(f"step {name!r} is inside the callback of step {outer.name!r}. Steps cannot nest.")
+        if attempt.over or attempt.run.deadline is not None or current_fence.get() is not attempt.fence:
+            await self.check_may_go_on(name)
         if (handled := sys.exception()) is not None:
             attempt.note_reaction(handled, name)
-        if (fence := current_fence.get()) is not attempt.fence and fence is not None:
-            # This may be inside a transaction, which fails at its first await. It has to fail before the step writes
-            # anything, because its rollback would undo a park, and with it the job that wakes the run.
-            await trio.lowlevel.cancel_shielded_checkpoint()
-            fence.check()
-            attempt.fence.check()
         record = self._record_for(check_step_name(name), kind)
+        _last_reached.set(record)
         if self._not_yet_replayed or attempt.branches.replaying or event_type or record.state is not StepState.NEW:
             await self.wait_for_earlier_steps(record, event_type)
         if record.finished_at is None:
@@ -91,8 +87,64 @@ class Journal:
                 if record.state is not StepState.ABANDONED:
                     self.abandon(record, raised)
                 raise
+            if attempt.frozen:
+                await attempt.stall()
             self._reached_unfinished = True
         return record
+
+    async def check_may_go_on(self, name: str) -> None:
+        """Unwind if the attempt is over, and raise if the running code is not the handler's own."""
+        attempt = self._attempt
+        attempt.check_deadline()  # The supervisor cannot notice it while the handler blocks the event loop.
+        if attempt.over:
+            await attempt.unwind()
+        _refuse_nesting(name)
+        if (fence := current_fence.get()) is not attempt.fence and fence is not None:
+            # This may be inside a transaction, which fails at its first await. It has to fail before the step writes
+            # anything, because its rollback would undo a park, and with it the job that wakes the run.
+            await trio.lowlevel.cancel_shielded_checkpoint()
+            fence.check()
+            attempt.fence.check()
+
+    def register(self, name: str, undo: Undo) -> None:
+        """Store that the handler has a compensation. One that comes after the run has been frozen does not count."""
+        attempt = self._attempt
+        attempt.fence.check()
+        _refuse_nesting(name)
+        is_new = check_step_name(name) not in self._not_yet_replayed
+        record = self._record_for(name, "compensation")
+        if not (is_new and attempt.frozen):
+            if is_new:
+                self._steps.save(self._run, record)
+            attempt.owner.registered(attempt.run, name, undo, first_time=is_new)
+
+    async def patched(self, patch: str) -> bool:
+        """Whether the run first came to this place with the patch in its code. The first answer is stored."""
+        await self.check_may_go_on(patch)
+        name = f"patched:{check_step_name(patch)}"
+        is_known = name in self._patches or name in self._not_yet_replayed
+        applies = is_known or not await self._has_passed_here()
+        if name not in self._patches:  # Another branch may have asked meanwhile.
+            record = self._record_for(name, "patch")
+            if record.result is None:
+                record.complete(next(self._sequence), self._now(), json.dumps(applies))
+                if not self._attempt.frozen:
+                    self._steps.save(self._run, record)
+            self._patches[name] = json.loads(record.result or "")
+        return self._patches[name]
+
+    async def _has_passed_here(self) -> bool:
+        """It has if an earlier attempt reached a step after this branch's last, and no other branch now comes to it."""
+        attempt, since = self._attempt, last.sequence if (last := _last_reached.get()) else 0
+        for later in [each for each in self._not_yet_replayed.values() if each.position > since]:
+            if later.kind != "patch" and later.name in self._not_yet_replayed:
+                if not attempt.branches.alone:
+                    await attempt.branches.wait_in_order((0, later.position))
+                    if attempt.over:
+                        await attempt.unwind()
+                if later.name in self._not_yet_replayed:
+                    return True
+        return False
 
     def _record_for(self, name: str, kind: StepKind) -> StepRecord:
         if name in self._reached:
@@ -101,11 +153,13 @@ class Journal:
             )
         record = self._not_yet_replayed.get(name)
         if record is None:
-            if kind != "sleep" and self.size >= MAX_STEPS:
+            if kind != "sleep" and self._attempt.steps >= MAX_STEPS:
                 raise InvalidInputError(
-                    f"a run can have at most {MAX_STEPS:,} steps. Batch them, or start another run."
+                    f"a run can have at most {MAX_STEPS:,} steps. Batch them, or use step.continue_as_new()."
                 )
             record = StepRecord(name, kind, next(self._sequence), self._now())
+            self._attempt.steps += 1
+            self._attempt.reached_new_step = True
         elif record.kind != kind:
             raise TaskReplayDivergedError(
                 f"the step {name!r} was of the kind {record.kind!r} and is now {kind!r}. "
@@ -116,7 +170,7 @@ class Journal:
         self._reached.add(name)
         return record
 
-    async def wait_for_earlier_steps(self, record: StepRecord, event_type: str | None) -> None:
+    async def wait_for_earlier_steps(self, record: StepRecord, event_type: EventType | None) -> None:
         """Let the steps of other branches go first, if they ended first."""
         attempt = self._attempt
         if not attempt.branches.alone:
@@ -127,7 +181,7 @@ class Journal:
 
     # Events
 
-    def event_for(self, record: StepRecord, event_type: str) -> PendingEvent | None:
+    def event_for(self, record: StepRecord, event_type: EventType) -> PendingEvent | None:
         """The oldest pending event of a type, if it was sent before the step's timeout."""
         return self._events.first(self._run, event_type, record.until)
 
@@ -168,9 +222,16 @@ class Journal:
 
     def abandon(self, record: StepRecord, raised: BaseException) -> None:
         """If `raised` is a cancellation by the handler's own scope, store it, so that a replay ends the step alike."""
-        if contains(raised, trio.Cancelled) and not self._attempt.over:
+        if contains(raised, trio.Cancelled) and not (self._attempt.over or self._attempt.frozen):
             record.abandon(next(self._sequence), expired_timeout())
             self._steps.save(self._run, record)
+            if record.target is not None:
+                withdraw_request(self._attempt.services._host.outbox, self._attempt.run, record.name)
+
+
+def _refuse_nesting(name: str) -> None:
+    if (outer := running_step.get()) is not None:
+        raise NonRetryableError(f"step {name!r} is inside the callback of step {outer.name!r}. Steps cannot nest.")
 
 
 def result_of(record: StepRecord, cause: Exception | None = None) -> str:

@@ -9,7 +9,10 @@ from actorhost.core.fence import Fence, current_fence
 
 
 class Signal:
-    """Set just before the code that it belongs to is cancelled. Any thread may read `aborted` and `reason`."""
+    """Set just before the code that it belongs to is cancelled. Any thread may read `aborted` and `reason`.
+
+    In a run that has compensations, a callback that is running gets the signal alone, and may go on to its end.
+    """
 
     __slots__ = ("_event", "reason")
 
@@ -39,17 +42,18 @@ class Signal:
 class CancelHandle:
     """Stops a handler or a callback: `stop` sets its signal, revokes its fence and cancels its scope, in that order."""
 
-    __slots__ = ("_scope", "fence", "signal")
+    __slots__ = ("_scope", "fence", "signal", "stopped_by")
 
     def __init__(self) -> None:
         self.signal = Signal()
         self.fence = Fence(current_fence.get())
+        self.stopped_by: Exception | None = None
         self._scope: trio.CancelScope | None = None
 
     def scope(self) -> trio.CancelScope:
         """The cancel scope to run the code in. It is made on demand, because code that never awaits needs none."""
         self._scope = trio.CancelScope()
-        if self.signal.aborted:
+        if self.stopped_by is not None:
             self._scope.cancel()
         return self._scope
 
@@ -57,6 +61,7 @@ class CancelHandle:
         self.signal._abort(reason)
 
     def stop(self, reason: Exception) -> None:
+        self.stopped_by = self.stopped_by or reason
         self.set_signal(reason)
         self.fence.revoke(functools.partial(FencedError, f"this code can no longer write or make calls: {reason}"))
         if self._scope is not None:

@@ -3,30 +3,40 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 import trio
 
 from actorhost.capabilities.tasks.attempt.attempt import Attempt
 from actorhost.capabilities.tasks.attempt.journal import Journal
-from actorhost.capabilities.tasks.engine.failures import FAILURE_JOB, Failures, OnError, root_error
+from actorhost.capabilities.tasks.attempt.owner import Undo
+from actorhost.capabilities.tasks.attempt.requests import has_open_requests, reply_type, withdraw_requests
+from actorhost.capabilities.tasks.engine.collector import Collector
+from actorhost.capabilities.tasks.engine.endings import Ending, ending_after_compensation, ending_of
+from actorhost.capabilities.tasks.engine.failures import FAILURE_JOB, Failures, OnError
 from actorhost.capabilities.tasks.engine.queue import RunQueue
+from actorhost.capabilities.tasks.engine.reports import report
 from actorhost.capabilities.tasks.engine.retention import EXPIRY_JOB, Retention
 from actorhost.capabilities.tasks.engine.views import run_snapshot
 from actorhost.capabilities.tasks.engine.waiters import Waiters
-from actorhost.capabilities.tasks.errors import RunNotFoundError, RunNotRetryableError, TaskCancelledError
+from actorhost.capabilities.tasks.errors import RunNotFoundError, RunNotRetryableError
 from actorhost.capabilities.tasks.options import TaskOptions
 from actorhost.capabilities.tasks.rules import runs as rules
-from actorhost.capabilities.tasks.rules.retry import Resumption, plan_resumption, reopen_step
+from actorhost.capabilities.tasks.rules.retry import (
+    COMPENSATED,
+    Resumption,
+    plan_compensation,
+    plan_resumption,
+    reopen_step,
+)
 from actorhost.capabilities.tasks.rules.steps import interrupted_step
-from actorhost.capabilities.tasks.rules.verdicts import Cancel, Claim, Complete, Fail, Outcome, Park, Settlement
-from actorhost.capabilities.tasks.snapshots import FailedRun, RunSnapshot, SettledRun
+from actorhost.capabilities.tasks.rules.verdicts import Claim, Continue, Fail, Outcome, Park, Settlement
+from actorhost.capabilities.tasks.snapshots import FailedRun, InterruptedStep, RunSnapshot, SettledRun
 from actorhost.capabilities.tasks.steps.step import Step
-from actorhost.capabilities.tasks.tables.events import Events
-from actorhost.capabilities.tasks.tables.runs import INPUT, METADATA, RESULT, Run, Runs, RunState
-from actorhost.capabilities.tasks.tables.steps import Steps
-from actorhost.core.annotations import input_type, result_type
+from actorhost.capabilities.tasks.tables.events import Events, EventType
+from actorhost.capabilities.tasks.tables.runs import INPUT, Run, Runs, RunState
+from actorhost.capabilities.tasks.tables.steps import StepRecord, Steps
+from actorhost.core.annotations import input_type
 from actorhost.core.calling import call
 from actorhost.core.errors import FencedError
 from actorhost.core.ids import attributes_of
@@ -34,6 +44,9 @@ from actorhost.core.times import to_datetime
 from actorhost.core.tracing import span
 from actorhost.lifecycle.capability import Services
 from actorhost.lifecycle.jobs import Job
+from actorhost.lifecycle.registry import Registry
+
+_ANY_REPLY = reply_type("")
 
 
 class Engine:
@@ -44,24 +57,26 @@ class Engine:
     When the job comes due, the run is claimed, and the job lasts as long as the attempt. A job that finds its run
     still `RUNNING` therefore knows that the last attempt was cut off.
 
+    A run that has compensations does not settle when it fails or is cancelled: it gets a `cause`. Once its callbacks,
+    calls and children have ended, it is attempted again, with its compensations for a handler.
+
     The rows are the truth. Only the live attempts and the callers of `wait` are kept in memory.
     """
 
     def __init__(
-        self,
-        services: Services,
-        handlers: Mapping[str, Callable[..., object]],
-        options: TaskOptions,
-        on_error: OnError | None,
+        self, services: Services, definitions: Registry, options: TaskOptions, on_error: OnError | None
     ) -> None:
         self.runs = Runs(services.tables)
         self.steps = Steps(services.tables)
         self.events = Events(services.tables)
         self._services = services
-        self._handlers = handlers
+        self._definitions = definitions
+        self._handlers = definitions.functions
         self._options = options
         self._attempts: dict[str, Attempt] = {}
         """The live attempts, by their runs' tokens."""
+        self._causes: dict[str, Ending] = {}
+        """Of the runs that have begun to compensate, since these hold the exceptions themselves."""
         self._queue = RunQueue(services, self.runs)
         self._retention = Retention(services, self.runs, options.retain_for)
         self._failures = Failures(services, on_error)
@@ -111,6 +126,7 @@ class Engine:
     # What users ask for
 
     def accept(self, run: Run, metadata: str, input: str) -> Run:
+        run.behind = self._queue.is_taken(run.queue)
         run = self.runs.add(run, metadata, input)
         self._queue.schedule(run)
         self.emit("task:accepted", run)
@@ -118,11 +134,24 @@ class Engine:
 
     def deliver(self, run: Run, type: str, id: str | None, payload: str) -> None:
         """Store an event, and resume the run or the branches that wait for its type."""
-        now = self._services._host.now()
-        self.events.add(run.number, type, id, now, payload)
+        self.events.add(run.number, type, id, self._services._host.now(), payload)
         self.emit("task:event", run, event_type=type, id=id)
+        self._resume_for(run, type)
+
+    def deliver_reply(self, run: Run, step: str | None, payload: str, *, is_error: bool) -> None:
+        """The same for a request that has closed. It has no `step` if the run has continued as new since."""
+        host, type = self._services._host, reply_type(step or "")
+        if step is not None:
+            self.events.add(run.number, type, None, host.now(), payload)
+        gathers = run.is_compensating or (run.replay_after > host.now() and not is_error)
+        if not (gathers and run.awaits(type) and has_open_requests(host.outbox, run)):
+            self._resume_for(run, type)
+        elif not run.is_compensating and (later := rules.wake_for_replies(run)) != run:
+            self._queue.schedule(self.runs.save(later))
+
+    def _resume_for(self, run: Run, type: EventType) -> None:
         if run.awaits(type):
-            self._queue.schedule(self.runs.save(rules.unpark(run, now)))
+            self._queue.schedule(self.runs.save(rules.unpark(run, self._services._host.now())))
             if run.queued:
                 self._queue.offer_slot()
         elif attempt := self._attempts.get(run.token):
@@ -130,15 +159,18 @@ class Engine:
 
     def retry(self, run: Run, deadline: int | None) -> Run:
         if run.state is not RunState.FAILED or run.resumption is None:
-            raise RunNotRetryableError(f"run {run.run_id!r} is {run.state}, and only a failed run can be retried")
+            raise RunNotRetryableError(f"run {run.run_id!r} is {run.shown_state}, and only a failed run can be retried")
         plan = Resumption.from_json(run.resumption)
         if plan.refusal is not None:
             raise RunNotRetryableError(f"run {run.run_id!r} cannot be retried: {plan.refusal}. Start a new run.")
-        names = set(plan.steps)
+        return self.reopen(run, plan, deadline)
+
+    def reopen(self, run: Run, plan: Resumption, deadline: int | None) -> Run:
+        names, behind = set(plan.steps), self._queue.is_taken(run.queue)
         for record in self.steps.read(run.number, results=False):
             if record.name in names:
                 self.steps.save(run.number, reopen_step(record))
-        run = self.runs.save(rules.reopen(run, deadline, self._services._host.now()))
+        run = self.runs.save(rules.reopen(run, deadline, self._services._host.now(), behind=behind))
         self._queue.schedule(run)
         self.emit("task:retried", run)
         return run
@@ -177,8 +209,14 @@ class Engine:
             self.emit("task:attempt:interrupted", run, attempt=run.attempt, step=lost.name if lost else None)
         if not isinstance(verdict, Claim):
             self._carry_out(run, verdict)
+        elif run.behind:  # Its deadline was due, and the clock has been set back.
+            self._queue.schedule(run)
+        elif run.cause is not None and has_open_requests(self._services._host.outbox, run):
+            self._park(run, Park("call", None, frozenset({_ANY_REPLY})))
         elif rules.must_queue(run, self.runs.first_queued(), slot_free=self._slot_free):
             self._queue.schedule(self.runs.save(rules.queue(run, verdict, now)))
+            if not run.queued:
+                self._park_waiting_attempts()
         else:
             await self._attempt(run, verdict)
 
@@ -190,13 +228,23 @@ class Engine:
         records = self.steps.read(due.number)
         run = self.runs.save(rules.claim(due, verdict, self._services._host.now()))
         self.emit("task:attempt:started", run, attempt=run.attempt)
-        attempt = self._attempts[run.token] = Attempt(self._services, self, run)
+        collector = None if run.cause is None else Collector(self._services, run, records)
+        attempt = self._attempts[run.token] = collector.attempt if collector else Attempt(self._services, self, run)
         if due.queued and self._slot_free:
             self._queue.offer_slot()
         await self._services.storage.sync()
+        if collector is None or collector.missing:
+            await self._replay(attempt, records, interrupted_step(records) if rules.was_interrupted(due) else None)
+        if collector is not None and self._attempts.get(run.token) is attempt:
+            attempt = self._attempts[run.token] = Attempt(self._services, self, run)
+            undo = functools.partial(collector.undo, attempt, Journal(attempt, self.steps, self.events, records))
+            await attempt.supervise(undo, functools.partial(self._shortest_park, attempt))
+
+    async def _replay(self, attempt: Attempt, records: list[StepRecord], interrupted: InterruptedStep | None) -> None:
         journal = Journal(attempt, self.steps, self.events, records)
-        step = Step(attempt, journal, self._options, interrupted_step(records) if rules.was_interrupted(due) else None)
-        await attempt.supervise(functools.partial(self._call_handler, run, step), lambda: self._shortest_park(journal))
+        step: Step = Step(attempt, journal, self._definitions, self._options, interrupted)
+        handler = functools.partial(self._call_handler, attempt.run, step)
+        await attempt.supervise(handler, functools.partial(self._shortest_park, attempt))
 
     async def _call_handler(self, run: Run, step: Step) -> object:
         handler = self._handlers[run.definition]
@@ -204,17 +252,18 @@ class Engine:
         with span(self._services._host.tracer, f"task {run.definition}", attributes):
             return await call(handler, INPUT.decode(self.runs.input(run), input_type(handler)), step)
 
-    def _shortest_park(self, journal: Journal) -> int:
+    def _shortest_park(self, attempt: Attempt) -> int:
         """Zero in a shutdown; and while another run needs the slot, which a series of waits in memory could starve."""
         hurry = self._services._host.draining or (not self._slot_free and self.runs.first_queued())
-        return 0 if hurry else rules.shortest_park(journal.size)
+        return 0 if hurry else rules.shortest_park(attempt.steps)
 
     # As a RunOwner
 
     def conclude(self, run: Run, outcome: Outcome) -> None:
         try:
-            run = self.runs.reread(run)
-            self._carry_out(run, rules.on_outcome(run, self._services._host.now(), outcome))
+            now, current = self._services._host.now(), self.runs.reread(run)
+            halted = current.cause != run.cause
+            self._carry_out(current, Park("interrupted", now) if halted else rules.on_outcome(current, now, outcome))
         except Exception:
             self._stop_attempt(run, FencedError(f"run {run.run_id!r} could not be recorded"))
             raise
@@ -223,6 +272,10 @@ class Engine:
         self._services._host.progressed()
         if run.memory_errors and (run := self.runs.reread(run)).memory_errors:
             self.runs.save(rules.reset_memory_errors(run))
+
+    def registered(self, run: Run, name: str, undo: Undo, *, first_time: bool) -> None:
+        if first_time and not (run := self.runs.reread(run)).compensates:
+            self.runs.save(rules.note_compensation(run))
 
     def set_status(self, run: Run, message: str) -> None:
         self.runs.save(rules.set_status(self.runs.reread(run), message))
@@ -235,53 +288,87 @@ class Engine:
     def _carry_out(self, run: Run, verdict: Outcome) -> None:
         if isinstance(verdict, Park):
             self._park(run, verdict)
+        elif isinstance(verdict, Continue):
+            self._continue(run, verdict)
         else:
             self.settle(run, verdict)
 
     def _park(self, run: Run, park: Park) -> None:
-        run = self.runs.save(rules.park(run, park, self._options.max_concurrent))
+        attempt = self._attempts.get(run.token)
+        pause = attempt and rules.replay_pause(park, attempt.steps, fruitless=not attempt.reached_new_step)
+        replay_after = self._services._host.now() + pause if pause else 0
+        run = self.runs.save(rules.park(run, park, self._options.max_concurrent, replay_after))
         self._queue.schedule(run, standing=park.only_events)
         self._queue.offer_slot()
         wake_at = None if park.until is None else to_datetime(park.until)
         self.emit("task:waiting", run, reason=park.reason, wake_at=wake_at)
         self._stop_attempt(run, FencedError(f"run {run.run_id!r} has parked ({park.reason}), and will be replayed"))
 
+    def _continue(self, run: Run, verdict: Continue) -> None:
+        withdraw_requests(self._services._host.outbox, run)
+        self.steps.remove_all(run.number)
+        self.events.trim(run.number)
+        self.runs.set_input(run, verdict.input)
+        run = self.runs.save(rules.continue_as_new(run))
+        self._queue.schedule(run)
+        self._queue.offer_slot()
+        self.emit("task:continued", run, generation=run.generation)
+        self._services._host.progressed()
+        self._stop_attempt(run, FencedError(f"run {run.run_id!r} has continued as new"))
+
     def settle(self, run: Run, settlement: Settlement, *, resumable: bool = True) -> None:
-        """End a run, and its attempt if it has one. Every run ends here."""
-        if isinstance(settlement, Complete):
-            try:
-                outcome = RESULT.encode_for(settlement.result, lambda: result_type(self._handlers[run.definition]))
-            except Exception as error:  # Rebuilding a value runs the user's code, which may raise anything.
-                settlement = Fail(error)
-        reason: Exception
-        plan = None
-        match settlement:
-            case Complete():
-                state, reason, fields = RunState.COMPLETED, FencedError(f"run {run.run_id!r} has completed"), {}
-            case Cancel(why):
-                state, reason, fields = RunState.CANCELLED, TaskCancelledError(why or "cancelled"), {"reason": why}
-                outcome = METADATA.encode(why)
-            case Fail(raised):
-                reason, info = root_error(raised)
-                state, outcome, fields = RunState.FAILED, info._to_json(), {"error": info.name}
-                plan = (self._plan_resumption(run, raised) if resumable else _UNREADABLE).to_json()
-        run = self.runs.save(rules.settle(run, state, outcome, plan, self._services._host.now()))
+        """End a run and any attempt of it, or begin to undo it. Every run ends here."""
+        withdraw_requests(self._services._host.outbox, run)
+        if run.cause is None:
+            ending = ending_of(run, settlement, self._handlers.get(run.definition))
+        else:
+            ending = ending_after_compensation(run, settlement, self._causes.pop(run.token, None))
+        if rules.must_compensate(run, ending.state, ending.reason):
+            self._begin_compensating(run, ending)
+        else:
+            self._store_ending(run, ending, self._plan(run, settlement, ending) if resumable else _UNREADABLE)
+
+    def _begin_compensating(self, run: Run, ending: Ending) -> None:
+        host, attempt = self._services._host, self._attempts.get(run.token)
+        run = self.runs.save(rules.begin_compensating(run, ending.state, ending.outcome, host.now()))
+        self._causes[run.token] = ending
+        self.emit("task:compensating", run, **ending.fields)
+        if attempt is not None:
+            host.transactions.unless_undone(lambda: attempt.halt(ending.reason))
+        else:
+            self._queue.schedule(run)
+            self._queue.offer_slot()
+
+    def _plan(self, run: Run, settlement: Settlement, ending: Ending) -> Resumption | None:
+        """What `retry` is to do."""
+        if ending.raised is None and run.cause is None:
+            return None
+        records = self.steps.read(run.number, results=False)
+        if run.cause is not None:
+            return plan_compensation(records) if isinstance(settlement, Fail) else COMPENSATED
+        assert ending.raised is not None
+        attempt = self._attempts.get(run.token)
+        return plan_resumption(ending.raised, records, attempt.reactions if attempt else ())
+
+    def _store_ending(self, run: Run, ending: Ending, plan: Resumption | None) -> None:
+        host, had_queue, failed = self._services._host, not run.behind, ending.state is RunState.FAILED
+        resumption = None if plan is None else plan.to_json()
+        run = self.runs.save(rules.settle(run, ending.state, ending.outcome, resumption, host.now()))
         metadata = self.runs.metadata(run)
         self._queue.unschedule(run)
         self._queue.offer_slot()
-        self.emit(f"task:{state}", run, reason if state is RunState.FAILED else None, **fields)
-        if state is RunState.FAILED:
-            self._failures.schedule(cast(FailedRun, self.snapshot(run, metadata)), reason)
-        if run.retain:
+        if run.queue is not None and had_queue:
+            self._queue.pass_on(run.queue)
+        self.emit(f"task:{ending.state}", run, ending.reason if failed else None, **ending.fields)
+        if failed:
+            self._failures.schedule(cast(FailedRun, self.snapshot(run, metadata)), ending.reason)
+        report(host.outbox, run)
+        if run.retain or (run.cause is not None and plan is not COMPENSATED):  # What is half undone must stay.
             self._retention.note_settled()
         else:
             self._remove(run)
-        self._services._host.progressed()
-        self._services._host.transactions.unless_undone(lambda: self._after_settling(run, metadata, reason))
-
-    def _plan_resumption(self, run: Run, error: Exception) -> Resumption:
-        attempt = self._attempts.get(run.token)
-        return plan_resumption(error, self.steps.read(run.number, results=False), attempt.reactions if attempt else ())
+        host.progressed()
+        host.transactions.unless_undone(lambda: self._after_settling(run, metadata, ending.reason))
 
     def _after_settling(self, run: Run, metadata: str, reason: Exception) -> None:
         self._stop_attempt(run, reason)

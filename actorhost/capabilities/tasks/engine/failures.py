@@ -8,7 +8,7 @@ from typing import TypeAlias, cast
 
 from actorhost.capabilities.tasks import errors
 from actorhost.capabilities.tasks.snapshots import FailedRun
-from actorhost.core.errors import ActorHostError, ErrorInfo, only_leaf
+from actorhost.core.errors import ActorHostError, ErrorInfo, RecordedError, only_leaf
 from actorhost.lifecycle.capability import Services, call_on_error
 from actorhost.lifecycle.jobs import Job
 
@@ -16,7 +16,10 @@ OnError: TypeAlias = Callable[[Exception, FailedRun], object]
 
 FAILURE_JOB = "failure"
 
-_REBUILDABLE = {kind.__name__: kind for kind in (*errors.IMPOSED, errors.NonRetryableError, errors.StepTimeoutError)}
+_REBUILDABLE = {
+    kind.__name__: kind
+    for kind in (*errors.IMPOSED, errors.CompensationFailedError, errors.NonRetryableError, errors.StepTimeoutError)
+}
 
 
 class Failures:
@@ -41,7 +44,7 @@ class Failures:
     async def report(self, job: Job) -> None:
         info = ErrorInfo._from_json(job.details["error"])
         run = FailedRun(**{**job.details, "error": info}, metadata=job.payload())
-        error = self._originals.pop(job.id, None) or _rebuilt(info)
+        error = self._originals.pop(job.id, None) or rebuilt(info)
         await call_on_error(self._services, self._on_error, error, run)
 
 
@@ -53,5 +56,5 @@ def root_error(raised: Exception) -> tuple[Exception, ErrorInfo]:
     return error if error.__cause__ is None else cast(Exception, only_leaf(error.__cause__)), error.error
 
 
-def _rebuilt(info: ErrorInfo) -> ActorHostError:
-    return _REBUILDABLE[info.name](info.message) if info.name in _REBUILDABLE else errors.RecordedError(info)
+def rebuilt(info: ErrorInfo) -> ActorHostError:
+    return _REBUILDABLE[info.name](info.message) if info.name in _REBUILDABLE else RecordedError(info)

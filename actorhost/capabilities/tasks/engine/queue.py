@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from actorhost.capabilities.tasks.rules.runs import dequeue, is_backing_off, next_wake
+from actorhost.capabilities.tasks.rules.runs import dequeue, is_backing_off, next_wake, reach_front
 from actorhost.capabilities.tasks.tables.runs import Run, Runs
 from actorhost.core.times import to_datetime
 from actorhost.lifecycle.capability import Services
@@ -16,7 +16,7 @@ class RunQueue:
     """Keeps each unsettled run's job in line with its row. A run has at most one job, whose id is the run's number.
 
     A run that waits for one of the `max_concurrent` slots has no job, except for its deadline. Whenever a slot may
-    have come free, `offer_slot` makes the oldest of them due.
+    have come free, `offer_slot` makes the oldest of them due. Nor has one that is `behind` in a named queue.
     """
 
     def __init__(self, services: Services, runs: Runs) -> None:
@@ -54,6 +54,14 @@ class RunQueue:
         now = self._services._host.now()
         if (first := self._runs.first_queued()) and not is_backing_off(first, now):
             self._push(first, now, standing=False)
+
+    def is_taken(self, queue: str | None) -> bool:
+        return queue is not None and self._runs.oldest_in(queue) is not None
+
+    def pass_on(self, queue: str) -> None:
+        """The run that had a named queue has settled."""
+        if (oldest := self._runs.oldest_in(queue)) is not None:
+            self.schedule(self._runs.save(reach_front(oldest)))
 
     def _push(self, run: Run, when: int, standing: bool) -> None:
         self._services.jobs.push(RUN_JOB, to_datetime(when), id=str(run.number), standing=standing)

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from actorhost.capabilities.tasks.errors import TaskSerializationError
+from actorhost.capabilities.tasks.rules.runs import cause_of
 from actorhost.capabilities.tasks.snapshots import (
     CancelledRun,
+    CompensatingRun,
     CompletedRun,
     FailedRun,
     PendingRun,
@@ -38,6 +40,11 @@ def run_snapshot(run: Run, metadata: str, handler: Callable[..., object] | None)
         if run.state is RunState.FAILED:
             return FailedRun(**common, error=ErrorInfo._from_json(run.outcome))
         return CancelledRun(**common, reason=METADATA.decode(run.outcome))
+    if run.is_compensating:
+        state, outcome = cause_of(run)
+        if state is RunState.FAILED:
+            return CompensatingRun(**common, error=ErrorInfo._from_json(outcome), reason=None)
+        return CompensatingRun(**common, error=None, reason=METADATA.decode(outcome))
     if run.state is RunState.WAITING and run.wait_reason is not None:
         wake_at = None if run.wake_at is None else to_datetime(run.wake_at)
         return WaitingRun(**common, reason=run.wait_reason, wake_at=wake_at, status_message=run.status)
@@ -49,21 +56,27 @@ def run_snapshot(run: Run, metadata: str, handler: Callable[..., object] | None)
 
 
 def step_snapshot(record: StepRecord, run: Run) -> StepSnapshot:
-    state = record.state
-    if record.finished_at is None and run.settled_at is not None:
-        state = StepState.ABANDONED
-    elif state is StepState.NEW:  # It has been reopened by retry().
-        state = StepState.WAITING
+    state = _step_state(record, run)
     return StepSnapshot(
         name=record.name,
         kind=record.kind,
-        state=cast(StepStateName, state.value),
+        state=state,
         attempts=record.attempts,
         started_at=to_datetime(record.started_at),
         finished_at=None if record.finished_at is None else to_datetime(record.finished_at),
-        wake_at=to_datetime(record.until) if state is StepState.WAITING and record.until is not None else None,
+        wake_at=to_datetime(record.until) if state == "waiting" and record.until is not None else None,
         error=None if record.error is None else ErrorInfo._from_json(record.error),
     )
+
+
+def _step_state(record: StepRecord, run: Run) -> StepStateName:
+    is_compensation = record.kind == "compensation"
+    if is_compensation and record.state is StepState.NEW:
+        return "registered"
+    if record.finished_at is None and (run.settled_at is not None or (run.cause and not is_compensation)):
+        return "abandoned"
+    was_reopened = record.state is StepState.NEW
+    return "waiting" if was_reopened else cast(StepStateName, record.state.value)
 
 
 def _result(text: str, handler: Callable[..., object] | None) -> object:

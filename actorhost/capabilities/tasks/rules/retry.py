@@ -52,9 +52,18 @@ def plan_resumption(
     first_failure = min((culprit.sequence for culprit in culprits), default=math.inf)
     names = {culprit.name for culprit in culprits}
     for record in records:
-        if record.position > first_failure and (record.finished_at or record.attempts) and record.name not in names:
+        acted = record.kind != "patch" and (record.finished_at or record.attempts)
+        if record.position > first_failure and acted and record.name not in names:
             return _went_on(record.name)
     return Resumption(sorted(names))
+
+
+COMPENSATED = Resumption(refusal="its compensations have undone it")
+
+
+def plan_compensation(records: Sequence[StepRecord]) -> Resumption:
+    """A run whose compensation has failed goes on from that one."""
+    return Resumption([each.name for each in records if each.kind == "compensation" and each.state is StepState.FAILED])
 
 
 def reopen_step(record: StepRecord) -> StepRecord:

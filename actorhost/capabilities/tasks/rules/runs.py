@@ -15,7 +15,7 @@ from actorhost.capabilities.tasks.errors import (
 )
 from actorhost.capabilities.tasks.rules.verdicts import Claim, Fail, Outcome, Park
 from actorhost.capabilities.tasks.snapshots import WaitReason
-from actorhost.capabilities.tasks.tables.runs import Run, RunState
+from actorhost.capabilities.tasks.tables.runs import Run, RunState, awaited_as
 from actorhost.core.errors import contains, is_storage_fault
 from actorhost.core.retry import Policy, outage_wait
 from actorhost.core.times import SECOND, to_datetime
@@ -26,6 +26,7 @@ DEFINITION_WAIT = 5 * SECOND
 MEMORY_BACKOFF = 30 * SECOND
 SHORTEST_PARK_PER_STEP = SECOND // 200
 SHORTEST_PARK_CAP = 10 * SECOND
+REPLIES_BATCHED_PER_STEP = SECOND
 
 # Decisions
 
@@ -46,7 +47,7 @@ def on_due(run: Run, now: int, *, defined: bool, may_be_defined_elsewhere: bool 
     if not defined:
         reason = f"run {run.run_id!r} needs the task {run.definition!r}. Register it, then call tasks.retry()."
         return Fail(MissingTaskDefinitionError(reason))
-    if run.state is not RunState.RUNNING or run.interruption_excused or run.interruption_policy is None:
+    if run.state is not RunState.RUNNING or run.interruption_excused or run.interruption_policy is None or run.cause:
         return Claim(run.interruptions)
     policy, count = Policy.from_json(run.interruption_policy), run.interruptions + 1
     if count >= policy.limit:
@@ -89,9 +90,9 @@ def is_backing_off(run: Run, now: int) -> bool:
 
 
 def next_wake(run: Run, now: int) -> int | None:
-    """When an unsettled run's job is due. It has none while only an event or a free slot can move it."""
+    """When an unsettled run's job is due. It has none while only an event, a slot or its queue can move it."""
     own = run.wake_at if run.state is RunState.WAITING else now
-    if run.queued and not is_backing_off(run, now):
+    if run.behind or (run.queued and not is_backing_off(run, now)):
         own = None
     return min((when for when in (own, run.deadline) if when is not None), default=None)
 
@@ -103,6 +104,23 @@ def shortest_park(steps: int) -> int:
     quadratic time. This is about a hundred times as long as that replay.
     """
     return min(steps * SHORTEST_PARK_PER_STEP, SHORTEST_PARK_CAP)
+
+
+def replay_pause(verdict: Park, steps: int, *, fruitless: bool) -> int:
+    """For how long after a park the replies are only gathered, unless one is an error or is the last.
+
+    A fan-out whose children end one by one would be replayed for each, which takes quadratic time. So once a replay has
+    led to no new step, the next is put off in proportion to what it costs.
+    """
+    if not fruitless or (replies := verdict.replies) < 2:
+        return 0
+    return min(steps, 10 * replies) * REPLIES_BATCHED_PER_STEP
+
+
+def must_compensate(run: Run, state: RunState, reason: Exception) -> bool:
+    """Whether a run is undone before it settles in `state`. One whose handler is gone cannot be, and can be retried."""
+    undone = state is not RunState.COMPLETED and not isinstance(reason, MissingTaskDefinitionError)
+    return undone and bool(run.compensates) and run.cause is None
 
 
 def joint_park(parks: Collection[Park]) -> Park:
@@ -131,7 +149,7 @@ def claim(run: Run, verdict: Claim, now: int) -> Run:
     )
 
 
-def park(run: Run, verdict: Park, max_concurrent: int | None) -> Run:
+def park(run: Run, verdict: Park, max_concurrent: int | None, replay_after: int) -> Run:
     """`RUNNING` to `WAITING`.
 
     A cap of one promises order, which a failure must not change. So under it a run that backs off stays in the queue.
@@ -141,7 +159,8 @@ def park(run: Run, verdict: Park, max_concurrent: int | None) -> Run:
         state=RunState.WAITING,
         wait_reason=verdict.reason,
         wake_at=verdict.until,
-        awaited=json.dumps(sorted(verdict.events)) if verdict.events else None,
+        awaited=json.dumps(sorted(set(map(awaited_as, verdict.events)))) if verdict.events else None,
+        replay_after=replay_after,
         queued=max_concurrent == 1 and verdict.reason in ("retry", "interrupted"),
         interruptions=verdict.interruptions,
         memory_errors=verdict.memory_errors,
@@ -151,6 +170,38 @@ def park(run: Run, verdict: Park, max_concurrent: int | None) -> Run:
 def unpark(run: Run, now: int) -> Run:
     """An event that a `WAITING` run awaits has come, so it is due now."""
     return attrs.evolve(run, wake_at=now, awaited=None)
+
+
+def wake_for_replies(run: Run) -> Run:
+    """A reply has come while they are being gathered. It goes on awaiting the others, which may make it due sooner."""
+    return attrs.evolve(run, wake_at=min(run.replay_after, run.wake_at or run.replay_after))
+
+
+def continue_as_new(run: Run) -> Run:
+    """`RUNNING` to `PENDING`."""
+    return attrs.evolve(
+        run, state=RunState.PENDING, generation=run.generation + 1, compensates=False, interruptions=0, memory_errors=0
+    )
+
+
+def note_compensation(run: Run) -> Run:
+    return attrs.evolve(run, compensates=True)
+
+
+def begin_compensating(run: Run, state: RunState, outcome: str, now: int) -> Run:
+    """A run is to settle in `state` once it has been undone. It is due now, and no deadline bounds that."""
+    run = unpark(run, now) if run.state is RunState.WAITING else run
+    return attrs.evolve(run, cause=json.dumps([state, outcome]), deadline=None, memory_errors=0)
+
+
+def cause_of(run: Run) -> tuple[RunState, str]:
+    state, outcome = json.loads(run.cause or "")
+    return RunState(state), outcome
+
+
+def reach_front(run: Run) -> Run:
+    """The runs ahead of it in its named queue have settled."""
+    return attrs.evolve(run, behind=False)
 
 
 def queue(run: Run, verdict: Claim, now: int) -> Run:
@@ -182,11 +233,13 @@ def settle(run: Run, state: RunState, outcome: str, resumption: str | None, now:
         wake_at=None,
         awaited=None,
         queued=False,
+        behind=False,
     )
 
 
-def reopen(run: Run, deadline: int | None, now: int) -> Run:
-    """`FAILED` to `PENDING`. Without a new deadline it keeps the old one, unless that has passed."""
+def reopen(run: Run, deadline: int | None, now: int, *, behind: bool) -> Run:
+    """`FAILED` or `CANCELLED` to `PENDING`. Without a new deadline it keeps the old one, unless that has passed."""
+    deadline = None if run.cause else deadline
     return attrs.evolve(
         run,
         state=RunState.PENDING,
@@ -194,6 +247,7 @@ def reopen(run: Run, deadline: int | None, now: int) -> Run:
         deadline=run.deadline if deadline is None and not overdue(run, now) else deadline,
         interruptions=0,
         memory_errors=0,
+        behind=behind,
         settled_at=None,
         outcome=None,
         resumption=None,

@@ -9,10 +9,11 @@ from actorhost.capabilities.tasks.errors import NonRetryableError, TaskSerializa
 from actorhost.capabilities.tasks.snapshots import InterruptedStep
 from actorhost.capabilities.tasks.tables.events import PendingEvent
 from actorhost.capabilities.tasks.tables.steps import StepRecord, StepState
-from actorhost.core.errors import leaves
-from actorhost.core.retry import Policy
+from actorhost.core.errors import RecordedError, leaves
+from actorhost.core.retry import Policy, RetryAfterError
 
 ReplayKey: TypeAlias = tuple[int, ...]
+RetryOn: TypeAlias = type[BaseException] | tuple[type[BaseException], ...]
 
 UNJOURNALED: ReplayKey = (2,)
 """The key of a step that has no outcome yet. It sorts after all others."""
@@ -40,10 +41,15 @@ def interrupted_step(steps: Iterable[StepRecord]) -> InterruptedStep | None:
     return InterruptedStep(latest.name, latest.attempts) if latest else None
 
 
-def retry_wait(error: Exception, failures: int, policy: Policy) -> int | None:
+def retry_wait(error: Exception, failures: int, policy: Policy, retry_on: RetryOn = Exception) -> int | None:
     """How long after its nth failure a step runs again; None if it has failed for good."""
-    return None if any(map(_is_final, leaves(error))) or failures >= policy.limit else policy.wait_after(failures)
+    if failures >= policy.limit or any(_is_final(leaf, retry_on) for leaf in leaves(error)):
+        return None
+    return policy.wait_after(failures, error)
 
 
-def _is_final(error: BaseException) -> bool:
-    return isinstance(error, NonRetryableError | TaskSerializationError) or type(error).__name__ == "NonRetryableError"
+def _is_final(error: BaseException, retry_on: RetryOn) -> bool:
+    name = error.error.name if isinstance(error, RecordedError) else type(error).__name__
+    if isinstance(error, NonRetryableError | TaskSerializationError) or name == "NonRetryableError":
+        return True
+    return not isinstance(error, retry_on) and not isinstance(error, RetryAfterError)

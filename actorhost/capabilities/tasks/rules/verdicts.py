@@ -5,6 +5,7 @@ from typing import TypeAlias
 import attrs
 
 from actorhost.capabilities.tasks.snapshots import WaitReason
+from actorhost.capabilities.tasks.tables.events import EventType
 
 
 @attrs.frozen
@@ -21,13 +22,25 @@ class Park:
 
     reason: WaitReason
     until: int | None
-    events: frozenset[str] = frozenset()
+    events: frozenset[EventType] = frozenset()
     """The types of event that end it early."""
     only_events: bool = False
     """Every branch waits for an event, so `until` is only a timeout."""
     interruptions: int = 0
     memory_errors: int = 0
     """The run's counts from here on. A park that the handler asked for resets both."""
+
+    @property
+    def replies(self) -> int:
+        """For how many calls and children it waits."""
+        return sum(isinstance(type, bytes) for type in self.events)
+
+
+@attrs.frozen
+class Continue:
+    """End the attempt, and begin the run again with an empty journal."""
+
+    input: str
 
 
 @attrs.frozen
@@ -45,7 +58,7 @@ class Cancel:
     reason: str | None
 
 
-Outcome: TypeAlias = Complete | Fail | Park
+Outcome: TypeAlias = Complete | Fail | Park | Continue
 """How an attempt can end by itself."""
 Settlement: TypeAlias = Complete | Fail | Cancel
 """How a run can end."""

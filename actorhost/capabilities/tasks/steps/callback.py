@@ -14,6 +14,7 @@ from actorhost.capabilities.tasks.attempt.attempt import Attempt
 from actorhost.capabilities.tasks.attempt.current import StepAttempt, running_step
 from actorhost.capabilities.tasks.attempt.signal import CancelHandle
 from actorhost.capabilities.tasks.errors import NonRetryableError
+from actorhost.capabilities.tasks.rules.steps import RetryOn
 from actorhost.capabilities.tasks.tables.steps import RESULT, StepRecord
 from actorhost.core.annotations import result_type
 from actorhost.core.errors import FencedError, InvalidInputError, as_object_error
@@ -33,6 +34,8 @@ class Callback:
     seconds: float
     at_most_once: bool = False
     transaction: Callable[[], AbstractContextManager[None]] | None = None
+    retry_on: RetryOn = Exception
+    keeps_result: bool = True
 
     def __attrs_post_init__(self) -> None:
         if not callable(self.fn):
@@ -67,7 +70,7 @@ class Callback:
             attempt.remove_callback(handle)
             running_step.reset(step)
             current_fence.reset(fence)
-        return handle.signal.reason or outcome
+        return handle.stopped_by or outcome
 
     def decode(self, text: str) -> Any:
         if self.returns is not None:
@@ -75,6 +78,8 @@ class Callback:
         return RESULT.decode_for(text, self._annotation)
 
     def _encode(self, result: object) -> str:
+        if not self.keeps_result:
+            return "null"
         if self.returns is not None:
             return RESULT.encode(result, self.returns)
         return RESULT.encode_for(result, self._annotation)

@@ -34,6 +34,8 @@ async def perform(attempt: Attempt, journal: Journal, name: str, kind: StepKind,
             if attempt.services._host.draining:
                 await attempt.wait_for_next_host()
             error = await _try_once(attempt, journal, record, callback)
+            if attempt.frozen:
+                await attempt.stall()
             if record.finished_at is None:
                 await attempt.wait(Park("retry", record.until))
     except BaseException as raised:
@@ -48,11 +50,13 @@ async def _try_once(attempt: Attempt, journal: Journal, record: StepRecord, call
     The step is in flight for exactly as long as this function runs.
     """
     services = attempt.services
+    if attempt.frozen:
+        await attempt.stall()
     journal.claim(record)
     if listening := services._host.listening:
         if record.error is not None:
-            _emit(attempt, "task:step:retry", record)
-        _emit(attempt, "task:step:started", record)
+            emit_step(attempt, "task:step:retry", record)
+        emit_step(attempt, "task:step:started", record)
     try:
         await services.storage.sync()
     except trio.Cancelled:
@@ -62,6 +66,8 @@ async def _try_once(attempt: Attempt, journal: Journal, record: StepRecord, call
         services._host.probe(f"step:{record.name}:before")
     if attempt.over:
         await attempt.unwind()
+    if attempt.frozen:
+        await attempt.stall()
     if (tracer := services._host.tracer) is None:
         result = await callback.call(attempt, record)
     else:
@@ -78,7 +84,7 @@ async def _try_once(attempt: Attempt, journal: Journal, record: StepRecord, call
         return _record_error(journal, record, callback, result, services._host.now())
     journal.complete(record, result)
     if listening:
-        _emit(attempt, "task:step:completed", record)
+        emit_step(attempt, "task:step:completed", record)
     return None
 
 
@@ -91,7 +97,9 @@ def _record_error(
         journal.fail(record, _interruption(how), counts=True)
         return None
     counts = not is_storage_fault(error)  # An outage of a callee's storage spends no retry.
-    wait = retry_wait(error, record.failures + 1, callback.policy) if counts else outage_wait(now - record.started_at)
+    wait: int | None = outage_wait(now - record.started_at)
+    if counts:
+        wait = retry_wait(error, record.failures + 1, callback.policy, callback.retry_on)
     if wait is None:
         journal.fail(record, ErrorInfo._of(error), counts=counts)
     else:
@@ -100,7 +108,7 @@ def _record_error(
     return error
 
 
-def _emit(attempt: Attempt, type: str, record: StepRecord) -> None:
+def emit_step(attempt: Attempt, type: str, record: StepRecord) -> None:
     attempt.owner.emit(type, attempt.run, step=record.name, attempt=record.attempts)
 
 

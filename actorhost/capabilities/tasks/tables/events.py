@@ -1,5 +1,7 @@
 """The table of events that have been sent to runs."""
 
+from typing import TypeAlias
+
 import attrs
 
 from actorhost.capabilities.tasks.errors import TaskSerializationError
@@ -19,6 +21,12 @@ DDL = {
 
 PAYLOAD = Codec("the event's payload", "returns=", error=TaskSerializationError)
 
+REMEMBERED_IDS = 1_000
+"""How many ids of consumed events a run keeps as it continues as new."""
+
+EventType: TypeAlias = str | bytes
+"""The reply to a call or a child is an event too. Its type is its step's name as bytes, which no user can send."""
+
 
 @attrs.frozen
 class PendingEvent:
@@ -36,10 +44,10 @@ class Events:
     def has_seen(self, run: int, id: str) -> bool:
         return bool(self._tables.read("SELECT 1 FROM _ah_run_events WHERE run = ? AND id = ?", (run, id)))
 
-    def add(self, run: int, type: str, id: str | None, now: int, payload: str) -> None:
+    def add(self, run: int, type: EventType, id: str | None, now: int, payload: str) -> None:
         self._tables.write("INSERT INTO _ah_run_events VALUES (NULL, ?, 0, ?, ?, ?, ?)", (run, type, id, now, payload))
 
-    def first(self, run: int, type: str, sent_by: int | None) -> PendingEvent | None:
+    def first(self, run: int, type: EventType, sent_by: int | None) -> PendingEvent | None:
         """The oldest pending event of a type, unless it was sent after `sent_by`."""
         query = "SELECT number, sent_at, payload FROM _ah_run_events WHERE run = ? AND consumed = 0 AND type = ?"
         rows = self._tables.read(f"{query} ORDER BY number LIMIT 1", (run, type))
@@ -48,6 +56,13 @@ class Events:
     def consume(self, event: PendingEvent) -> None:
         """Drop an event's payload. The row stays, so that a second event with the same id is still recognised."""
         self._tables.write("UPDATE _ah_run_events SET consumed = 1, payload = NULL WHERE number = ?", (event.number,))
+
+    def trim(self, run: int) -> None:
+        """Keep only the pending events that users have sent, and the latest ids."""
+        where = "FROM _ah_run_events WHERE run = ?1"
+        self._tables.write(f"DELETE {where} AND (typeof(type) = 'blob' OR consumed AND id IS NULL)", (run,))
+        oldest = f"SELECT number {where} AND consumed ORDER BY number DESC LIMIT 1 OFFSET {REMEMBERED_IDS}"
+        self._tables.write(f"DELETE {where} AND consumed AND number <= ({oldest})", (run,))
 
     def remove_all(self, run: int) -> None:
         self._tables.write("DELETE FROM _ah_run_events WHERE run = ?", (run,))

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 import attrs
 
 from actorhost.capabilities.tasks.errors import RunNotFoundError, TaskSerializationError
-from actorhost.capabilities.tasks.snapshots import WaitReason
+from actorhost.capabilities.tasks.snapshots import RunStateName, WaitReason
+from actorhost.capabilities.tasks.tables.events import EventType
 from actorhost.core.values import Codec
 from actorhost.storage.tables import Tables
 
@@ -30,7 +31,21 @@ DDL = {
         "CREATE INDEX _ah_runs_in_line ON _ah_runs (number) WHERE queued",
         # A table of its own, so that a large input is not written again each time its run changes.
         "CREATE TABLE _ah_run_inputs (run INTEGER PRIMARY KEY, metadata TEXT NOT NULL, input TEXT NOT NULL)",
-    ]
+    ],
+    2: [
+        "CREATE INDEX _ah_runs_by_queue ON _ah_runs (queue) WHERE queue IS NOT NULL AND settled_at IS NULL",
+    ],
+}
+ADDED_COLUMNS = {
+    2: {
+        "generation": 0,
+        "queue": None,
+        "behind": 0,
+        "parent": None,
+        "compensates": 0,
+        "cause": None,
+        "replay_after": 0,
+    }
 }
 
 INPUT = Codec("the task's input", "the annotation of the handler's first parameter", error=TaskSerializationError)
@@ -93,13 +108,51 @@ class Run:
     """For a failed run, what `retry` is to do, as JSON."""
     outcome: str | None = None
     """The result, the error or the reason for cancelling, as JSON."""
+    generation: int = 0
+    """How many times it has continued as new."""
+    queue: str | None = None
+    behind: bool = False
+    """Another run has its named queue."""
+    parent: str | None = None
+    """For a child, the `Link` to its parent, as JSON."""
+    compensates: bool = False
+    """Its journal has a compensation."""
+    cause: str | None = None
+    """Set once it is being undone: the state and the outcome with which it is then to settle, as JSON."""
+    replay_after: int = 0
+    """While it is parked, a reply that leaves it waiting for others does not have it replayed before this."""
 
-    def awaits(self, event_type: str) -> bool:
-        return self.awaited is not None and event_type in json.loads(self.awaited)
+    @property
+    def is_compensating(self) -> bool:
+        return self.cause is not None and self.settled_at is None
+
+    @property
+    def shown_state(self) -> RunStateName:
+        """A run that compensates goes through the stored states like any other."""
+        return "compensating" if self.is_compensating else self.state.value
+
+    def awaits(self, event_type: EventType) -> bool:
+        return self.awaited is not None and awaited_as(event_type) in json.loads(self.awaited)
+
+
+def awaited_as(event_type: EventType) -> str:
+    """A run may await thousands of replies, so one entry stands for all. No event of a user's has an empty type."""
+    return "" if isinstance(event_type, bytes) else event_type
 
 
 _COLUMN_OF = {field.name: field.name for field in attrs.fields(Run)} | {"interruption_excused": "spared"}
-_FIXED = {"number", "run_id", "key", "token", "definition", "retain", "created_at", "interruption_policy"}
+_FIXED = {
+    "number",
+    "run_id",
+    "key",
+    "token",
+    "definition",
+    "retain",
+    "created_at",
+    "interruption_policy",
+    "queue",
+    "parent",
+}
 """The fields that never change. `save` leaves them out, since SQLite rewrites the indexes of every column it sets."""
 _INSERTED = {field: column for field, column in _COLUMN_OF.items() if field != "number"}
 _SAVED = {field: column for field, column in _COLUMN_OF.items() if field not in _FIXED}
@@ -108,6 +161,7 @@ _saved_values = operator.attrgetter(*_SAVED)
 
 _SELECT = f"SELECT {', '.join(_COLUMN_OF.values())} FROM _ah_runs"
 _SELECT_WITHOUT_OUTCOME = _SELECT.replace("outcome", "NULL")
+_SHOWN_STATE = "iif(cause IS NOT NULL AND settled_at IS NULL, 'compensating', state)"
 _INSERT = f"INSERT INTO _ah_runs ({', '.join(_INSERTED.values())}) VALUES ({', '.join('?' * len(_INSERTED))})"
 _SAVE = f"UPDATE _ah_runs SET {', '.join(f'{column} = ?' for column in _SAVED.values())} WHERE number = ?"
 
@@ -155,6 +209,9 @@ class Runs:
     def input(self, run: Run) -> str:
         return str(self._tables.read("SELECT input FROM _ah_run_inputs WHERE run = ?", (run.number,))[0][0])
 
+    def set_input(self, run: Run, input: str) -> None:
+        self._tables.write("UPDATE _ah_run_inputs SET input = ? WHERE run = ?", (input, run.number))
+
     def metadata(self, run: Run) -> str:
         return str(self._tables.read("SELECT metadata FROM _ah_run_inputs WHERE run = ?", (run.number,))[0][0])
 
@@ -163,7 +220,7 @@ class Runs:
     ) -> list[Run]:
         return self._all(
             f"{_SELECT} WHERE (created_at, run_id) < (?, ?) AND definition = coalesce(?, definition) "
-            f"AND state IN ({_marks(states)}) ORDER BY created_at DESC, run_id DESC LIMIT ?",
+            f"AND {_SHOWN_STATE} IN ({_marks(states)}) ORDER BY created_at DESC, run_id DESC LIMIT ?",
             *(after or (NEVER, "")),
             definition,
             *states,
@@ -181,6 +238,11 @@ class Runs:
     def first_queued(self) -> Run | None:
         rows = self._tables.read("SELECT number FROM _ah_runs WHERE queued ORDER BY number LIMIT 1")
         return self.by_number(rows[0][0]) if rows else None
+
+    def oldest_in(self, queue: str) -> Run | None:
+        """Of the unsettled runs of a named queue."""
+        query = f"{_SELECT} WHERE queue = ? AND settled_at IS NULL ORDER BY number LIMIT 1"
+        return next(iter(self._all(query, queue)), None)
 
     def _all(self, query: str, *parameters: object) -> list[Run]:
         return [Run(*row) for row in self._tables.read(query, parameters)]

@@ -1,5 +1,34 @@
 """The migrations of Tasks: for each schema version, the statements that lead to it."""
 
+from collections.abc import Mapping
+
 from actorhost.capabilities.tasks.tables import events, runs, steps
 
-MIGRATIONS = [[*runs.DDL[1], *steps.DDL[1], *events.DDL[1]]]
+_ADDED: Mapping[str, Mapping[str, int | None]] = {
+    "_ah_runs": runs.ADDED_COLUMNS[2],
+    "_ah_steps": steps.ADDED_COLUMNS[2],
+}
+"""For each table, the columns that version 2 has added, and what they hold in older rows."""
+
+
+def _literal(value: int | None) -> str:
+    return "NULL" if value is None else str(value)
+
+
+_ADD_COLUMNS = [
+    f"ALTER TABLE {table} ADD COLUMN {name} {'TEXT' if value is None else 'INTEGER NOT NULL'} DEFAULT {_literal(value)}"
+    for table, columns in _ADDED.items()
+    for name, value in columns.items()
+]
+
+MIGRATIONS = [[*runs.DDL[1], *steps.DDL[1], *events.DDL[1]], [*_ADD_COLUMNS, *runs.DDL[2]]]
+
+AS_IF_MIGRATED = {
+    1: "WITH "
+    + ", ".join(
+        f"{table} AS (SELECT *, {', '.join(f'{_literal(value)} AS {name}' for name, value in columns.items())} "
+        f"FROM main.{table})"
+        for table, columns in _ADDED.items()
+    )
+}
+"""For a reader that may not write: what to put before a query, so that it works on tables of an older version."""

@@ -24,13 +24,14 @@ DDL = {
         )""",
     ]
 }
+ADDED_COLUMNS = {2: {"target": None}}
 
 RESULT = Codec("the step's result", "the callback's return annotation or in returns=", error=TaskSerializationError)
 
 
 class StepState(enum.StrEnum):
     NEW = "new"
-    """Reached but not begun. It is stored only for a step that `retry` has reopened."""
+    """Reached but not begun. It is stored only for a compensation, and for a step that `retry` has reopened."""
     RUNNING = "running"
     WAITING = "waiting"
     ABANDONED = "abandoned"
@@ -72,6 +73,8 @@ class StepRecord:
     at_most_once: bool = False
     error: str | None = None
     result: str | None = None
+    target: str | None = None
+    """For a call or a child, its `Link` as JSON."""
 
     def claim(self, sequence: int) -> None:
         self.state, self.sequence = StepState.RUNNING, sequence
@@ -93,6 +96,10 @@ class StepRecord:
 
     def set_at_most_once(self, at_most_once: bool) -> None:
         self.at_most_once = at_most_once
+
+    def note_request(self, target: str) -> None:
+        self.target = target
+        self.attempts += 1
 
     def note_error(self, error: str, *, counts: bool) -> None:
         self.error = error

@@ -1,0 +1,60 @@
+"""A run's calls and children, as messages in its object's outbox.
+
+The messages of one step share a tag. The step's request is *open* for as long as any has it, and its reply is stored as
+an event in the turn that closes it. So a step that has neither an open request nor a reply has yet to be sent.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import NamedTuple
+
+from actorhost.capabilities.tasks.tables.runs import Run
+from actorhost.core.ids import ObjectId
+from actorhost.core.times import DAY
+from actorhost.host.messaging.outbox import Outbox
+from actorhost.host.messaging.protocol import Purpose
+
+START, WATCH, REPORT = "tasks:start", "tasks:watch", "tasks:report"
+"""The commands by which a parent starts a child, asks after it or cancels it, and is told how it has ended."""
+
+WATCH_INTERVAL = 7 * DAY
+"""A child reports by itself, even if it is deleted. Asking only finds one that a restore or a damaged file has lost."""
+
+
+class Tag(NamedTuple):
+    token: str
+    number: int
+    generation: int
+    step: str
+
+    @classmethod
+    def parse(cls, text: str) -> Tag:
+        token, number, generation, step = text.split("/", 3)
+        return cls(token, int(number), int(generation), step)
+
+
+def tag_of(run: Run, step: str) -> str:
+    return f"{run.token}/{run.number}/{run.generation}/{step}"
+
+
+def reply_type(step: str) -> bytes:
+    return step.encode()
+
+
+def has_open_requests(outbox: Outbox, run: Run) -> bool:
+    return outbox.table.has_any_under(f"{run.token}/")
+
+
+def withdraw_request(outbox: Outbox, run: Run, step: str) -> None:
+    """A call that has not begun never will, and a child is cancelled. The request stays open until it has ended."""
+    outbox.withdraw(outbox.table.with_tag(tag_of(run, step)))
+
+
+def withdraw_requests(outbox: Outbox, run: Run) -> None:
+    outbox.withdraw(outbox.table.under_tag(f"{run.token}/"))
+
+
+def watch(outbox: Outbox, on: ObjectId, run_id: str, tag: str) -> None:
+    """Keep a child's request open. It is in the lane of the child's start, so a cancellation cannot overtake that."""
+    outbox.add(Purpose.NOTICE, on, WATCH, json.dumps({"run_id": run_id}), tag=tag, after=WATCH_INTERVAL)

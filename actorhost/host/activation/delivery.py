@@ -1,0 +1,70 @@
+"""The receiver's side of a delivery: it runs a batch of durable messages, one after another."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, cast
+
+from actorhost.core.errors import UnknownMethodError, UsageError, as_object_error, is_transient
+from actorhost.core.times import SECOND
+from actorhost.host.activation.invocation import Invocation
+from actorhost.host.calling.encoding import StubMaker
+from actorhost.host.calling.message import Answer, Encoded, Message
+from actorhost.host.calling.methods import Method, Methods
+from actorhost.host.messaging.arguments import load_arguments, store_result
+from actorhost.host.messaging.protocol import Outcome, Purpose, Request, Status, holds_up_the_rest
+
+BATCH_TIME = SECOND
+"""No more of a batch is begun after this, so that an eviction does not have to cut it off."""
+
+
+class DeliveryInvocation(Invocation):
+    def __init__(self, message: Message, answer: Answer, methods: Methods, stubs: StubMaker) -> None:
+        super().__init__(message, answer, {message.name: _DELIVER}, stubs)
+        self._requests = cast("tuple[Request, ...]", message.arguments)
+        self._methods = methods
+        self.needs_object = any(request.needs_object for request in self._requests)
+
+    def answer_for_absent_object(self) -> None:
+        self._value = [Outcome(Status.ABSENT)] * len(self._requests)
+        self.release(None)
+
+    async def _call(self) -> list[Outcome]:
+        callee, outcomes = self.callee, []
+        enough = callee.now() + BATCH_TIME
+        for request in self._requests:
+            outcomes.append(outcome := await callee.inbox.receive(request, self._run))
+            if holds_up_the_rest(request, outcome) or not callee.takes_events or callee.now() > enough:
+                break
+        return outcomes
+
+    async def _run(self, request: Request) -> Outcome:
+        try:
+            if request.purpose in (Purpose.COMMAND, Purpose.NOTICE):
+                return self._run_command(request)
+            return Outcome(Status.WITHDRAWN) if request.withdrawn else await self._run_method(request)
+        except BaseException as raised:
+            error = as_object_error(raised)
+        # The method may have come with newer code, to which this object has yet to move.
+        is_early = isinstance(error, UnknownMethodError) and self.callee.other_code_is_running()
+        return Outcome.of_error(error, Status.INTERRUPTED if is_early or is_transient(error) else Status.RAISED)
+
+    async def _run_method(self, request: Request) -> Outcome:
+        self.method = method = self._methods[request.method]
+        args, kwargs = load_arguments(method, request.arguments)
+        with self._span():
+            self._check_callable()
+            result = await method.function(self.callee.object, *args, **kwargs)
+        return Outcome(Status.RETURNED, store_result(method, result) if request.purpose is Purpose.CALL else "null")
+
+    def _run_command(self, request: Request) -> Outcome:
+        callee = self.callee
+        if (command := callee.endpoints.commands.get(request.method)) is None:
+            raise UsageError(f"{type(callee.object).__name__} has no {request.method.partition(':')[0]} installed")
+        return cast(Outcome, command(**json.loads(request.arguments), withdrawn=request.withdrawn))
+
+    def _encode(self, value: Any) -> Encoded:
+        return tuple(value)
+
+
+_DELIVER = Method("delivery", DeliveryInvocation._call, streams=False, instant=False)

@@ -1,0 +1,114 @@
+"""What becomes of an object's messages when it is emptied or deleted.
+
+A message that has been sent is delivered, whatever happens to its sender. So a deleted object that has some leaves a
+*tombstone*: a file with nothing but its outbox. That is woken without any of the object's code, and is removed once it
+is empty. A call to it finds an empty object, as after any deletion.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import AsyncIterator
+
+from actorhost.core.errors import CorruptFileError, NewerFormatError, ObjectResetError
+from actorhost.core.events import Reporter
+from actorhost.core.ids import ObjectId
+from actorhost.core.reply import Reply
+from actorhost.host.messaging import lanes
+from actorhost.host.messaging.protocol import Purpose
+from actorhost.host.messaging.table import MIGRATIONS, PART, OutboxTable, Row, State
+from actorhost.storage.metadata import HELD, IDENTITY, WAKE, Metadata
+from actorhost.storage.object_file import ObjectFile
+from actorhost.storage.tables import Tables
+from actorhost.storage.transactions import Transactions
+from actorhost.store.api import Store, WakeEntry
+
+DELETED = "deleted"
+"""The key in a tombstone's metadata."""
+_TOMBSTONE_KEYS = {*IDENTITY, DELETED, f"schema:{PART}", WAKE + PART, HELD + PART}
+_HAS_OTHER_DATA = """SELECT EXISTS (SELECT 1 FROM _ah_kv)
+    OR EXISTS (SELECT 1 FROM sqlite_master WHERE tbl_name NOT IN ('_ah_facts', '_ah_kv', '_ah_outbox'))"""
+
+
+def is_deleted(metadata: Metadata) -> bool:
+    return DELETED in metadata
+
+
+def is_tombstone(file: ObjectFile) -> bool:
+    """Whether it is of a deleted object, and nothing has been stored in it since."""
+    metadata = file.metadata
+    return is_deleted(metadata) and metadata.keys() <= _TOMBSTONE_KEYS and not file.read(_HAS_OTHER_DATA)[0][0]
+
+
+def table_of(file: ObjectFile) -> OutboxTable:
+    return OutboxTable(Tables(file, Transactions(file), PART, MIGRATIONS))
+
+
+def put_back(table: OutboxTable, rows: list[Row], now: int) -> None:
+    """Store messages again in a file that has been wiped. Those with a tag have lost their runs, and are withdrawn."""
+    for row in rows:
+        table.add(row)
+    for row in rows:
+        if row.tag is not None:
+            lanes.withdraw(table, row, now)
+
+
+async def delete(id: ObjectId, rows: list[Row] | None, store: Store, reporter: Reporter, now: int) -> None:
+    """Remove an object that is closed, or leave its tombstone. `rows` is its outbox, if that has been read."""
+    if rows is None:
+        rows = []
+        with contextlib.suppress(CorruptFileError, NewerFormatError):  # Deleting is one way to mend those.
+            async with _opened(id, store) as file:
+                rows = table_of(file).all()
+    # What it has sent to itself goes with its other data.
+    kept = [row for row in rows if row.state is not State.FAILED and row.digits != id.hex]
+    if kept:
+        await _leave_tombstone(id, kept, store, now)
+    else:
+        await store.remove(id)
+    for row in rows:
+        if row.state is State.FAILED:
+            reporter.report("message:dropped", id, row.summary, row.as_error())
+
+
+async def _leave_tombstone(id: ObjectId, rows: list[Row], store: Store, now: int) -> None:
+    store.index.put(id, WakeEntry(wake=0))
+    store.index.when_durable((listed := Reply()).release)
+    await listed.wait()
+    async with _opened(id, store) as file:
+        file.wipe()
+        for row in rows:
+            if row.purpose is Purpose.ACKNOWLEDGEMENT:
+                row.time, row.due = now, row.due and now
+        put_back(table_of(file), rows, now)
+        file.set_metadata(DELETED, 1)
+        file.set_metadata(WAKE + PART, 0)
+        await file.sync()
+
+
+@contextlib.asynccontextmanager
+async def _opened(id: ObjectId, store: Store) -> AsyncIterator[ObjectFile]:
+    opened = await store.open(id, _NoOwner(), expect_write=False)
+    try:
+        yield opened.file
+    finally:
+        opened.file.revoke(ObjectResetError(f"{id!r} was deleted"))
+        await store.close(opened, compact_up_to=_TOMBSTONE_BYTES if is_deleted(opened.file.metadata) else 0)
+
+
+_TOMBSTONE_BYTES = 64 << 20
+
+
+class _NoOwner:
+    """The `FileOwner` of a file that no instance has."""
+
+    busy = False
+
+    def may_commit(self) -> bool:
+        return True
+
+    def file_failed(self, error: Exception) -> None:
+        pass
+
+    def probe(self, point: str) -> None:
+        pass

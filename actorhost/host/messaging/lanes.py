@@ -1,0 +1,51 @@
+"""How a message moves through the outbox's table: into its lane, to the front, and out."""
+
+from __future__ import annotations
+
+import attrs
+
+from actorhost.core.times import SECOND
+from actorhost.host.messaging.protocol import Purpose
+from actorhost.host.messaging.table import OutboxTable, Row, State
+
+_LANES = {Purpose.SEND: "s", Purpose.COMMAND: "c", Purpose.NOTICE: "c", Purpose.ACKNOWLEDGEMENT: "a"}
+"""A call has no lane: it waits for no other, and so calls can go round in a cycle."""
+
+
+def join(table: OutboxTable, row: Row, when: int) -> None:
+    """Store a message at the end of its lane. Only the first of a lane is ever due, so a backlog costs nothing."""
+    row.number, row.time, row.standing = None, when, False
+    row.lane = _LANES[row.purpose] + row.digits[:32] if row.purpose in _LANES else None
+    row.state, row.due = (State.QUEUED, None) if row.lane and table.has_lane(row.lane) else (State.READY, when)
+    table.add(row)
+
+
+def rejoin(table: OutboxTable, row: Row, now: int) -> None:
+    """The same, for one that is stored and in no lane."""
+    table.remove(row)
+    join(table, attrs.evolve(row, stamp=max(row.stamp, now), failures=0, failing_since=None), now)
+
+
+def advance(table: OutboxTable, lane: str | None) -> None:
+    """Make the first of a lane due, now that those before it have left."""
+    if lane is not None and (first := table.first_of(lane)) is not None and first.state is State.QUEUED:
+        table.set_state(first, State.READY, first.time)
+
+
+def acknowledge(table: OutboxTable, row: Row, now: int) -> None:
+    """Have the receipt of a message that has left the table removed.
+
+    This is put off to the end of the next whole second. Acknowledgements then travel together, and by then the
+    messages that were stamped before this one have arrived, which it would otherwise make stale.
+    """
+    fields = row.id, row.stamp, Purpose.ACKNOWLEDGEMENT, row.namespace, row.digits, row.name, "", None, None
+    join(table, Row(None, *fields), (now // SECOND + 2) * SECOND)
+
+
+def withdraw(table: OutboxTable, row: Row, now: int) -> None:
+    """Have a message delivered as withdrawn. One that is delayed goes now."""
+    row.withdrawn = True
+    if row.state is State.DELAYED:
+        rejoin(table, row, now)
+    else:
+        table.save(row)

@@ -1,0 +1,279 @@
+"""The sender's half of `protocol`: it stores an object's messages, and delivers each until it has an outcome."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from random import Random
+from typing import Protocol
+
+from actorhost.core.errors import ErrorInfo, UsageError, is_transient
+from actorhost.core.ids import ObjectId, name_to_column
+from actorhost.core.retry import Policy, outage_wait, with_jitter
+from actorhost.core.times import DAY, SECOND
+from actorhost.host.calling.caller import Caller
+from actorhost.host.calling.calls import Call
+from actorhost.host.calling.client import Client
+from actorhost.host.calling.message import Kind, Message
+from actorhost.host.messaging import lanes
+from actorhost.host.messaging.deletion import is_deleted
+from actorhost.host.messaging.protocol import Outcome, Purpose, Status, holds_up_the_rest
+from actorhost.host.messaging.table import MIGRATIONS, PART, OutboxTable, Row, State
+from actorhost.storage.object_file import ObjectFile
+from actorhost.storage.tables import Tables
+from actorhost.storage.transactions import Transactions
+
+SEND_RETRY = Policy(limit=5, delay=SECOND, backoff="exponential", max_delay=DAY)
+LONGEST_HOLD = 3600 * SECOND
+MAX_DELIVERIES = 1_000
+"""How many one object has in flight at once."""
+DELIVERIES_PER_TURN = 128
+BATCH_MESSAGES = 128
+BATCH_BYTES = 1 << 20
+
+
+class Sender(Caller, Protocol):
+    """The instance whose outbox it is."""
+
+    file: ObjectFile
+    transactions: Transactions
+    random: Random
+    now: Callable[[], int]
+
+    @property
+    def on_outcome(self) -> Callable[[Row, Outcome], None] | None: ...
+
+    def spawn(self, fn: Callable[..., Awaitable[object]], *args: object) -> None: ...
+
+    def progressed(self) -> None: ...
+
+    def emit(self, type: str, payload: Mapping[str, object], error: BaseException | None = None) -> None: ...
+
+
+class Slot(Protocol):
+    def attach(self, source: Outbox) -> None: ...
+
+    @property
+    def held_by_earlier_host(self) -> bool: ...
+
+    def store(self, when: int | None, *, held: bool = False) -> None: ...
+
+    def changed(self) -> None: ...
+
+
+class Outbox:
+    """A wake source that any object has once it has sent a message. It needs none of the object's own code.
+
+    A message is a row, so it commits with its turn. A delivery takes the first of a lane and those behind it, and
+    leaves through the output gate like any call. The outcomes come back in order, and may be fewer than the messages.
+    """
+
+    def __init__(self, sender: Sender, slot: Slot, client: Client) -> None:
+        self.client = client
+        self._sender = sender
+        self._slot = slot
+        self.table = OutboxTable(Tables(sender.file, sender.transactions, PART, MIGRATIONS))
+        self._deliveries = 0
+        self._in_flight: set[str] = set()
+        self._earliest: tuple[int | None, int | None, bool] | None = None
+
+    def resume(self) -> None:
+        """Take up the messages that an earlier activation has left."""
+        self._slot.attach(self)
+        self.table.make_ready(State.SENDING, self._sender.now())
+        if self._slot.held_by_earlier_host:
+            self.table.make_ready(State.HELD, self._sender.now())
+        self.save()
+        self._changed()
+
+    # What is asked of it
+
+    def add(
+        self,
+        purpose: Purpose,
+        to: ObjectId,
+        method: str,
+        arguments: str,
+        *,
+        tag: str | None = None,
+        after: int | None = 0,
+        withdrawn: bool = False,
+    ) -> str:
+        """Store a message, and give its id. With None for `after`, it is delivered only once it is withdrawn."""
+        now, id = self._sender.now(), self._sender.random.randbytes(12).hex()
+        time = None if after is None else now + after
+        fields = id, now, purpose, to.namespace, to.hex, name_to_column(to.name), method, tag, time
+        row = Row(None, *fields, due=time, withdrawn=withdrawn, standing=tag is not None, arguments=arguments)
+        lanes.join(self.table, row, now) if after == 0 else self.table.add(row)
+        self._slot.attach(self)
+        self._changed()
+        return id
+
+    def withdraw(self, rows: list[Row]) -> None:
+        """Each is still delivered, so that its outcome says whether it had begun."""
+        for row in rows:
+            if not row.withdrawn:
+                lanes.withdraw(self.table, row, self._sender.now())
+                self._changed()
+
+    def close(self, tag: str) -> list[Row]:
+        """Stop following the messages with a tag, and give them. Those that were delayed are never sent."""
+        for row in (rows := self.table.with_tag(tag)):
+            row.tag = None
+            self.table.remove(row) if row.state is State.DELAYED else self.table.save(row)
+            self._changed()
+        return rows
+
+    def retry(self, row: Row) -> None:
+        """Try a message now. One that had failed goes to the end of its lane."""
+        now = self._sender.now()
+        if row.state in (State.FAILED, State.DELAYED):
+            lanes.rejoin(self.table, row, now)
+        elif (first := self.table.first_of(row.lane) if row.lane else row) and first.state is not State.SENDING:
+            self.table.set_state(first, State.READY, now)
+        self._changed()
+
+    def cancel(self, row: Row) -> bool:
+        """Remove a message, unless it is in flight."""
+        if row.id in self._in_flight:
+            return False
+        self.table.remove(row)
+        lanes.advance(self.table, row.lane)
+        if row.state not in (State.DELAYED, State.FAILED):
+            lanes.acknowledge(self.table, row, self._sender.now())
+        self._changed()
+        if row.tag is not None and self._sender.on_outcome is not None:
+            self._sender.on_outcome(row, Outcome.of_error(UsageError(f"its message to {row.to!r} was cancelled")))
+        return True
+
+    def _changed(self) -> None:
+        self._earliest = None
+        self._slot.changed()
+
+    # As a wake source
+
+    async def start(self) -> None:
+        pass
+
+    def next_wake(self) -> int | None:
+        return None if self._deliveries >= MAX_DELIVERIES else self._times()[0]
+
+    def _times(self) -> tuple[int | None, int | None, bool]:
+        """This is asked at each commit that has moved any wake, and is only asked outside of transactions."""
+        if self._earliest is None:
+            self._earliest = self.table.earliest()
+        return self._earliest
+
+    def start_due_work(self) -> None:
+        now = self._sender.now()
+        for row in self.table.due(now, min(DELIVERIES_PER_TURN, MAX_DELIVERIES - self._deliveries)):
+            if row.state is State.DELAYED:
+                lanes.rejoin(self.table, row, now)
+            else:
+                self._deliver(row, now)
+        self._changed()
+
+    def save(self) -> None:
+        _, wake, held = self._times()
+        if wake is None and is_deleted(self._sender.file.metadata):
+            wake = 0  # All that is left to do is to remove the file, which a crash must not prevent.
+        self._slot.store(wake, held=held)
+
+    def wiped(self) -> None:
+        self._changed()
+
+    def stop(self, ending: object) -> None:
+        self._earliest = None  # The turn may have been rolled back.
+
+    # One delivery
+
+    def _deliver(self, first: Row, now: int) -> None:
+        batch = [first, *self.table.behind(first, now, BATCH_MESSAGES - 1, BATCH_BYTES)] if first.lane else [first]
+        self.table.set_state(first, State.SENDING, first.due)
+        self._deliveries += 1
+        self._in_flight.update(row.id for row in batch)
+        message = Message(first.to, Kind.DELIVERY, "delivery", tuple(row.request for row in batch))
+        (call := Call(self.client)).send(message, (self._sender,))
+        self._sender.spawn(self._await_outcomes, call, batch)
+
+    async def _await_outcomes(self, call: Call, batch: list[Row]) -> None:
+        answer: list[Outcome] | Exception
+        try:
+            answer = await call.wait()
+        except Exception as error:
+            answer = error
+        self._deliveries -= 1
+        self._in_flight.difference_update(row.id for row in batch)
+        file = self._sender.file
+        try:
+            self._record(batch, answer)
+        except Exception as error:
+            if not file.revoked:  # Otherwise the messages would count as in flight for as long as it stayed in memory.
+                file.fail_for(error, "the outcome of a message could not be recorded")
+
+    def _record(self, batch: list[Row], answer: list[Outcome] | Exception) -> None:
+        if isinstance(answer, Exception):
+            self._put_off(batch[0], answer)
+        else:
+            for sent, outcome in zip(batch, answer, strict=False):
+                if outcome.status is Status.STALE:
+                    self._restamp(batch, int(outcome.text))
+                elif outcome.status is Status.INTERRUPTED:
+                    self._put_off(sent, ErrorInfo._from_json(outcome.text))
+                elif holds_up_the_rest(sent.request, outcome):
+                    self._count_failure(sent, outcome.text)
+                else:
+                    self._finish(sent, outcome)
+        lanes.advance(self.table, batch[0].lane)
+        self._changed()
+
+    def _finish(self, sent: Row, outcome: Outcome) -> None:
+        row = self.table.reread(sent) if sent.tag is not None else sent
+        assert row is not None
+        if row.tag is not None and self._sender.on_outcome is None and not is_deleted(self._sender.file.metadata):
+            self._put_off(row, UsageError(f"{self._sender.id!r} no longer installs what has sent it"))
+            return
+        self.table.remove(row)
+        if row.purpose is not Purpose.ACKNOWLEDGEMENT:
+            lanes.acknowledge(self.table, row, self._sender.now())
+        self._sender.progressed()
+        if row.tag is not None and self._sender.on_outcome is not None:
+            self._sender.on_outcome(row, outcome)
+
+    def _restamp(self, batch: list[Row], acknowledged: int) -> None:
+        now = self._sender.now()
+        for row in filter(None, map(self.table.reread, batch)):
+            row.stamp = max(row.stamp, now, acknowledged + SECOND)
+            row.state = State.READY if row.state is State.SENDING else row.state
+            self.table.save(row)
+
+    def _put_off(self, sent: Row, error: Exception | ErrorInfo) -> None:
+        """The receiver has not answered. That spends no retry, and the wait grows with the length of the outage."""
+        row, now = self.table.reread(sent), self._sender.now()
+        assert row is not None
+        row.failing_since = row.failing_since or now
+        wait, row.state, was_held = outage_wait(now - row.failing_since), State.READY, row.standing
+        row.standing = isinstance(error, Exception) and not is_transient(error)
+        if isinstance(error, Exception) and row.standing:
+            wait, row.state = min(max(now - row.failing_since, SECOND), LONGEST_HOLD), State.HELD
+            if not was_held:
+                self._report("message:held", row, error)
+        row.due = now + with_jitter(wait, self._sender.random.random())
+        row.error = (ErrorInfo._of(error) if isinstance(error, Exception) else error)._to_json()
+        self.table.save(row)
+
+    def _count_failure(self, sent: Row, error: str) -> None:
+        """The method of a `ctx.send` has raised. Its lane waits for it until it is out of attempts."""
+        row = self.table.reread(sent)
+        assert row is not None
+        row.failures, row.failing_since, row.standing, row.error = row.failures + 1, None, False, error
+        if row.failures < SEND_RETRY.limit:
+            row.state, row.due = State.READY, self._sender.now() + SEND_RETRY.wait_after(row.failures)
+        else:
+            row.state, row.lane, row.due = State.FAILED, None, None
+        dropped = row.state is State.FAILED and is_deleted(self._sender.file.metadata)
+        self.table.remove(row) if dropped else self.table.save(row)
+        if row.state is State.FAILED:
+            self._report("message:dropped" if dropped else "message:failed", row, row.as_error())
+
+    def _report(self, type: str, row: Row, error: Exception) -> None:
+        self._sender.emit(type, row.summary, error)
