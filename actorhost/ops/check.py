@@ -9,6 +9,7 @@ from pathlib import Path
 from actorhost.capabilities.tasks.tables.schema import AS_IF_MIGRATED
 from actorhost.core.errors import ActorHostError, CorruptFileError, NewerFormatError, StorageFaultError
 from actorhost.core.ids import ObjectId, name_from_column
+from actorhost.host.messaging.table import PART as OUTBOX
 from actorhost.ops import integrity
 from actorhost.ops.source import ObjectSource
 from actorhost.ops.tables import check_versions
@@ -88,8 +89,8 @@ def _lost_wakes(connection: sqlite3.Connection, metadata: Metadata, entry: WakeE
     """Follows the chain from a run to its job, to the object's wake, to the index."""
     if "schema:tasks" in metadata:
         yield from _stranded_runs(connection, metadata)
-    alarm, lifecycle, outbox = (own_wake(metadata, client) for client in ("alarm", "lifecycle", "outbox"))
-    if "schema:outbox" in metadata:
+    alarm, lifecycle, outbox = (own_wake(metadata, client) for client in ("alarm", "lifecycle", OUTBOX))
+    if f"schema:{OUTBOX}" in metadata:
         due = connection.execute(_EARLIEST_MESSAGE).fetchone()[0]
         if due is not None and (outbox is None or outbox > due):
             yield "a message is due before the object's wake"
@@ -112,7 +113,7 @@ def _stranded_runs(connection: sqlite3.Connection, metadata: Metadata) -> Iterat
         return {each for (each,) in connection.execute(query)} if runs and f"schema:{part}" in metadata else set()
 
     runs = connection.execute(AS_IF_MIGRATED.get(metadata["schema:tasks"], "") + _UNSETTLED_RUNS).fetchall()
-    jobs, requesters = column(_RUN_JOBS, "lifecycle"), column(_REQUESTERS, "outbox")
+    jobs, requesters = column(_RUN_JOBS, "lifecycle"), column(_REQUESTERS, OUTBOX)
     slots_move = any(job in jobs for *_, job in runs)
     taken_queues = {queue for _, _, _, queue, behind, *_ in runs if not behind}
     for run_id, token, queued, queue, behind, awaited, job in runs:

@@ -13,6 +13,7 @@ from actorhost.core.errors import ActorHostError
 from actorhost.core.ids import ObjectId
 from actorhost.core.trio_internals import deadline_of, descendants
 from actorhost.host.messaging.table import LATEST_FINITE_MESSAGE
+from actorhost.host.messaging.table import PART as OUTBOX
 from actorhost.lifecycle.jobs import LATEST_FINITE_JOB
 from actorhost.storage.metadata import wake_of
 from actorhost.testing.deployment import Deployment
@@ -93,7 +94,7 @@ class Settling:
             ends = [wake_of(metadata, "alarm", node.incarnation)]
             if wake_of(metadata, "lifecycle", node.incarnation) is not None:
                 ends.append(connection.execute(LATEST_FINITE_JOB).fetchone()[0])
-            if wake_of(metadata, "outbox", node.incarnation) is not None:
+            if wake_of(metadata, OUTBOX, node.incarnation) is not None:
                 ends.append(connection.execute(LATEST_FINITE_MESSAGE).fetchone()[0])
             end = max((end for end in ends if end is not None), default=None)
             if end is not None and (entry := deployment.entry(id)) is not None:

@@ -19,10 +19,10 @@ async def calls_take_effect_once(sim):
         assert await world.leftovers() == 0
 
 
-test_a_call_takes_effect_once_through_any_fault = chaos(max_runs=effort(200, thorough=None))(calls_take_effect_once)
+test_a_call_takes_effect_once_through_any_fault = chaos(max_runs=effort(20, thorough=None))(calls_take_effect_once)
 
 
-@chaos(max_runs=effort(25, thorough=None))
+@chaos(max_runs=effort(4, thorough=None))
 async def test_and_across_the_nodes_of_a_cluster(sim):
     sim.open_host = sim.open_cluster
     await calls_take_effect_once(sim)

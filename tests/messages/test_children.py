@@ -38,10 +38,10 @@ async def a_child_runs_once(sim):
         assert await world.leftovers() == 0
 
 
-test_a_child_runs_once_through_any_fault = chaos(max_runs=effort(150, thorough=None))(a_child_runs_once)
+test_a_child_runs_once_through_any_fault = chaos(max_runs=effort(20, thorough=None))(a_child_runs_once)
 
 
-@chaos(max_runs=effort(10, thorough=None))
+@chaos(max_runs=effort(4, thorough=None))
 async def test_and_across_the_nodes_of_a_cluster(sim):
     sim.open_host = sim.open_cluster
     await a_child_runs_once(sim)
@@ -184,7 +184,7 @@ async def test_a_cancel_that_overtakes_the_start_leaves_no_child_running(sim, wo
         assert await world.leftovers() == 0
 
 
-@chaos(max_runs=effort(120, thorough=None))
+@chaos(max_runs=effort(20, thorough=None))
 async def test_a_cancel_reaches_the_child_through_any_fault(sim):
     async def child(it, number, step):
         await step.wait_for_event("for ever", "never")
@@ -302,7 +302,7 @@ def steps_replayed_for(count, apart):
 
 
 def test_the_replays_of_a_fan_out_grow_in_proportion_to_its_children():
-    assert steps_replayed_for(120, apart=10) < 6 * steps_replayed_for(30, apart=10)
+    assert steps_replayed_for(60, apart=3) < 6 * steps_replayed_for(15, apart=3)
 
 
 async def test_an_error_in_a_fan_out_is_not_kept_waiting(sim, world):

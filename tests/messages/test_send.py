@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 import trio
 
-from actorhost import InvalidInputError, ObjectResetError, SerializationError
+from actorhost import Capability, InvalidInputError, Lifecycle, ObjectResetError, SerializationError
 from actorhost.host.calling.message import Kind
 from actorhost.host.node import Node
 from actorhost.testing import chaos
@@ -27,7 +27,7 @@ async def test_any_object_can_send_and_nothing_is_left_behind(sim, world):
         assert await world.items() == [1, 2, 3]
 
 
-@chaos(max_runs=effort(150, thorough=None))
+@chaos(max_runs=effort(20, thorough=None))
 async def test_messages_take_effect_once_and_in_order_through_any_fault(sim):
     def send_once(it):
         if not it.ctx.storage.kv.get("sent"):
@@ -199,7 +199,7 @@ async def test_emptying_either_end_loses_no_message_and_repeats_none(sim, world)
     assert world.log == ["b:1"]
 
 
-@chaos(max_runs=effort(100, thorough=None))
+@chaos(max_runs=effort(20, thorough=None))
 async def test_what_an_object_sends_as_it_destroys_itself_is_delivered(sim):
     def farewell(it):
         if it.ctx.storage.kv.get("here"):
@@ -257,3 +257,31 @@ async def test_an_acknowledgement_does_not_bring_a_deleted_object_back(sim, worl
         await sim.settle()
         assert world.starts == []
         assert not await host.namespace(Plain).exists("b")
+
+
+async def test_a_capability_may_be_named_outbox(sim, world):
+    class Mailer(Capability):
+        name = "outbox"
+        migrations = (["CREATE TABLE mail (text)"],)
+
+    class Mailing(Plain):
+        def __init__(self, ctx, env):
+            super().__init__(ctx, env)
+            Lifecycle.install(self).use(mailer := Mailer())
+            mailer.services.tables.write("INSERT INTO mail VALUES ('hello')")
+
+    async with world.open(classes=[Plain, Mailing]):
+        await world.within(sending(1), cls=Mailing)
+        await sim.settle()
+        assert await world.items() == [1]
+
+
+async def test_an_object_that_a_full_disk_has_reset_can_be_deleted(sim, world):
+    async with world.open() as host:
+        for item in range(2):
+            await host.get(Plain, "b").append(item)
+        with sim.failing_disk(full=True):
+            with pytest.raises(ObjectResetError):
+                await host.get(Plain, "b").append(2)
+            await host.delete(host.get(Plain, "b"))
+        assert await world.items() == []

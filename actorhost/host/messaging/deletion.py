@@ -8,9 +8,17 @@ is empty. A call to it finds an empty object, as after any deletion.
 from __future__ import annotations
 
 import contextlib
+import math
+import sqlite3
 from collections.abc import AsyncIterator
 
-from actorhost.core.errors import CorruptFileError, NewerFormatError, ObjectResetError
+from actorhost.core.errors import (
+    ActorHostError,
+    CorruptFileError,
+    NewerFormatError,
+    ObjectResetError,
+    StorageFaultError,
+)
 from actorhost.core.events import Reporter
 from actorhost.core.ids import ObjectId
 from actorhost.core.reply import Reply
@@ -56,10 +64,7 @@ def put_back(table: OutboxTable, rows: list[Row], now: int) -> None:
 async def delete(id: ObjectId, rows: list[Row] | None, store: Store, reporter: Reporter, now: int) -> None:
     """Remove an object that is closed, or leave its tombstone. `rows` is its outbox, if that has been read."""
     if rows is None:
-        rows = []
-        with contextlib.suppress(CorruptFileError, NewerFormatError):  # Deleting is one way to mend those.
-            async with _opened(id, store) as file:
-                rows = table_of(file).all()
+        rows = await _read_outbox(id, store, reporter)
     # What it has sent to itself goes with its other data.
     kept = [row for row in rows if row.state is not State.FAILED and row.digits != id.hex]
     if kept:
@@ -69,6 +74,19 @@ async def delete(id: ObjectId, rows: list[Row] | None, store: Store, reporter: R
     for row in rows:
         if row.state is State.FAILED:
             reporter.report("message:dropped", id, row.summary, row.as_error())
+
+
+async def _read_outbox(id: ObjectId, store: Store, reporter: Reporter) -> list[Row]:
+    """Deleting is one way to mend a damaged file or a full disk, so neither may prevent it."""
+    try:
+        async with _opened(id, store) as file:
+            return table_of(file).all()
+    except (CorruptFileError, NewerFormatError, StorageFaultError) as error:
+        if isinstance(error, StorageFaultError) and not isinstance(error.__cause__, OSError | sqlite3.Error):
+            raise
+        lost = ActorHostError(f"{id!r} is deleted with any messages that it had yet to deliver, since {error}")
+        reporter.report("message:dropped", id, {}, lost)
+        return []
 
 
 async def _leave_tombstone(id: ObjectId, rows: list[Row], store: Store, now: int) -> None:
@@ -93,10 +111,7 @@ async def _opened(id: ObjectId, store: Store) -> AsyncIterator[ObjectFile]:
         yield opened.file
     finally:
         opened.file.revoke(ObjectResetError(f"{id!r} was deleted"))
-        await store.close(opened, compact_up_to=_TOMBSTONE_BYTES if is_deleted(opened.file.metadata) else 0)
-
-
-_TOMBSTONE_BYTES = 64 << 20
+        await store.close(opened, compact_up_to=math.inf if is_deleted(opened.file.metadata) else 0)
 
 
 class _NoOwner:

@@ -12,7 +12,7 @@ from actorhost.storage.object_file import ObjectFile
 from actorhost.storage.tables import Tables
 from actorhost.storage.transactions import Transactions
 
-PART = "inbox"
+PART = "_ah_inbox"
 MIGRATIONS = [["CREATE TABLE _ah_receipts (id TEXT NOT NULL UNIQUE, status TEXT NOT NULL, outcome TEXT NOT NULL)"]]
 
 _ACKNOWLEDGED = "inbox:acknowledged"

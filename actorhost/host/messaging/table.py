@@ -12,7 +12,8 @@ from actorhost.core.ids import ObjectId, name_from_column
 from actorhost.host.messaging.protocol import Purpose, Request
 from actorhost.storage.tables import Tables
 
-PART = "outbox"
+PART = "_ah_outbox"
+"""The name of its schema and of its wake, which no capability of a user's has."""
 MIGRATIONS = [
     [
         """CREATE TABLE _ah_outbox (

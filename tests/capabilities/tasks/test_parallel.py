@@ -369,4 +369,4 @@ async def test_a_fan_out_of_short_waits_gives_its_slot_to_a_queued_run(sim, benc
         await bench.start(50)
         await bench.start(0, run_id="queued")
         assert (await bench.finish()).state == "completed"
-    assert bench.times("begin") == [0, pytest.approx(0.1)]
+    assert bench.times("begin") == [0, 0]

@@ -1,5 +1,6 @@
 """A user's code, for mypy alone. Each mistake is marked, and --strict reports a mark that hides no error."""
 
+import math
 from datetime import timedelta
 from typing import assert_type
 
@@ -76,3 +77,40 @@ class Shop(Agent[None]):
         self.scheduler.set("1h", self.remind, "an order")  # type: ignore
         self.scheduler.every(60, self.remind, 5)  # type: ignore
         self.scheduler.cron("@daily", self.remind, 5)  # type: ignore
+
+
+class Depot(Agent[None]):
+    async def reserve(self, order: Order, count: int) -> bool:
+        return True
+
+    @task("ship")
+    async def ship(self, order: Order, step: Step[Order]) -> int:
+        shop, depot = self.ctx.get(Shop, "shop"), self.ctx.get(Depot, "other")
+        assert_type(await step.call("a", depot.reserve, order, 1, timeout="1h"), bool)
+        assert_type(await step.run("b", Shop.checkout, order, on=shop), str)
+        assert_type(await step.run("c", self.ship, order), int)
+        assert_type(await step.run("d", Shop.tidy, on=shop), None)
+        assert_type(await step.run("e", self.ship, order, on=depot, wait=False), str)
+        assert_type(await step.patched("f"), bool)
+        step.compensate("g", depot.reserve, order, 1, retries=Retry(limit=math.inf))
+        step.compensate("h", count, "text")
+        await step.do("i", count, "text", retry_on=(OSError, KeyError))
+        self.ctx.send(depot.reserve, order, 1, after="1 day")
+        self.tasks.run(self.ship, order, queue="dock")
+        await step.continue_as_new(order)
+
+    @task("wrong")
+    async def wrong(self, order: Order, step: Step[Order]) -> None:
+        shop, depot = self.ctx.get(Shop, "shop"), self.ctx.get(Depot, "other")
+        await step.call("a", depot.reserve, order, "one")  # type: ignore
+        await step.call("b", depot.reserve, order)  # type: ignore
+        count(await step.call("c", depot.reserve, order, 1))  # type: ignore
+        await step.run("d", Shop.checkout, "an order", on=shop)  # type: ignore
+        await step.run("e", Shop.checkout, on=shop)  # type: ignore
+        await step.run("f", Shop.checkout, order, on=depot)  # type: ignore
+        await step.run("g", self.ship, 5)  # type: ignore
+        await step.run("h", self.ship, 5, wait=False)  # type: ignore
+        count(await step.run("i", self.ship, order))  # type: ignore
+        step.compensate("j", depot.reserve, 1, order)  # type: ignore
+        self.ctx.send(depot.reserve, order, "one")  # type: ignore
+        await step.continue_as_new("an order")  # type: ignore
