@@ -39,6 +39,7 @@ class MemoryImage:
     def __init__(self, content: bytes, identity: Metadata) -> None:
         self.content = content
         """As of the last commit. It is empty for an object that does not exist."""
+        self.size = len(content)
         self._identity = identity
 
     def connect(self) -> sqlite3.Connection:
@@ -57,32 +58,31 @@ class MemoryImage:
     def close(self, connection: sqlite3.Connection) -> None:
         connection.close()
 
-    @property
-    def size(self) -> int:
-        return len(self.content)
-
     def is_quick(self, connection: sqlite3.Connection, page_size: int) -> bool:
         """Whether the commit that has just been made can be captured on the event loop."""
         return pragma(connection, "page_count") * page_size <= SMALL_BYTES
 
     def capture(self, connection: sqlite3.Connection) -> list[bytes]:
         """The pieces of the commit that has just been made."""
-        old, self.content = memoryview(self.content), connection.serialize()
-        return list(records.encode(len(self.content), _differences(old, self.content)))
+        old, self.content = self.content, connection.serialize()
+        self.size = len(self.content)
+        return list(records.encode(self.size, _differences(old, self.content)))
 
     def snapshot(self) -> bytes:
         [piece] = records.snapshot(io.BytesIO(self.content))
         return piece
 
 
-def _differences(old: memoryview, new: bytes) -> Iterator[Change]:
-    common, view = min(len(old), len(new)), memoryview(new)
-    for offset in range(0, common, _BLOCK_BYTES):
-        end = min(offset + _BLOCK_BYTES, common)
-        if not new.startswith(old[offset:end], offset):
-            yield offset, view[offset:end], old[offset:end]
-    for offset in range(common, len(new), PIECE_BYTES):
-        yield offset, view[offset : offset + PIECE_BYTES], None
+def _differences(before: bytes, after: bytes) -> list[Change]:
+    old, new, is_at = memoryview(before)[: len(after)], memoryview(after), after.startswith
+    changes: list[Change] = [
+        (offset, new[offset : offset + len(block)], block)
+        for offset in range(0, len(old), _BLOCK_BYTES)
+        if not is_at(block := old[offset : offset + _BLOCK_BYTES], offset)
+    ]
+    for offset in range(len(old), len(new), PIECE_BYTES):
+        changes.append((offset, new[offset : offset + PIECE_BYTES], None))
+    return changes
 
 
 class FileImage:
@@ -94,6 +94,7 @@ class FileImage:
         self.frozen = False
         """Set while the main file is being read for a snapshot, and so must not be checkpointed."""
         self._wal: int | None = None
+        self._page_size = 0
         self._captured = 0
         """How much of the WAL."""
         self._frames: dict[int, int] = {}
@@ -112,6 +113,7 @@ class FileImage:
         connection = _connect(self.path)
         try:
             connection.executescript(_EXCLUSIVE + PRAGMAS + "PRAGMA user_version")
+            self._page_size = pragma(connection, "page_size")
             self._wal = os.open(f"{self.path}-wal", os.O_RDONLY)
         except BaseException:
             connection.close()
@@ -133,15 +135,15 @@ class FileImage:
 
     def is_quick(self, connection: sqlite3.Connection, page_size: int) -> bool:
         assert self._wal is not None
-        end = os.fstat(self._wal).st_size
+        end = os.lseek(self._wal, 0, os.SEEK_END)
         return end - self._captured <= SMALL_BYTES and (self.frozen or end <= 2 * WAL_BYTES)
 
     def capture(self, connection: sqlite3.Connection) -> list[bytes]:
         assert self._wal is not None
-        start, end = self._captured or _WAL_HEADER_BYTES, os.fstat(self._wal).st_size
+        start, end = self._captured or _WAL_HEADER_BYTES, os.lseek(self._wal, 0, os.SEEK_END)
         if end <= start:
             return []
-        page_size = int.from_bytes(os.pread(self._wal, 4, 8))
+        page_size = self._page_size
         _, pages = _FRAME.unpack(os.pread(self._wal, _FRAME.size, end - page_size - _FRAME.size))
         if not pages or (end - start) % (page_size + _FRAME.size):
             raise sqlite3.DatabaseError("its WAL does not end with a commit")
