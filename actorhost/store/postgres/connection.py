@@ -24,6 +24,9 @@ _BOOL, _BYTEA, _BIGINT, _INT, _TEXT = 16, 17, 20, 23, 25
 _NO_SCHEMA = (b"3F000", b"42P01", b"42883")
 _ARRAY = struct.Struct(">iiiii")
 _LENGTH = struct.Struct(">i").pack
+_ELEMENT = struct.Struct(">iq").pack
+_FAILED = pq.ExecStatus.FATAL_ERROR
+_STATEMENT = b"actorhost_usual"
 _DECODERS: dict[int, Callable[[bytes], object]] = {
     _BOOL: b"\1".__eq__,
     _BYTEA: bytes,
@@ -44,9 +47,7 @@ class ServerError(DatabaseAwayError):
 
 
 def bigints(values: Sequence[int]) -> bytes:
-    return _ARRAY.pack(1, 0, _BIGINT, len(values), 1) + b"".join(
-        map(struct.Struct(">iq").pack, [8] * len(values), values)
-    )
+    return _ARRAY.pack(1, 0, _BIGINT, len(values), 1) + b"".join([_ELEMENT(8, value) for value in values])
 
 
 def byteas(values: Sequence[bytes]) -> bytes:
@@ -74,16 +75,21 @@ def _one_line(text: str) -> str:
 class Connection:
     """Runs one statement at a time, each as a transaction of its own, and connects again when it has to.
 
-    Nothing is prepared or set for the session, so a pooler may stand in between. The server keeps the plans of our
-    functions by itself.
+    Nothing is set for the session, so a pooler may stand in between. The server keeps the plans of our functions by
+    itself. Where there is no pooler, the `usual` statement is prepared, which saves the server a fifth of its work.
     """
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, usual: str | None = None) -> None:
         self.warned = False
         """Whether the last statement came with a warning."""
         self._address = address
         self._connection: psycopg.Connection[Any] | None = None
         self._socket = -1
+        self._usual = usual
+        self._is_prepared: bool | None = None
+        """None until that has been tried on this connection."""
+        self._deadline = math.inf
+        self._is_watched = False
         self._while_open = contextlib.ExitStack()
         self._lock = trio.StrictFIFOLock()
 
@@ -97,24 +103,29 @@ class Connection:
             else value
             for value in parameters
         ]
-        return await self._exchange(
-            lambda server: server.send_query_params(sql.encode(), values, None, [1] * len(values), 1)
-        )
+        return await self._exchange(sql, values)
 
     async def run_script(self, sql: str) -> None:
         """Several statements, as one transaction. It may take any time, as a migration of a large table does."""
-        await self._exchange(lambda server: server.send_query(sql.encode()), patient=True)
+        await self._exchange(sql, None)
 
-    async def _exchange(self, send: Callable[[pq.abc.PGconn], None], *, patient: bool = False) -> list[list[Any]]:
+    async def _exchange(self, sql: str, values: list[bytes | None] | None) -> list[list[Any]]:
         try:
             self._lock.acquire_nowait()
         except trio.WouldBlock:
             await self._lock.acquire()
         try:
             server = (self._connection or await self._connect()).pgconn
+            if sql == self._usual and self._is_prepared is None:
+                self._is_prepared = await self._prepare(server, sql)
             self.warned = False
-            send(server)
-            result = await self._result(server, math.inf if patient else SILENT_SECONDS)
+            if values is None:
+                server.send_query(sql.encode())
+            elif sql == self._usual and self._is_prepared:
+                server.send_query_prepared(_STATEMENT, values, [1] * len(values), 1)
+            else:
+                server.send_query_params(sql.encode(), values, None, [1] * len(values), 1)
+            result = await self._result(server, math.inf if values is None else SILENT_SECONDS)
         except BaseException as error:
             self.close()  # It is left to finish: a commit that is cancelled may be visible but unreplicated.
             if isinstance(error, psycopg.Error | trio.TooSlowError | trio.ClosedResourceError):
@@ -123,9 +134,9 @@ class Connection:
             raise
         finally:
             self._lock.release()
-        if result.status == pq.ExecStatus.FATAL_ERROR:
+        if result.status == _FAILED:
             state = result.error_field(pq.DiagnosticField.SQLSTATE) or b""
-            if state[:2] in (b"", b"08", b"57", b"25"):  # It is going down, or has become a standby.
+            if state[:2] in (b"", b"08", b"57", b"25", b"26"):  # It is going down, is a standby, or is another session.
                 self.close()
             message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
             raise ServerError(f"{self._address.shown} says: {_one_line(message.decode(errors='replace'))}", state)
@@ -138,6 +149,15 @@ class Connection:
             for row in range(result.ntuples)
         ]
 
+    async def _prepare(self, server: pq.abc.PGconn, sql: str) -> bool:
+        """A pooler gives its clients process ids of its own, since it has to route their requests to cancel."""
+        server.send_query(b"SELECT pg_backend_pid()")
+        result = await self._result(server, SILENT_SECONDS)
+        if result.status == _FAILED or result.get_value(0, 0) != b"%d" % server.backend_pid:
+            return False
+        server.send_prepare(_STATEMENT, sql.encode())
+        return (await self._result(server, SILENT_SECONDS)).status != _FAILED
+
     async def _result(self, server: pq.abc.PGconn, seconds: float) -> pq.abc.PGresult:
         while server.flush():
             await self._wait(trio.lowlevel.wait_writable, seconds)
@@ -149,12 +169,33 @@ class Connection:
             if (result := server.get_result()) is None:
                 assert last is not None
                 return last
-            if last is None or last.status != pq.ExecStatus.FATAL_ERROR:
+            if last is None or last.status != _FAILED:
                 last = result
 
     async def _wait(self, until_ready: Callable[[int], Awaitable[None]], seconds: float) -> None:
-        with trio.fail_after(seconds):
+        if not self._is_watched:
+            trio.lowlevel.spawn_system_task(self._watch, name="actorhost database timer")
+            self._is_watched = True
+        self._deadline = trio.current_time() + seconds
+        try:
             await until_ready(self._socket)
+        except trio.ClosedResourceError:
+            if trio.current_time() < self._deadline:
+                raise
+            raise trio.TooSlowError from None
+        finally:
+            self._deadline = math.inf
+
+    async def _watch(self) -> None:
+        """End a wait at its deadline. One timer serves many, since a cancel scope for each slows every commit."""
+        try:
+            while trio.current_time() < self._deadline < math.inf:
+                await trio.sleep_until(self._deadline)
+            if self._deadline < math.inf and self._connection is not None:
+                with contextlib.suppress(OSError):
+                    trio.lowlevel.notify_closing(self._socket)
+        finally:
+            self._is_watched = False
 
     async def _connect(self) -> psycopg.Connection[Any]:
         made: list[psycopg.Connection[Any]] = []
@@ -174,6 +215,7 @@ class Connection:
                 connection.close()
             raise
         self._connection, self._socket = made[0], made[0].fileno()
+        self._is_prepared = None
         self._while_open.enter_context(closed_in_children(self._socket))
         made[0].add_notice_handler(self._noticed)
         return made[0]

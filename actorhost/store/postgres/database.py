@@ -47,16 +47,15 @@ class Postgres:
         self._address = address = parse_url(url)
         self.location = address.shown
         self._schema = f'"{address.schema}"'
-        self._connections = self._writer, self._watcher, self._reader, self._bulk = [
-            Connection(address) for _ in range(4)
-        ]
         self._commit_group = self.sql("SELECT SCHEMA.commit_group($1, $2, $3, $4, $5, $6, $7)")
+        self._writer = Connection(address, usual=self._commit_group)
+        self._watcher, self._reader, self._bulk = (Connection(address) for _ in range(3))
 
     def sql(self, text: str) -> str:
         return text.replace("SCHEMA.", f"{self._schema}.")
 
     def close(self) -> None:
-        for connection in self._connections:
+        for connection in (self._writer, self._watcher, self._reader, self._bulk):
             connection.close()
 
     # The schema

@@ -171,7 +171,7 @@ BEGIN
     END IF;
     IF cardinality(keys) > 0 THEN
         INSERT INTO SCHEMA.log (key, seq, writer, blob, is_snapshot, data)
-        SELECT r.key, abs(r.seq), me, r.blob, r.seq < 0, r.data FROM unnest(keys, seqs, blobs, datas) AS r(key, seq, blob, data);
+        SELECT unnest(keys), abs(unnest(seqs)), me, unnest(blobs), unnest(seqs) < 0, unnest(datas);
     END IF;
     RETURN NULL;
 END $$;
