@@ -8,13 +8,16 @@ from typing import Any
 import click
 
 from actorhost.cli.decorators import an_object, command
-from actorhost.cli.output import fields, table, tell
+from actorhost.cli.output import as_arguments, fields, table, tell
 from actorhost.core.errors import InvalidInputError
 from actorhost.core.ids import ObjectId
 from actorhost.host.calling.message import Kind, Message
 from actorhost.ops.remote import ask, message
 from actorhost.ops.site import Site
-from actorhost.ops.views import View, duration_text, resident, run_id_of
+from actorhost.ops.views.common import View, duration_text
+from actorhost.ops.views.messages import find_message, messages_if_deleted
+from actorhost.ops.views.objects import is_deleted, resident
+from actorhost.ops.views.runs import run_id_of
 
 
 def _ask(site: Site, sent: Message) -> Any:
@@ -31,8 +34,10 @@ def _steer(site: Site, id: ObjectId, action: str, run: str, /, **args: Any) -> o
 @click.argument("run")
 @click.option("--reason", default="cancelled by an operator", show_default=True)
 def cancel(site: Site, id: ObjectId, run: str, reason: str) -> View:
-    """Cancel a run."""
-    return {"state": _steer(site, id, "cancel", run, reason=reason), "message": f"Cancelled {run}."}
+    """Cancel a run. One that has compensations runs those first."""
+    if (state := _steer(site, id, "cancel", run, reason=reason)) == "compensating":
+        return {"state": state, "message": f"{run} is compensating, and will be cancelled once it has been undone."}
+    return {"state": state, "message": f"Cancelled {run}."}
 
 
 @command("retry", tell)
@@ -40,7 +45,8 @@ def cancel(site: Site, id: ObjectId, run: str, reason: str) -> View:
 @click.argument("run")
 def retry(site: Site, id: ObjectId, run: str) -> View:
     """Resume a failed run from its failed step."""
-    return {"state": _steer(site, id, "retry", run), "message": f"Resumed {run}."}
+    state = _steer(site, id, "retry", run)
+    return {"state": state, "message": f"Resumed {'the compensations of ' if state == 'compensating' else ''}{run}."}
 
 
 @command("send-event", tell)
@@ -61,6 +67,54 @@ def send_event(site: Site, id: ObjectId, run: str, type: str, payload: str, even
     return {"sent": sent, "message": f"Sent {type} to {run}." if sent else f"{run} has had that event already."}
 
 
+def _some(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def _steer_messages(site: Site, id: ObjectId, action: str, *args: str) -> tuple[Any, str]:
+    """Gives the host's answer, and a warning if there is cause for one."""
+    was_deleted = is_deleted(site.objects, id)
+    answer = _ask(site, message(Kind.COMMAND, id, "messages", action, *args))
+    is_back = was_deleted and not is_deleted(site.objects, id)
+    return answer, f" {id!r} was started for this and has stored something, so delete it again." if is_back else ""
+
+
+@command("retry-message", tell)
+@an_object
+@click.argument("message_id", metavar="[ID]", required=False)
+@click.option(
+    "--all",
+    "every",
+    is_flag=True,
+    help="All that have failed, are held or back off, but none that is delayed. It also checks on each child now.",
+)
+def retry_message(site: Site, id: ObjectId, message_id: str | None, every: bool) -> View:
+    """Try an undelivered message now. One that has failed gets all its attempts again."""
+    if every == (message_id is not None):
+        raise click.UsageError("Give either a message's ID or --all.")
+    if message_id is None:
+        (retried, checked), warning = _steer_messages(site, id, "retry_all")
+        told = f"Retrying {_some(retried, 'message')}, and checking on {_some(checked, 'child', 'children')}."
+        return {"retried": retried, "checked": checked, "message": told + warning}
+    found = find_message(site.objects, id, message_id)
+    _, warning = _steer_messages(site, id, "retry", found["id"])
+    told = f"Retrying {found['id']}, after any earlier messages to {as_arguments(found['to'])}."
+    return {"retried": 1, "checked": 0, "message": told + warning}
+
+
+@command("cancel-message", tell)
+@an_object
+@click.argument("message_id", metavar="ID")
+def cancel_message(site: Site, id: ObjectId, message_id: str) -> View:
+    """Remove an undelivered message. A step that waits for it gets an error."""
+    found = find_message(site.objects, id, message_id)
+    _, warning = _steer_messages(site, id, "cancel", found["id"])
+    told = f"Cancelled {found['id']}."
+    if found["step"] is not None and not found["withdrawn"]:
+        told += f" The step {found['step']!r} of {found['run_id']} gets an error."
+    return {"cancelled": True, "message": told + warning}
+
+
 @command("evict", tell)
 @an_object
 def evict(site: Site, id: ObjectId) -> View:
@@ -73,11 +127,18 @@ def evict(site: Site, id: ObjectId) -> View:
 @an_object
 @click.option("--yes", is_flag=True, help="Do not ask.")
 def delete(site: Site, id: ObjectId, yes: bool) -> View:
-    """Remove an object and all its data. This works without a host too."""
+    """Remove an object and all its data. What it has sent is still delivered. This works without a host too."""
+    counts = messages_if_deleted(site.objects, id)
+    fates = {
+        "to_deliver": f"{_some(counts['to_deliver'], 'undelivered message')} will still be delivered.",
+        "dropped": f"{_some(counts['dropped'], 'failed message')} will be dropped.",
+        "withdrawn": f"{_some(counts['withdrawn'], 'call or child', 'calls or children')} will be cancelled.",
+    }
+    told = [text for fate, text in fates.items() if counts[fate]]
     if not yes:
-        click.confirm(f"Delete {id!r} for good?", abort=True, err=True)
+        click.confirm(" ".join([*told, f"Delete {id!r} for good?"]), abort=True, err=True)
     site.delete(id)
-    return {"deleted": True, "message": f"Deleted {id!r}."}
+    return {"deleted": True, "messages": counts, "message": " ".join([f"Deleted {id!r}.", *told])}
 
 
 def _by_namespace(values: dict[str, Any]) -> str | None:
@@ -119,4 +180,4 @@ def status(site: Site) -> View:
     return site.status()
 
 
-COMMANDS = (status, cancel, retry, send_event, evict, delete)
+COMMANDS = (status, cancel, retry, send_event, retry_message, cancel_message, evict, delete)

@@ -19,7 +19,7 @@ from actorhost.locations import Url
 from actorhost.ops.opening import open_site
 from actorhost.ops.site import Site
 from actorhost.ops.source import find_object
-from actorhost.ops.views import View
+from actorhost.ops.views.common import View
 
 _destination = click.argument("destination")
 _replace = click.option("--replace", is_flag=True, help="If the destination has the object, lose that one.")

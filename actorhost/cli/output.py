@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -17,13 +18,16 @@ from rich.text import Text
 from actorhost.core.text import printable
 
 CELL_CHARACTERS = 300
+WHY_CHARACTERS = 800
+"""One sentence may have two errors in it: why a run is being undone, and what holds that up."""
 WIDEST_COLUMN = 36
 """When room is short, a wider cell does not widen its column: its row goes on in the next line."""
 NARROWEST_PROSE = 30
 
 _GAP = 2
 _JSON = frozenset({"value", "payload", "input", "metadata", "result"})
-_PROSE = frozenset({"why", "error", "problem", "value", "payload"})
+_PROSE = frozenset({"why", "error", "problem", "value", "payload", "arguments"})
+_LINKS = frozenset({"parent", "target", "to"})
 _TIMES = frozenset(
     {"alarm", "created_at", "deadline", "due", "finished_at", "next_wake", "settled_at", "started_at", "wake_at"}
 )
@@ -33,6 +37,7 @@ _COLOURS = {
     "errored": "red",
     "held": "red",
     "silent": "red",
+    "compensating": "magenta",
     "draining": "yellow",
     "running": "cyan",
     "waiting": "yellow",
@@ -184,13 +189,24 @@ def _cell(row: Mapping[str, Any], column: str) -> str:
         text = json.dumps(value, ensure_ascii=False)
     elif column in _TIMES:
         text = f"{datetime.fromisoformat(row[column]):%Y-%m-%d %H:%M:%S}Z ({_distance(row[column])})"
+    elif column in _LINKS:
+        return printable(as_arguments(row[column]))
     elif column == "size":
         text = filesize.decimal(row[column])
     elif column == "error":
         text = f"{row[column]['name']}: {row[column]['message']}"
     else:
         text = "yes" if value is True else str(value)
-    return printable(text if len(text) <= CELL_CHARACTERS or column == "file" else f"{text[:CELL_CHARACTERS]}...")
+    most = WHY_CHARACTERS if column == "why" else CELL_CHARACTERS
+    return printable(text if len(text) <= most or column == "file" else f"{text[:most]}...")
+
+
+def as_arguments(link: Mapping[str, Any]) -> str:
+    """An object, and its run if there is one, for a shell. Its id stands in for a name that could not be pasted."""
+    name = link["name"]
+    if name is None or not name.isprintable() or name.startswith("--") or len(name) > len(link["id"]):
+        name = link["id"]
+    return shlex.join([link["namespace"], name, *filter(None, [link.get("run_id")])])
 
 
 def span(seconds: float) -> str:

@@ -12,18 +12,32 @@ from actorhost.core.checks import check_choice
 from actorhost.core.errors import InvalidInputError
 from actorhost.core.ids import ObjectId
 from actorhost.core.text import printable
-from actorhost.ops import views
 from actorhost.ops.check import IndexProblem, problems
 from actorhost.ops.query import run_query
 from actorhost.ops.site import Site
 from actorhost.ops.source import find_namespace, find_object
-from actorhost.ops.views import View
+from actorhost.ops.views.common import SHOWN_ROWS, View
+from actorhost.ops.views.messages import arguments_text
+from actorhost.ops.views.objects import list_namespaces, page_of_objects, show_object
+from actorhost.ops.views.runs import RUN_STATES, list_runs, show_run
 
-_RUN_COLUMNS = ("run_id", "definition", "idempotency_key", "state", "created_at", "wake_at", "why")
+_RUN_COLUMNS = (
+    "run_id",
+    "definition",
+    "idempotency_key",
+    "state",
+    "round",
+    "queue",
+    "parent",
+    "created_at",
+    "wake_at",
+    "why",
+)
+_MESSAGE_COLUMNS = ("id", "to", "what", "state", "behind", "due", "failures", "run_id", "step", "arguments", "error")
 
 _limit = click.option(
     "--limit",
-    default=views.SHOWN_ROWS,
+    default=SHOWN_ROWS,
     type=click.IntRange(1, 2**62),
     metavar="N",
     help="How many rows to show.",
@@ -37,7 +51,7 @@ def _show_listing(listing: View) -> None:
             listing["namespaces"], ("namespace", "objects", "size", "next_wake"), empty="There are no objects."
         )
     by_name = sorted(listing["objects"], key=lambda each: (each["name"] is None, each["name"] or each["id"]))
-    table(by_name, ("name", "size", "next_wake", "held", "problem"), empty="There are no objects.")
+    table(by_name, ("name", "size", "next_wake", "held", "deleted", "problem"), empty="There are no objects.")
     return say(f"For more, add: --after {listing['next']}", "dim") if listing["next"] else None
 
 
@@ -48,17 +62,24 @@ def _show_listing(listing: View) -> None:
 def ls(site: Site, namespace: str | None, limit: int, after: str) -> View:
     """List the namespaces, or the objects of one, with their sizes and next wakes."""
     if namespace is None:
-        return {"namespaces": views.list_namespaces(site.objects)}
-    return views.page_of_objects(site.objects, find_namespace(site.objects, namespace), after.strip().lower(), limit)
+        return {"namespaces": list_namespaces(site.objects)}
+    return page_of_objects(site.objects, find_namespace(site.objects, namespace), after.strip().lower(), limit)
 
 
 def _show_object(view: View) -> None:
     fields(view, ("namespace", "name", "id", "file", "size", "next_wake", "alarm", "held"))
+    if view["deleted"]:
+        say("It has been deleted, and is still delivering its messages. It goes once they have arrived.", "yellow")
+    messages = [
+        {**each, "arguments": arguments_text(each), "failures": each["failures"] or None} for each in view["messages"]
+    ]
+    view = {**view, "messages": messages}
     for part, columns in {
         "keys": ("key", "value"),
         "tables": ("table", "rows"),
         "schedules": ("id", "callback", "state", "due", "repeats", "payload", "error"),
         "runs": _RUN_COLUMNS,
+        "messages": _MESSAGE_COLUMNS,
         "streams": ("stream_id", "state", "tag", "chunks"),
         "jobs": ("capability", "name", "id", "state", "due", "error"),
     }.items():
@@ -72,8 +93,8 @@ def _show_object(view: View) -> None:
 @an_object
 @_limit
 def show(site: Site, id: ObjectId, limit: int) -> View:
-    """Show one object's keys, tables, schedules, runs, streams and jobs. NAME may be an id."""
-    return views.show_object(site.objects, id, limit)
+    """Show one object's keys, tables, schedules, runs, undelivered messages, streams and jobs. NAME may be an id."""
+    return show_object(site.objects, id, limit)
 
 
 def _show_runs(found: View) -> None:
@@ -86,7 +107,7 @@ def _show_runs(found: View) -> None:
 
 def _states(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[str]:
     try:
-        return [check_choice(each, views.RUN_STATES, "a state") for text in given for each in text.split(",")]
+        return [check_choice(each, RUN_STATES, "a state") for text in given for each in text.split(",")]
     except InvalidInputError as error:
         raise click.BadParameter(printable(str(error))) from None
 
@@ -94,9 +115,7 @@ def _states(context: click.Context, option: click.Parameter, given: tuple[str, .
 @command("runs", _show_runs, failed=lambda found: found["problems"], tells_if_stopped=True)
 @click.argument("namespace", required=False)
 @click.argument("name", required=False)
-@click.option(
-    "--state", multiple=True, callback=_states, help=f"One of {', '.join(views.RUN_STATES)}. May be repeated."
-)
+@click.option("--state", multiple=True, callback=_states, help=f"One of {', '.join(RUN_STATES)}. May be repeated.")
 @click.option("--definition", help="The name of a task.")
 @_limit
 def runs(
@@ -115,7 +134,7 @@ def runs(
             id
             for id, _ in site.objects.listings(None if namespace is None else find_namespace(site.objects, namespace))
         ]
-    return views.list_runs(site.objects, ids, state or views.RUN_STATES, definition, limit)
+    return list_runs(site.objects, ids, state or RUN_STATES, definition, limit)
 
 
 def _took(step: View) -> str | None:
@@ -125,19 +144,28 @@ def _took(step: View) -> str | None:
     return f"{seconds * 1000:.0f}ms" if seconds < 2 else span(seconds)
 
 
+def _step_row(step: View) -> View:
+    """Of a compensation, the journal has when it was registered and not when it began."""
+    is_compensation = step["kind"] == "compensation"
+    return {
+        **step,
+        **({"started_at": None} if is_compensation else {"took": _took(step), "finished_at": None}),
+        "attempts": step["attempts"] or None,
+        "cut_off": step["cut_off"] or None,
+        "method": step["target"] and step["target"]["method"],
+    }
+
+
 def _show_run(run: View) -> None:
-    who = ("namespace", "name", "run_id", "definition", "idempotency_key")
+    who = ("namespace", "name", "run_id", "definition", "idempotency_key", "parent", "queue", "round")
     where = ("state", "why", "status_message", "attempt", "created_at", "wake_at", "settled_at", "deadline")
     fields(run, (*who, *where, "input", "metadata", "result"))
     click.echo()
-    steps = [
-        {**step, "attempts": step["attempts"] or None, "cut_off": step["cut_off"] or None, "took": _took(step)}
-        for step in run["steps"]
-    ]
-    columns = ("name", "kind", "state", "attempts", "cut_off", "started_at", "took", "wake_at", "error")
-    table(steps, columns, title="Steps", empty="It has reached no step.")
-    errors = [run["error"], *(step["error"] for step in reversed(steps) if step["finished_at"] is None)]
-    if error := next(filter(None, errors), None):
+    steps = [_step_row(step) for step in run["steps"]]
+    what, when = ("name", "kind", "state", "attempts", "cut_off"), ("started_at", "took", "finished_at", "wake_at")
+    table(steps, (*what, *when, "target", "method", "error"), title="Steps", empty="It has reached no step.")
+    errors = [run["error"], *(step["error"] for step in reversed(run["steps"]) if step["finished_at"] is None)]
+    if error := next(filter(None, [*errors, run["cause"] and run["cause"]["error"]]), None):
         click.echo()
         for line in (error["traceback"] or f"{error['name']}: {error['message']}").rstrip().split("\n"):
             say(line.rstrip(" "), "red")
@@ -147,8 +175,8 @@ def _show_run(run: View) -> None:
 @an_object
 @click.argument("run")
 def steps(site: Site, id: ObjectId, run: str) -> View:
-    """Show one run's steps, with their attempts, times and errors. RUN is its id or its idempotency key."""
-    return views.show_run(site.objects, id, run)
+    """Show one run's steps: their attempts, times, targets and errors. RUN is its id or its idempotency key."""
+    return show_run(site.objects, id, run)
 
 
 def _show_rows(result: View) -> None:

@@ -8,7 +8,7 @@ import sqlite3
 from actorhost.core.errors import SqlError
 from actorhost.core.ids import ObjectId
 from actorhost.ops.source import ObjectSource, place_of
-from actorhost.ops.views import View
+from actorhost.ops.views.common import View
 from actorhost.storage.errors import as_file_error
 from actorhost.storage.metadata import Metadata
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterable, Sequence
+from types import SimpleNamespace
 from typing import Any, cast
 
 import attrs
@@ -12,12 +13,13 @@ from actorhost.capabilities.streams import log
 from actorhost.capabilities.tasks.tables import schema
 from actorhost.core.errors import NewerFormatError
 from actorhost.core.ids import ObjectId
-from actorhost.host.messaging import inbox
+from actorhost.host.messaging import deletion, inbox
 from actorhost.host.messaging import table as outbox
 from actorhost.lifecycle import jobs
 from actorhost.ops.source import ObjectSource, place_of
 from actorhost.storage.metadata import Metadata
 from actorhost.storage.migrations import Migrations
+from actorhost.storage.object_file import ObjectFile
 from actorhost.storage.tables import Tables
 
 _PARTS: dict[str, Migrations] = {
@@ -54,3 +56,15 @@ def tables_of(
     version = metadata.get(f"schema:{part}", 0)
     as_if_migrated = schema.AS_IF_MIGRATED.get(version, "") if part == "tasks" else ""
     return cast(Tables, _Reading(connection, version > 0, as_if_migrated))
+
+
+def outbox_of(
+    source: ObjectSource, id: ObjectId, connection: sqlite3.Connection, metadata: Metadata
+) -> outbox.OutboxTable:
+    return outbox.OutboxTable(tables_of(source, id, connection, metadata, outbox.PART))
+
+
+def is_tombstone(connection: sqlite3.Connection, metadata: Metadata) -> bool:
+    """Whether it has been deleted, and is kept only until its messages are delivered."""
+    file = SimpleNamespace(metadata=metadata, read=_Reading(connection, True, "").read)
+    return deletion.is_tombstone(cast(ObjectFile, file))

@@ -19,6 +19,7 @@ from actorhost.host.calling.exceptions import encode_error
 from actorhost.host.calling.message import Answer, Encoded, Message
 from actorhost.host.calling.methods import Method, Methods, refuse
 from actorhost.host.messaging.inbox import Inbox
+from actorhost.host.messaging.messages import run_command
 
 
 class Callee(ObjectHost, Protocol):
@@ -195,14 +196,16 @@ class StreamInvocation(Invocation):
 
 
 class CommandInvocation(Invocation):
-    """Runs a plain function that one of the object's extensions has registered."""
+    """Runs a plain function that one of the object's extensions has registered, or the one that every object has."""
 
     def __init__(self, message: Message, answer: Answer, methods: Methods, stubs: StubMaker) -> None:
         method = Method("command", self._run_command, streams=False, instant=False)
         super().__init__(message, answer, {message.name: method}, stubs)
 
-    async def _run_command(self, instance: object, /, *args: object, **kwargs: object) -> object:
+    async def _run_command(self, instance: object, /, *args: Any, **kwargs: Any) -> object:
         name, commands = self.message.name, self.callee.endpoints.commands
+        if name == "messages":
+            return run_command(self.callee.outbox, *args, **kwargs)
         if name not in commands:
             raise UsageError(f"{type(instance).__name__} has no {name} installed")
         return commands[name](*args, **kwargs)

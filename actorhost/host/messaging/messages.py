@@ -8,11 +8,12 @@ from typing import Literal, TypeAlias
 
 import attrs
 
-from actorhost.core.checks import check_count, check_text
-from actorhost.core.errors import ErrorInfo
+from actorhost.core.checks import check_choice, check_count, check_text
+from actorhost.core.errors import ErrorInfo, UsageError
 from actorhost.core.ids import ObjectId
 from actorhost.core.times import to_datetime
 from actorhost.host.messaging.outbox import Outbox
+from actorhost.host.messaging.protocol import Purpose
 from actorhost.host.messaging.table import Row, State
 
 MessageState: TypeAlias = Literal["delayed", "pending", "held", "failed"]
@@ -68,3 +69,31 @@ class Messages:
 
     def _find(self, id: str) -> Row | None:
         return self._outbox.table.by_id(check_text(id, "a message's id").strip())
+
+
+def run_command(outbox: Outbox, action: str, id: str = "") -> tuple[int, int] | None:
+    """Carry out an operator's command."""
+    action, messages = check_choice(action, ("retry", "retry_all", "cancel"), "the action"), Messages(outbox)
+    if action == "retry_all":
+        return _retry_all(outbox)
+    if messages._find(id) is None:
+        raise UsageError(f"the message {id} has been delivered or cancelled meanwhile")
+    if not (messages.retry(id) if action == "retry" else messages.cancel(id)):
+        raise UsageError(f"the message {id} is being delivered just now, and cannot be cancelled")
+    return None
+
+
+def _retry_all(outbox: Outbox) -> tuple[int, int]:
+    """Try the messages that are in trouble, and send the notices that are only due later. Gives how many of each.
+
+    Any other delayed message keeps its time. So does a notice that has none, which is not true until it is withdrawn.
+    """
+    retried = notices = 0
+    for row in outbox.table.all():
+        if row.state is State.DELAYED and row.purpose is Purpose.NOTICE and row.due is not None:
+            outbox.retry(row)
+            notices += 1
+        elif row.error is not None:
+            outbox.retry(row)
+            retried += row.purpose is not Purpose.ACKNOWLEDGEMENT
+    return retried, notices

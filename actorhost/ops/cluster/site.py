@@ -37,6 +37,7 @@ from actorhost.ops.copies import already_there, copy_each, copy_object, listing_
 from actorhost.ops.remote import ask, message
 from actorhost.ops.site import Progress
 from actorhost.ops.source import ObjectSource
+from actorhost.ops.views.messages import outbox_rows
 from actorhost.remote.peer import CommandFailedError
 from actorhost.store.api import Listing, WakeEntry
 from actorhost.store.log import records
@@ -147,6 +148,11 @@ class ClusterSite:
             ask(self.location, message(Kind.DELETE, id))
             return
         with self._transaction(id.namespace) as transaction:
+            if outbox_rows(self.objects, id):
+                raise HostClosedError(
+                    f"{id!r} has messages for other objects, which would be lost with no node to keep them. "
+                    "Nothing was deleted. Start a node that has its class, and ask again."
+                )
             self._loop.run(transaction.apply, Group(transaction.node, removed=[id]))
 
     def rebuild_index(self) -> None:

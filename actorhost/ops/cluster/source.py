@@ -18,7 +18,7 @@ from actorhost.core.ids import ObjectId
 from actorhost.core.times import SECOND, Instant, instant_us, to_datetime
 from actorhost.ops.cluster.loop import Loop
 from actorhost.ops.source import Reader, Version, blaming_bad_json, find_namespace, meant_id, place_of
-from actorhost.ops.views import duration_text
+from actorhost.ops.views.common import duration_text
 from actorhost.storage.errors import translating_errors
 from actorhost.storage.metadata import metadata_of
 from actorhost.storage.object_file import OBJECT_FORMAT

@@ -10,15 +10,19 @@ from pathlib import Path
 from actorhost.core.checks import check_choice
 from actorhost.core.errors import ActorHostError, HostClosedError, InvalidInputError
 from actorhost.core.ids import ObjectId
-from actorhost.ops import views
 from actorhost.ops.inspector.scan import STATES, RunScan
 from actorhost.ops.site import Site
 from actorhost.ops.source import find_object
-from actorhost.ops.views import SHOWN_ROWS, View
+from actorhost.ops.views.common import SHOWN_ROWS, View, who
+from actorhost.ops.views.messages import arguments_text
+from actorhost.ops.views.objects import list_objects, page_of_objects, resident, show_object
+from actorhost.ops.views.runs import show_run
 from actorhost.remote.peer import CommandFailedError
 
 MOST_AWAKE = 1_000
 VALUE_CHARACTERS = 10_000
+
+_QUIET = ("completed", "registered")
 
 
 class Query(dict[str, str]):
@@ -65,11 +69,11 @@ class Api:
     def _awake(self, _: Query) -> View:
         host = self._host()
         residents = sorted(host.pop("residents"), key=lambda each: (each["why"] == "idle", each["id"]["hex"]))
-        shown = [views.resident(each) for each in residents[:SHOWN_ROWS]]
+        shown = [resident(each) for each in residents[:SHOWN_ROWS]]
         return {**host, "awake": len(residents), "objects": shown}
 
     def _objects(self, query: Query) -> View:
-        return views.page_of_objects(self._source, query["namespace"], query["after"], SHOWN_ROWS)
+        return page_of_objects(self._source, query["namespace"], query["after"], SHOWN_ROWS)
 
     def _find(self, query: Query) -> View:
         """The objects of that name or id, in any namespace."""
@@ -77,7 +81,7 @@ class Api:
         for namespace in self._source.namespaces():
             for name in (query["name"], query["name"].strip()):
                 with contextlib.suppress(InvalidInputError):
-                    found.append(views.who(find_object(self._source, namespace, name)))
+                    found.append(who(find_object(self._source, namespace, name)))
                     break
         return {"objects": found}
 
@@ -85,7 +89,7 @@ class Api:
         listings = self._source.soonest(MOST_AWAKE + SHOWN_ROWS)
         awake = [each for each in listings if each[1].awake]
         asleep = [each for each in listings if not each[1].awake]
-        objects = views.list_objects(self._source, [*awake, *asleep[:SHOWN_ROWS]])
+        objects = list_objects(self._source, [*awake, *asleep[:SHOWN_ROWS]])
         # One that cannot be read has no time, and comes first: its wake is the one in danger.
         due = [each for each in objects if each["next_wake"] or each["problem"]]
         due.sort(key=lambda each: each["next_wake"] or "")
@@ -95,18 +99,20 @@ class Api:
         return self._scan.newest(check_choice(query["state"], STATES, "the state"))
 
     def _object(self, query: Query) -> View:
-        view = views.show_object(self._source, self._id(query))
+        view = show_object(self._source, self._id(query))
         view["file"] = view["file"] and str(Path(view["file"]).relative_to(self._source.location))
         for part, field in (("keys", "value"), ("schedules", "payload")):
             for row in view[part]:
                 row[field] = _written(row[field])
+        for message in view["messages"]:
+            message |= {"arguments": _cut(arguments_text(message) or ""), "keywords": None}
         return view
 
     def _run(self, query: Query) -> View:
         """With one page of its steps: of all, or of those that are `troubled`. The last page is the default."""
-        view = views.show_run(self._source, self._id(query), query["run"])
+        view = show_run(self._source, self._id(query), query["run"])
         every = view["steps"]
-        troubled = [step for step in every if step["failures"] or step["cut_off"] or step["state"] != "completed"]
+        troubled = [step for step in every if step["failures"] or step["cut_off"] or step["state"] not in _QUIET]
         steps = troubled if query["only"] == "troubled" else every
         pages = max(1, -(-len(steps) // SHOWN_ROWS))
         asked = query["page"][:9]
@@ -131,5 +137,8 @@ class Api:
 
 def _written(value: object) -> str:
     """As text, since JavaScript would round a large integer."""
-    text = json.dumps(value, ensure_ascii=False)
+    return _cut(json.dumps(value, ensure_ascii=False))
+
+
+def _cut(text: str) -> str:
     return text if len(text) <= VALUE_CHARACTERS else f"{text[:VALUE_CHARACTERS]}... ({len(text):,} characters)"

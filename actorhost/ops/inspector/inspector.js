@@ -83,6 +83,9 @@ const link = (view, values, ...text) => h("a", { href: href(view, values) }, tex
 const objectLink = object => link("object", { namespace: object.namespace, id: object.id }, nameOf(object));
 const runLink = (object, run) =>
   link("run", { namespace: object.namespace, id: object.id, run: run.run_id }, run.idempotency_key ?? run.run_id);
+/** A parent or a child leads to its run, and a callee to its object. */
+const linkTo = (other, text = `${other.namespace} ${nameOf(other)}${other.run_id ? ` ${other.run_id}` : ""}`) =>
+  link(other.run_id ? "run" : "object", { namespace: other.namespace, id: other.id, run: other.run_id }, text);
 const badge = state => h("span", { class: `badge ${state}` }, state);
 const note = (...text) => h("p.note", text);
 const warning = text => h("p.alert", { role: "alert" }, text);
@@ -110,13 +113,18 @@ function table(rows, columns, empty) {
 }
 
 const WHO = { Object: objectLink, Namespace: each => each.namespace };
+const HELD = "some of its work has lost its code, or is a message whose receiver cannot start";
 const STORED = {
   "Next wake": each => when(each.next_wake),
   Size: each => size(each.size),
-  Problem: each => each.problem ?? (each.held && "some of its work has lost its code"),
+  State: each => each.deleted && "deleted, and still delivering",
+  Problem: each => each.problem ?? (each.held && HELD),
 };
 const RUN = {
   Task: run => run.definition,
+  Round: run => run.round && number(run.round),
+  Queue: run => run.queue,
+  Parent: run => run.parent && linkTo(run.parent),
   Why: run => run.why,
   Wakes: run => when(run.wake_at),
   Created: run => when(run.created_at),
@@ -146,45 +154,50 @@ function attempts(step) {
 function timeline(run) {
   const now = Date.now();
   const spans = run.steps.map(step => {
-    const from = instant(step.started_at);
-    const ended = step.finished_at ?? run.settled_at;
-    const to = Math.max(from, ended ? instant(ended) : now);
+    const began = instant(step.started_at);
+    const ended = step.state === "registered" ? step.started_at : step.finished_at ?? run.settled_at;
+    const to = Math.max(began, ended ? instant(ended) : now);
+    const from = step.kind === "compensation" ? to : began; // The journal has when it was registered, not when it began.
     return { step, from, to, until: Math.max(to, step.wake_at ? instant(step.wake_at) : to) };
   });
   const axis = scale(spans.flatMap(({ from, to, until }) => [from, to, until]));
   const long = axis.gaps.filter(({ from, to }) => axis.share(from, to) >= 6);
-  const culprit = run.steps.findLast(step => step.error && ["failed", "waiting"].includes(step.state));
+  const failing = run.steps.filter(step => step.error && ["failed", "waiting"].includes(step.state));
+  const culprit = failing.find(step => step.kind === "compensation") ?? failing.at(-1);
 
   const row = ({ step, from, to, until }) => {
-    const waits = step.kind === "sleep" || step.kind === "event";
+    const waits = ["sleep", "event", "call", "run"].includes(step.kind), undoes = step.kind === "compensation";
+    const { target } = step;
     const look = ["failed", "abandoned"].includes(step.state) ? step.state
       : step.failures ? "retried" : step.cut_off ? "cut" : waits ? "asleep" : step.state;
     const story = [step.failures && some(step.failures, "failure"), step.cut_off && some(step.cut_off, "interruption")];
     return h("details.step", { "data-key": step.name, open: step === culprit && run.state !== "completed" && "" },
       h("summary",
         h("span.name", { title: step.name }, h("span", { class: `dot ${step.state}`, title: step.state }), h("bdi", step.name), step.kind !== "do" && h("small", step.kind)),
-        h("span.tries", { title: story.filter(Boolean).join(", ") }, attempts(step)),
+        h("span.tries", { title: story.filter(Boolean).join(", ") }, attempts(step) || (target && linkTo(target, nameOf(target)))),
         h("span.track",
           long.map(gap => h("span.band", { style: axis.style(gap.from, gap.to) })),
           h("span", { class: `bar ${look}`, style: axis.style(from, to) }),
           until > to && h("span", { class: `bar ahead ${look}`, style: axis.style(to, until) })),
-        h("span.took", duration(to - from))),
+        h("span.took", undoes ? step.state : duration(to - from))),
       h("div.more",
         facts({
           State: step.state,
+          [target?.run_id ? "Child" : "Callee"]: target && linkTo(target),
+          Method: target?.method,
           Attempts: step.attempts || null,
           Failures: step.failures || null,
           Interruptions: step.cut_off || null,
-          Started: utc(step.started_at),
+          [undoes ? "Registered" : "Started"]: utc(step.started_at),
           Finished: step.finished_at && utc(step.finished_at),
-          [step.error ? "Next attempt" : step.kind === "event" ? "Times out" : "Wakes"]: when(step.wake_at),
+          [step.error ? "Next attempt" : ["event", "call"].includes(step.kind) ? "Times out" : "Wakes"]: when(step.wake_at),
         }),
         step.error && failure(step.error)));
   };
 
   const legend = { completed: "ran", asleep: "slept or waited", retried: "retried", cut: "interrupted", failed: "failed", "ahead asleep": "still to wait" };
   return h("div.card.timeline",
-    h("div.axis", h("span", "Step"), h("span", "Attempts"),
+    h("div.axis", h("span", "Step"), h("span", run.steps.some(step => step.target) ? "Attempts, target" : "Attempts"),
       h("span.track", long.map(({ from, to }) => h("span.gap", { style: axis.style(from, to) }, duration(to - from).split(" ", axis.share(from, to) < 14 ? 2 : 4).join(" ")))),
       h("span.took", "Took")),
     spans.map(row),
@@ -195,13 +208,15 @@ function timeline(run) {
 
 const earlier = new Map(); // The cursor of each page of objects that was seen, by the cursor of the next.
 
+const RUN_LISTS = { failed: "Failed runs", compensating: "Compensating runs", waiting: "Waiting runs" };
+
 const PAGES = {
   runs({ runs, more, problems, unread }, { state }, { scan, namespaces }) {
     const total = namespaces.reduce((sum, [, count]) => sum + count, 0);
     const progress = scan.complete ? `Across ${some(total, "object")}, newest first.`
       : [`Looked at ${number(scan.looked_at)} of ${some(total, "object")} so far. `, h("progress", { max: total, value: scan.looked_at })];
     return [
-      heading(state === "failed" ? "Failed runs" : "Waiting runs", progress),
+      heading(RUN_LISTS[state.trim().toLowerCase()], progress),
       table(runs, { Run: run => runLink(run, run), ...WHO, ...RUN }, scan.complete ? `There are no ${state} runs.` : "None so far."),
       more && note("There are older ones. ", code("actorhost runs"), " lists them all."),
       problems.map(problem => warning(`Not read: ${problem}`)),
@@ -245,6 +260,15 @@ const PAGES = {
     const job = { State: each => badge(each.state), Due: each => when(each.due), Error: each => said(each.error) };
     const parts = Object.entries({
       runs: { Run: run => runLink(object, run), State: run => badge(run.state), ...RUN },
+      messages: {
+        "To, and id": each => [linkTo(each.to), h("code.whole", each.id)],
+        What: each => [each.what, each.arguments && code(each.arguments)],
+        For: each => each.run_id && link("run", { namespace: object.namespace, id: object.id, run: each.run_id }, `${each.run_id}: ${each.step}`),
+        State: job.State,
+        Due: each => each.behind ? "behind another" : when(each.due),
+        Failures: each => each.failures || null,
+        Error: job.Error,
+      },
       schedules: { Callback: each => each.callback, Id: each => each.id, Repeats: each => each.repeats, Payload: each => code(each.payload), ...job },
       keys: { Key: each => each.key, Value: each => code(each.value) },
       tables: { Table: each => each.table, Rows: each => number(each.rows) },
@@ -254,7 +278,8 @@ const PAGES = {
     return [
       heading(nameOf(object), code(object.file ?? object.id), link("objects", { namespace: object.namespace }, object.namespace)),
       facts({ Size: size(object.size), "Next wake": when(object.next_wake) ?? "none", Alarm: when(object.alarm) }),
-      object.held && warning("Some of its work is held, because the code for it is gone."),
+      object.deleted && h("p.card.notice", "It has been deleted, and is still delivering its messages. It goes once they have arrived."),
+      object.held && warning(`It is held: ${HELD}.`),
       parts.map(([part, columns]) => {
         const shown = object[part].length, total = object.counts[part] ?? shown;
         return shown > 0 && h("section", { "data-key": part },
@@ -268,6 +293,7 @@ const PAGES = {
     const to = wanted => wanted >= 1 && wanted <= pages && wanted !== page && href("run", { ...place, page: wanted });
     const toggled = href("run", { ...place, page: null, only: place.only ? null : "troubled" });
     const shownBelow = run.steps.findLast(step => step.error && step.state === "failed")?.error;
+    const error = run.error ?? run.cause?.error;
     const values = ["input", "metadata", "result"].filter(name => !["null", "{}"].includes(run[name]));
     return [
       heading([h("bdi", run.idempotency_key ?? run.run_id), badge(run.state)], run.why,
@@ -275,6 +301,9 @@ const PAGES = {
       facts({
         Task: run.definition,
         "Run id": run.idempotency_key == null ? null : run.run_id,
+        Parent: run.parent && linkTo(run.parent),
+        Round: run.round && number(run.round),
+        Queue: run.queue,
         Created: when(run.created_at),
         Settled: when(run.settled_at),
         Wakes: when(run.wake_at),
@@ -284,7 +313,7 @@ const PAGES = {
         Interruptions: number(counts.cut_off),
         Status: run.status_message,
       }),
-      run.error && said(run.error) !== said(shownBelow) && failure(run.error),
+      error && said(error) !== said(shownBelow) && failure(error),
       (pages > 1 || place.only) && h("div.tools",
         button("First", to(1)), button("Previous", to(page - 1)), h("span", `Page ${page} of ${pages}`), button("Next", to(page + 1)), button("Last", to(pages)),
         (place.only || counts.troubled > 0) && button(place.only ? "All steps" : `Only the ${number(counts.troubled)} troubled or unfinished`, toggled)),
@@ -297,7 +326,7 @@ const PAGES = {
 function drawSide({ title, namespaces, host, scan }, view, place) {
   const item = (text, to, values, count, current) =>
     h("a", { href: href(to, values), "aria-current": current && "page" }, h("span", text), count);
-  const runs = (text, state) => {
+  const runs = ([state, text]) => {
     const count = scan.runs[state];
     return item(text, "runs", { state },
       count > 0 && h("b", { class: state }, number(count), (!scan.complete || scan.uncounted[state]) && "+"),
@@ -305,8 +334,7 @@ function drawSide({ title, namespaces, host, scan }, view, place) {
   };
   draw("nav",
     h("h2", "Activity"),
-    runs("Failed runs", "failed"),
-    runs("Waiting runs", "waiting"),
+    Object.entries(RUN_LISTS).map(runs),
     item("Awake", "awake", {}, host.state === "running" && h("b", number(host.awake)), view === "awake"),
     item("Upcoming wakes", "wakes", {}, null, view === "wakes"),
     h("h2", "Namespaces"),

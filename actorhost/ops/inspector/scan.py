@@ -1,4 +1,4 @@
-"""Which objects have failed or waiting runs. No index knows, so a thread keeps looking through the objects."""
+"""Which objects have runs in one of the `STATES`. No index knows, so a thread keeps looking through the objects."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ import attrs
 
 from actorhost.core.errors import ActorHostError
 from actorhost.core.ids import ObjectId
-from actorhost.ops import views
 from actorhost.ops.source import ObjectSource
-from actorhost.ops.views import SHOWN_ROWS, View
+from actorhost.ops.views.common import SHOWN_ROWS, View
+from actorhost.ops.views.runs import newest_runs, runs_of, tally_runs
 
-STATES = ("failed", "waiting")
+STATES = ("failed", "compensating", "waiting")
 
 SHOWN_PROBLEMS = 5
 BATCH = 200
@@ -88,12 +88,12 @@ class RunScan:
             if len(runs) == SHOWN_ROWS and runs[-1]["created_at"] > each.newest:
                 break
             try:
-                own = views.runs_of(self._source, id, [state], None, SHOWN_ROWS)
+                own = runs_of(self._source, id, [state], None, SHOWN_ROWS)
             except ActorHostError as error:
                 if not self._source.was_deleted(id, error):
                     problems[id] = str(error)  # The scan reads no journal, so this may be news.
             else:
-                runs = views.newest_runs([*runs, *own], SHOWN_ROWS)
+                runs = newest_runs([*runs, *own], SHOWN_ROWS)
         return {"runs": runs, "more": more, "problems": [*problems.values()][:SHOWN_PROBLEMS], "unread": len(problems)}
 
     def _run(self) -> None:
@@ -146,7 +146,7 @@ class RunScan:
             found, problem, mark = {}, None, None
             try:
                 if (version := versions.get(id)) is not None:
-                    tallies = views.tally_runs(self._source, id, STATES, SHOWN_ROWS + 1)
+                    tallies = tally_runs(self._source, id, STATES, SHOWN_ROWS + 1)
                     found = {state: _Found(*tally) for state, tally in tallies.items()}
                     mark = hash(version) if version.is_settled else None
             except Exception as error:  # One strange object must not end the scan.

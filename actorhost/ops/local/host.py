@@ -16,7 +16,9 @@ from actorhost.host.calling.message import Kind, Message
 from actorhost.host.handle import Host, client_of
 from actorhost.host.settings import check_settings
 from actorhost.opening import hosting
+from actorhost.ops.local.directory import Directory
 from actorhost.ops.remote import ask, message
+from actorhost.ops.views.messages import outbox_rows
 from actorhost.remote.unix import SAME_TMP, dial
 from actorhost.storage.errors import translating_errors
 from actorhost.store.files.disk import Disk, exists
@@ -68,9 +70,14 @@ def delete(directory: Path, id: ObjectId) -> None:
     """Remove an object. On a full disk no host can start, and this is how an operator makes room."""
     try:
         ask_any_host(directory, message(Kind.DELETE, id))
-    except StorageFaultError:
+    except StorageFaultError as fault:
         disk, path = Disk(), object_path(directory, id)
         with locked(directory, disk), translating_errors(path):
+            if exists(path) and outbox_rows(Directory(directory), id):
+                raise StorageFaultError(
+                    f"{id!r} has messages for other objects, which would be lost, since no host can start to keep "
+                    f"them ({fault}). Nothing was deleted. Make room in another way, and ask again."
+                ) from None
             disk.remove(path)
         with contextlib.suppress(StorageFaultError, HostLockedError):  # An entry without a file does no harm.
             trio.run(_forget, directory, id)

@@ -2,6 +2,7 @@ import pytest
 
 from actorhost.blocking import open_host
 from actorhost.ops.inspector import scan
+from tests.cli.across.conftest import scene  # noqa: F401
 from tests.ops.inspector.scene import MARKUP, Shop, inspecting
 from tests.web.browser.conftest import browser, context  # noqa: F401
 

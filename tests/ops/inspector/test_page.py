@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from actorhost.blocking import open_host
 from actorhost.ops.inspector import api
+from tests.cli.across.scene import DEPOT
 from tests.ops.inspector.scene import MARKUP, Shop, inspecting
 
 expect.set_options(timeout=20_000)
@@ -103,3 +104,21 @@ def test_changes_in_a_live_host_appear_without_a_reload(page, tmp_path):
         host.close()
         expect(page.locator("main")).to_contain_text("No host is running")
     expect(page.get_by_role("status")).to_contain_text("Cannot reach the inspector")
+
+
+def test_links_lead_between_parents_and_children_and_to_what_is_being_undone(page, scene):
+    with inspecting(scene) as inspector:
+        page.goto(f"{inspector.url}#run?namespace=Shop&id=shop&run=parent")
+        follow(page, DEPOT)
+        expect(page.locator("h1")).to_contain_text("child_")
+        follow(page, "Shop shop parent")
+        expect(page.locator("h1")).to_have_text("parentwaiting")
+
+        expect(page.get_by_role("link", name="Compensating runs")).to_have_text("Compensating runs3")
+        follow(page, "Compensating runs")
+        follow(page, "unrefunded")
+        expect(page.locator(".step .took")).to_contain_text(["registered", "waiting", "completed"])
+
+        page.goto(f"{inspector.url}#object?namespace=Shop&id=gone")
+        expect(page.locator(".notice")).to_contain_text("deleted, and is still delivering")
+        expect(page.locator("[data-key=messages] tbody tr").first).to_contain_text('send note()"first", count=2held')

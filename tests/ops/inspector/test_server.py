@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 from actorhost.cli import main
 from actorhost.core.ids import named_id
-from actorhost.ops import views
+from actorhost.ops.inspector import scan
 from actorhost.ops.local.directory import Directory
 from tests.ops.inspector.scene import MARKUP, inspecting, request
 from tests.web.browser.test_chat_page import wait_until
@@ -72,7 +72,7 @@ def test_no_answer_can_be_framed_sniffed_or_shared(url, method, path):
     "path",
     [
         "/server.py",
-        "/../views.py",
+        "/../check.py",
         "/api/nothing",
         "/api/object",
         "/api/object?namespace=..&id=index",
@@ -87,12 +87,12 @@ def test_what_is_not_there_gets_a_message(url, path):
 
 
 def test_the_scan_reads_only_changed_files_and_outlives_a_damaged_one(data, tmp_path, monkeypatch):
-    directory, read, tally = Directory(shutil.copytree(data, tmp_path / "copy")), [], views.tally_runs
+    directory, read, tally = Directory(shutil.copytree(data, tmp_path / "copy")), [], scan.tally_runs
     monkeypatch.setattr("actorhost.ops.local.directory.FRESH_NANOSECONDS", 0)
     with inspecting(directory.path) as inspector:
         wait_until(lambda: ask(inspector, "overview")["scan"]["complete"])
         assert ask(inspector, "overview")["scan"]["runs"]["failed"] == 2
-        monkeypatch.setattr(views, "tally_runs", lambda *args: read.append(args[1].name) or tally(*args))
+        monkeypatch.setattr(scan, "tally_runs", lambda *args: read.append(args[1].name) or tally(*args))
         directory.file(named_id("Shop", MARKUP)).write_bytes(b"x" * 8192)
         wait_until(lambda: ask(inspector, "overview")["scan"]["runs"]["failed"] == 1)
         assert set(read) == {MARKUP}
