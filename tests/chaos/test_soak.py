@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.effort import effort
+from tests.effort import THOROUGH, effort
 
 
 @pytest.fixture
@@ -49,5 +49,30 @@ def test_the_soak_notices_a_missing_mechanism(soak, mechanism, finding):
     results = (
         soak(f"--kills 6 --seed {seed} --patience 1 --without {mechanism} --only write set_alarm run")
         for seed in range(20)
+    )
+    assert any(result.returncode and finding in result.stdout for result in results)
+
+
+def test_real_kills_neither_make_money_nor_lose_it(soak):
+    result = soak("--transfers 40 --accounts 4 --kills 2", "transfers")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert " 40  transfers\n" in result.stdout
+
+
+@pytest.mark.skipif(not THOROUGH, reason="it takes many seconds")
+def test_nor_do_they_on_a_cluster(soak, postgres):
+    result = soak("--transfers 100 --accounts 10 --kills 1 --postgres", "transfers")
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.skipif(not THOROUGH, reason="it takes many seconds")
+@pytest.mark.parametrize(
+    ("mechanism", "finding"),
+    [("receipts", "money is not conserved"), ("acknowledgements", "are left in _ah_receipts\n")],
+)
+def test_the_audit_notices_a_missing_mechanism(soak, mechanism, finding):
+    results = (
+        soak(f"--transfers 300 --accounts 30 --kills 10 --seed {seed} --patience 5 --without {mechanism}", "transfers")
+        for seed in range(10)
     )
     assert any(result.returncode and finding in result.stdout for result in results)

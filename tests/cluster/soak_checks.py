@@ -29,6 +29,8 @@ class Call:
 class Checks(Soak):
     """The log puts every event of every process in one order, and the faults go in it too."""
 
+    classes = CLASSES
+
     def __init__(self, directory, log, seed):
         super().__init__(directory, log, seed, only=None)
         self._tell = Log(log.name)
@@ -114,7 +116,7 @@ class Checks(Soak):
         async def rebuild():
             with contextlib.closing(Postgres(url)) as database:
                 transfer = Transfer(database, RealPace(), Workers(1))
-                for cls in CLASSES:
+                for cls in self.classes:
                     (folder := self._data / cls.__name__).mkdir()
                     for id, _ in await database.page(cls.__name__, "", 10**9):
                         [stored] = await database.load([(id, None)])

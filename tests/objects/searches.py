@@ -8,3 +8,6 @@ any_two_kills = chaos(kills=2, faults=["kill"], max_runs=effort(130, thorough=No
 """A kill at each point, and then pairs of them. What does not fit in `max_runs` is left out by a seeded shuffle."""
 
 any_fault = chaos(faults=effort(["kill", "power_loss", "evict", *sorted(CLUSTER_FAULTS)], thorough=FAULTS))
+
+one_fault = chaos(max_runs=effort(5, thorough=None))
+"""For scenarios that span objects or months, each run of which is slow."""
