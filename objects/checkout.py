@@ -33,12 +33,18 @@ class Shop(Protocol):
     async def ship(self, order_id: str, key: str) -> str:
         """Send a parcel, once for each `key`, and give its tracking number. If it keeps failing, none was sent."""
 
+    async def recall(self, key: str) -> None:
+        """Have the parcel that has this `key` sent back, if there is one."""
+
     async def email(self, order_id: str, text: str) -> None:
         """Write to the customer. There is no key, so each call is another e-mail."""
 
 
 class Checkout(Agent[Shop]):
-    """Each order is a run with the order's id, so every call is safe to repeat."""
+    """Each order is a run with the order's id, so every call is safe to repeat.
+
+    An order whose run is cancelled, as by `actorhost cancel`, is undone by its compensations, wherever it had got to.
+    """
 
     approval_from_cents = 100_000
     approval_timeout = "3 days"
@@ -57,7 +63,7 @@ class Checkout(Agent[Shop]):
         self.tasks.send_event(order_id, "decision", approved, id="decision")
 
     async def finished(self, order_id: str) -> SettledRun[Outcome]:
-        """Wait for an order to end. Its run fails only if a refund could not be made."""
+        """Wait for an order to end. Unless it is cancelled, its run completes, or fails for want of a refund."""
         return await self.tasks.wait(order_id)
 
     async def ledger(self) -> list[tuple[str, int]]:
@@ -76,6 +82,7 @@ class Checkout(Agent[Shop]):
 
     async def _sell(self, order: Order, step: Step) -> Outcome:
         payment = step.idempotency_key("charge")
+        step.compensate("give-back", self._give_back, order.id, payment)
         try:
             await step.do("charge", self.env.charge, order.cents, payment)
         except StepFailedError as failure:
@@ -98,11 +105,20 @@ class Checkout(Agent[Shop]):
                 )
                 if not approved:
                     return Outcome("refunded", "rejected")
-            return Outcome("shipped", await step.do("ship", self.env.ship, order.id, step.idempotency_key("ship")))
+            parcel = step.idempotency_key("ship")
+            step.compensate("recall", self.env.recall, parcel)
+            return Outcome("shipped", await step.do("ship", self.env.ship, order.id, parcel))
         except EventTimeoutError:
             return Outcome("refunded", "not approved in time")
         except StepFailedError as failure:
             return Outcome("refunded", failure.error.message)
+
+    async def _give_back(self, order_id: str, payment: str) -> None:
+        """The charge may not have been made, or not booked, or have been refunded already."""
+        await self.env.refund(payment)
+        rows = self.ctx.storage.sql.exec("SELECT cents FROM ledger WHERE order_id = ?", order_id)
+        if cents := sum(row["cents"] for row in rows):
+            self._book(order_id, -cents)
 
     def _book(self, order_id: str, cents: int) -> None:
         self.ctx.storage.sql.exec("INSERT INTO ledger VALUES (?, ?)", order_id, cents)

@@ -5,7 +5,7 @@ import pytest
 from actorhost import InvalidInputError, NonRetryableError, StreamNotFoundError
 from objects.chat_agent import ChatAgent, Message, Retraction, ToolCall
 from objects.fakes import FakeAssistant
-from tests.objects.searches import any_fault, any_two_kills
+from tests.objects.searches import any_fault, any_two_kills, one_fault
 
 QUESTION = "Where is order-1?"
 
@@ -152,3 +152,87 @@ async def test_a_message_whose_id_is_refused_leaves_nothing_behind(sim):
             await screen(chat, "m" * 256)
         await sim.settle()
         assert (await chat.history(), assistant.calls) == ([], [])
+
+
+def results(history):
+    return [message.text for message in history if message.role == "tool"]
+
+
+async def decide(sim, host, assistant, *, approved):
+    (ticket,) = assistant.tickets
+    await sim.retry(host.get(Chat, ticket.chat).decide, ticket, approved=approved)
+
+
+@one_fault
+async def test_a_sub_agent_has_its_tool_approved_and_no_later_message_overtakes_it(sim):
+    async with sim.open_host([Chat], env=(assistant := FakeAssistant())) as host:
+        chat = host.get(Chat, "chat-1")
+        await sim.retry(chat.send, "message-1", "Delegate: Refund order-1")
+        await sim.retry(chat.send, "message-2", "Thanks!")
+        await sim.advance("1 hour")
+        assert (assistant.tool_uses, host.is_resident(chat)) == ({}, False)
+        await decide(sim, host, assistant, approved=True)
+        await sim.retry(chat.finished, "message-2")
+        history = await sim.retry(chat.history)
+    assert [message.role for message in history] == ["user", "assistant", "tool", "assistant", "user", "assistant"]
+    assert "order-1 is refunded" in history[2].text
+    assert history[2].text in assistant.said
+    assert list(assistant.tool_uses.values()) == [ToolCall("refund", "order-1")]
+
+
+@pytest.mark.parametrize(("answers", "result"), [(True, "not approved"), (False, "event came in time")])
+async def test_a_tool_that_is_refused_or_never_approved_is_not_used(sim, answers, result):
+    async with sim.open_host([Chat], env=(assistant := FakeAssistant())) as host:
+        chat = host.get(Chat, "chat-1")
+        await chat.send("message-1", "Refund order-1")
+        await sim.advance("1 hour")
+        for approved in (False, True) * answers:
+            await decide(sim, host, assistant, approved=approved)
+        assert result in (await chat.finished("message-1")).result
+    assert not assistant.tool_uses
+
+
+async def test_a_sub_agent_has_no_sub_agents(sim):
+    _, history, _ = await converse(sim, FakeAssistant(), "Delegate: Delegate: Thanks!")
+    assert "a sub-agent cannot delegate" in results(history)[0]
+
+
+@one_fault
+async def test_a_reply_that_is_stopped_ends_its_stream_and_its_sub_agent_and_frees_the_next(sim):
+    async with sim.open_host([Chat], env=(assistant := FakeAssistant())) as host:
+        chat = host.get(Chat, "chat-1")
+        await sim.retry(chat.send, "message-1", "Delegate: Refund order-1")
+        await sim.retry(chat.send, "message-2", "Thanks!")
+        await sim.advance("1 hour")
+        await sim.retry(chat.stop, "message-1")
+        assert await sim.retry(screen, chat, "message-1") in assistant.said
+        assert await sim.retry(screen, chat, "message-2") in assistant.said
+        history = await sim.retry(chat.history)
+        assert (results(history), history[3].text) == (["error: stopped"], "Thanks!")
+        (ticket,) = assistant.tickets
+        assert (await sim.retry(host.get(Chat, ticket.chat).finished, ticket.run_id)).state == "cancelled"
+
+
+async def test_a_reply_is_stopped_in_the_middle_of_its_words_or_before_its_turn(sim):
+    async with sim.open_host([Chat], env=(assistant := FakeAssistant(latency=1))) as host:
+        chat = host.get(Chat, "chat-1")
+        for id in ("message-1", "message-2"):
+            await chat.send(id, "Thanks!")
+        await sim.advance(0.5)
+        for id, shown in {"message-2": [Retraction(0)], "message-1": ["You are ", Retraction(1)]}.items():
+            await chat.stop(id)
+            assert [piece async for piece in chat.watch(id)] == shown
+        assert (await chat.history(), assistant.said) == ([Message("user", "Thanks!")], [])
+
+
+async def test_a_call_that_had_begun_before_its_tool_needed_approval_goes_on(sim):
+    class Before(Chat, namespace="Chat"):
+        needs_approval = frozenset()
+
+    assistant = FakeAssistant(failures={"refund": [ConnectionError("down")]})
+    async with sim.open_host([Before], env=assistant) as host:
+        await host.get(Before, "chat-1").send("message-1", "Refund order-1")
+        await sim.advance(0.5)
+    async with sim.open_host([Chat], env=assistant) as host:
+        assert "order-1 is refunded" in (await host.get(Chat, "chat-1").finished("message-1")).result
+    assert not assistant.tickets

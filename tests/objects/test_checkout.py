@@ -4,10 +4,16 @@ from actorhost import NonRetryableError, RunNotFoundError, RunSettledError
 from actorhost.testing import chaos
 from objects.checkout import Checkout, Order, Outcome
 from objects.fakes import FakeShop
-from tests.objects.searches import any_fault, any_two_kills
+from tests.objects.searches import any_fault, any_two_kills, one_fault
 
 SMALL, LARGE = Order("order-1", 500), Order("order-1", 100_000)
 SHIPPED = Outcome("shipped", "parcel-1")
+
+
+class Till(Checkout):
+    async def cancel(self, order_id):
+        """What `actorhost cancel` does."""
+        self.tasks.cancel(order_id)
 
 
 async def buy(sim, shop, order, *decisions):
@@ -110,9 +116,35 @@ async def test_a_refund_outlasts_a_long_outage(sim):
 
 
 async def test_a_refund_that_cannot_be_made_fails_the_run_and_is_not_claimed(sim):
-    shop = FakeShop(failures={"refund": [NonRetryableError("account closed")]})
+    shop = FakeShop(failures={"refund": [NonRetryableError("account closed") for _ in range(2)]})
     run, ledger = await buy(sim, shop, LARGE, False)
-    assert (run.error.message, ledger, shop.emails) == ("account closed", [("order-1", 100_000)], [])
+    assert (run.error.name, ledger, shop.emails) == ("CompensationFailedError", [("order-1", 100_000)], [])
+    assert "account closed" in run.error.message
+
+
+@one_fault
+async def test_an_order_that_is_cancelled_while_it_waits_is_refunded_once(sim):
+    async with sim.open_host([Till], env=(shop := FakeShop())) as host:
+        till = host.get(Till, "till-1")
+        await sim.retry(till.place, LARGE)
+        await sim.settle()
+        await sim.retry(till.cancel, LARGE.id)
+        assert (await sim.retry(till.finished, LARGE.id)).state == "cancelled"
+        assert_refunded(shop, await sim.retry(till.ledger), LARGE)
+
+
+@pytest.mark.parametrize(("during", "entries"), [("charge", 0), ("ship", 2), ("refund", 2), ("email", 2)])
+async def test_a_cancel_in_the_middle_of_any_call_leaves_no_money_and_no_parcel(sim, during, entries):
+    shop = FakeShop(latency=1, failures={"ship": [NonRetryableError("out of stock")] * (during == "refund")})
+    async with sim.open_host([Till], env=shop) as host:
+        till = host.get(Till, "till-1")
+        await till.place(SMALL)
+        while during not in shop.calls:
+            await sim.advance(0.5)
+        await till.cancel(SMALL.id)
+        assert (await till.finished(SMALL.id)).state == "cancelled"
+        assert await till.ledger() == [("order-1", 500), ("order-1", -500)][:entries]
+    assert (list(shop.refunds.values()), shop.recalled) == ([500], set(shop.parcels))
 
 
 @pytest.mark.parametrize("fault", ["kill", "power_loss"])
