@@ -19,9 +19,9 @@ import trio
 from actorhost import connect
 from objects.counter import Counter
 from tests.benchmarks.cluster_node import nodes
-from tests.benchmarks.run_actorhost import Runner, rate
+from tests.benchmarks.run_actorhost import Composer, Runner, rate
 from tests.benchmarks.table import print_table
-from tests.benchmarks.workloads import warm_rates
+from tests.benchmarks.workloads import COMPOSING_LOADS, warm_rates
 from tests.cluster import postgres
 
 TOOLS = Path(tempfile.gettempdir()) / "actorhost-cluster-peers"
@@ -37,8 +37,9 @@ GOALS = {
         "steps_1x1": 1.5,
         "steps_64x1": 1.5,
         "steps_64x64": 1.5,
+        **dict.fromkeys(COMPOSING_LOADS, 2),
     },
-    "dbos": {"steps_1x1": 2, "steps_64x1": 10, "steps_64x64": 5},
+    "dbos": {"steps_1x1": 2, "steps_64x1": 10, "steps_64x64": 5, **dict.fromkeys(COMPOSING_LOADS, 2)},
 }
 
 
@@ -59,38 +60,44 @@ def restate_server():
     return next(TOOLS.glob("node_modules/@restatedev/restate-server-*/bin/restate-server"))
 
 
-def time_peer(peer, driver, argument):
-    return json.loads(subprocess.check_output([python_of(peer), "-m", f"tests.benchmarks.{driver}", argument]))
+def time_peer(peer, driver, argument, labels):
+    command = [python_of(peer), "-m", f"tests.benchmarks.{driver}", argument, *labels]
+    return json.loads(subprocess.check_output(command))
 
 
-def time_actorhost(server):
+def time_actorhost(location, labels):
     async def measure():
-        async with connect(url) as client:
-            return await warm_rates(functools.partial(rate, client))
+        async with connect(location) as client:
+            return await warm_rates(functools.partial(rate, client), labels)
 
-    with nodes(url := server.new_url(), [Counter, Runner]):
+    with nodes(location, [Counter, Runner, Composer]):
         return trio.run(measure)
 
 
-SYSTEMS = {
-    "actorhost": time_actorhost,
-    "restate": lambda server: time_peer("restate", "run_restate", restate_server()),
-    "dbos": lambda server: time_peer("dbos", "run_dbos_postgres", server.url()),
-}
+def time_round(options, server, folder):
+    """Yields each system's name and rates. On a directory, DBOS uses SQLite."""
+    labels = [label for label in GOALS["restate"] if label.startswith(tuple(options.only or [""]))]
+    yield "actorhost", time_actorhost(f"{folder}/data" if options.directory else server.new_url(), labels)
+    if options.restate:
+        yield "restate", time_peer("restate", "run_restate", restate_server(), labels)
+    if options.dbos:
+        url = f"sqlite:///{folder}/dbos.sqlite" if options.directory else server.url()
+        yield "dbos", time_peer("dbos", "run_dbos_postgres", url, [each for each in labels if each in GOALS["dbos"]])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--restate", action="store_true", help="time Restate too; needs npm, and Linux's unshare")
     parser.add_argument("--dbos", action="store_true", help="time DBOS too")
+    parser.add_argument("--directory", action="store_true", help="time a host on a directory, and DBOS on SQLite")
+    parser.add_argument("--only", nargs="+", metavar="START", help="the workloads whose names start like this")
     parser.add_argument("--rounds", type=int, default=3, help="report the median of this many rounds")
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     if postgres.programs() is None:
         parser.error("PostgreSQL's initdb is not installed")
-    systems = ["actorhost", *(peer for peer in GOALS if getattr(options, peer))]
-    for peer in systems[1:]:  # Now, so that the turns of the first round are close together too.
+    for peer in (peer for peer in GOALS if getattr(options, peer)):  # Now, so that the turns are close together.
         python_of(peer)
 
     rounds = []
@@ -98,9 +105,10 @@ def main():
         print("PostgreSQL", server.sql("SHOW server_version")[0][0])
         for number in range(1, options.rounds + 1):
             rounds.append({})
-            for system in systems:
-                rounds[-1][system] = SYSTEMS[system](server)
-                print(f"round {number}, {system}: load average {os.getloadavg()[0]:.1f}", file=sys.stderr)
+            with tempfile.TemporaryDirectory() as folder:
+                for system, rates in time_round(options, server, folder):
+                    rounds[-1][system] = rates
+                    print(f"round {number}, {system}: load average {os.getloadavg()[0]:.1f}", file=sys.stderr)
     print_table(rounds, GOALS)
 
 

@@ -12,7 +12,7 @@ import trio
 from actorhost import DurableObject, open_host
 from actorhost.cluster import membership
 from objects.counter import Counter
-from tests.benchmarks.run_actorhost import Runner
+from tests.benchmarks.run_actorhost import Composer, Runner
 
 
 class Holder(DurableObject):
@@ -24,7 +24,7 @@ class Holder(DurableObject):
         return len(self.ctx.storage.kv.get(str(key)))
 
 
-CLASSES = {cls.__name__: cls for cls in (Counter, Runner, Holder)}
+CLASSES = {cls.__name__: cls for cls in (Counter, Runner, Composer, Holder)}
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import trio
 
-from actorhost import DurableObject, Lifecycle, Tasks, open_host
+from actorhost import Agent, DurableObject, Lifecycle, Tasks, open_host, task
 from objects.counter import Counter
 from tests.benchmarks.wide.processes import resident_kib
 from tests.benchmarks.workloads import LOADS
@@ -35,6 +35,36 @@ class Runner(DurableObject):
             await step.do(f"s{i}", int, i)
 
 
+class Composer(Agent):
+    async def calls(self, steps):
+        await self._finish(self._calls, steps)
+
+    async def children(self, steps):
+        await self._finish(self._children, steps)
+
+    async def keep(self, value):
+        self.ctx.storage.kv.put("value", value)
+        return value
+
+    async def _finish(self, definition, steps):
+        run = await self.tasks.wait(self.tasks.run(definition, steps))
+        assert run.result == sum(range(steps)), run
+
+    @task("calls")
+    async def _calls(self, steps, step):
+        other = self.ctx.get(Composer, f"other {self.ctx.id.name}")
+        return sum([await step.call(f"s{i}", other.keep, i) for i in range(steps)])
+
+    @task("children")
+    async def _children(self, steps, step):
+        other = self.ctx.get(Composer, f"other {self.ctx.id.name}")
+        return sum([await step.run(f"s{i}", Composer._one_step, i, on=other) for i in range(steps)])
+
+    @task("one step")
+    async def _one_step(self, value, step):
+        return await step.do("s", int, value)
+
+
 async def rate(host, *, op, callers, objects, calls, prefix, steps=None, cold=False, seconds=math.inf):
     """It ends after its calls or its seconds, whichever is first."""
 
@@ -47,7 +77,7 @@ async def rate(host, *, op, callers, objects, calls, prefix, steps=None, cold=Fa
                 break
 
     done, started = 0, time.perf_counter()
-    cls, args = (Runner, [steps]) if op == "run" else (Counter, [])
+    cls, args = (Counter, []) if steps is None else (Runner if op == "run" else Composer, [steps])
     stubs = [host.get(cls, f"{prefix}{i}") for i in range(objects)]
     async with trio.open_nursery() as nursery:
         for first in range(callers):

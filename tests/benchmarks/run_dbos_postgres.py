@@ -1,4 +1,4 @@
-"""Time the step workloads on DBOS, with the PostgreSQL at the URL given, and print steps/s as JSON. Needs `dbos`."""
+"""Time DBOS, and print the rates as JSON. The arguments are its database's URL and the workloads. Needs `dbos`."""
 
 import asyncio
 import functools
@@ -6,18 +6,19 @@ import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.benchmarks.run_dbos import job, launched
+from tests.benchmarks.run_dbos import calls, children, job, launched
 from tests.benchmarks.workloads import peer_rate, warm_rates
 
+WORKFLOWS = {"run": job, "calls": calls, "children": children}
 
-def main(url):
+
+def main(url, *labels):
     async def call(op, key, steps):
-        return await asyncio.wrap_future(pool.submit(job, steps))
+        return await asyncio.wrap_future(pool.submit(WORKFLOWS[op], steps))
 
     with launched(url), ThreadPoolExecutor(64) as pool:
-        rates = asyncio.run(warm_rates(functools.partial(peer_rate, call), ["steps_1x1", "steps_64x1"]))
-    return rates | {"steps_64x64": rates["steps_64x1"]}  # It has no keyed objects, so the two are the same to it.
+        return asyncio.run(warm_rates(functools.partial(peer_rate, call), labels))
 
 
 if __name__ == "__main__":
-    print(json.dumps(main(sys.argv[1])))
+    print(json.dumps(main(*sys.argv[1:])))

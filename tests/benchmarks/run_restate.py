@@ -1,4 +1,4 @@
-"""Time one Restate node, whose program is the argument, and print the rates as JSON.
+"""Time one Restate node, and print the rates as JSON. The arguments are its program and the workloads.
 
 It needs `restate-sdk`, `granian` and `aiohttp`. Calls go through Restate's HTTP ingress. The steps' handler is shared,
 so that runs on one key overlap as ours do. The server looks for a newer release as it starts, even with telemetry off,
@@ -68,10 +68,34 @@ async def run(ctx: restate.ObjectSharedContext, steps: int) -> int:
     return sum([await ctx.run_typed(f"s{i}", echo, value=i) for i in range(steps)])
 
 
-app = restate.app([counter])
+child = restate.Workflow("Child")
 
 
-async def rates():
+@child.main()
+async def one_step(ctx: restate.WorkflowContext, value: int) -> int:
+    return await ctx.run_typed("s", echo, value=value)
+
+
+@counter.handler()
+async def keep(ctx: restate.ObjectContext, value: int) -> int:
+    ctx.set("value", value)
+    return value
+
+
+@counter.handler(kind="shared")
+async def calls(ctx: restate.ObjectSharedContext, steps: int) -> int:
+    return sum([await ctx.object_call(keep, f"other {ctx.key()}", i) for i in range(steps)])
+
+
+@counter.handler(kind="shared")
+async def children(ctx: restate.ObjectSharedContext, steps: int) -> int:
+    return sum([await ctx.workflow_call(one_step, f"{ctx.request().id} {i}", i) for i in range(steps)])
+
+
+app = restate.app([counter, child])
+
+
+async def rates(labels):
     async def post(port, path, **body):
         async with http.post(f"http://127.0.0.1:{port}/{path}", **body) as response:
             response.raise_for_status()
@@ -91,7 +115,7 @@ async def rates():
                 if not attempts_left:
                     raise
                 await asyncio.sleep(0.5)
-        return await warm_rates(functools.partial(peer_rate, call))
+        return await warm_rates(functools.partial(peer_rate, call), labels)
 
 
 @contextlib.contextmanager
@@ -118,7 +142,7 @@ def isolate():
         fcntl.ioctl(any_socket, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
 
 
-def main(program):
+def main(program, *labels):
     isolate()
     options = f"--interface asgi --http 2 --host 127.0.0.1 --port {SERVICE} --no-log {__spec__.name}:app"
     with tempfile.TemporaryDirectory() as folder:
@@ -127,8 +151,8 @@ def main(program):
             serving([sys.executable, "-m", "granian", *options.split()], SERVICE),
             serving([program, "-c", config], INGRESS, DO_NOT_TRACK="1", AWS_EC2_METADATA_DISABLED="true"),
         ):
-            return asyncio.run(rates())
+            return asyncio.run(rates(labels))
 
 
 if __name__ == "__main__":
-    print(json.dumps(main(sys.argv[1])))
+    print(json.dumps(main(*sys.argv[1:])))

@@ -7,6 +7,19 @@ from pathlib import Path
 
 LOADS = json.loads((Path(__file__).parent / "workloads.json").read_text())
 WARM_LOADS = {label: load for label, load in LOADS.items() if not load.get("cold")}
+COMPOSING_LOADS = {
+    f"{label}_{callers}": {
+        "op": op,
+        "callers": callers,
+        "objects": callers,
+        "calls": 10**6,
+        "prefix": op,
+        "steps": steps,
+    }
+    for label, op in (("call", "calls"), ("child", "children"))
+    for callers, steps in ((1, 50), (64, 10))
+}
+"""Each caller awaits runs that make durable calls to another object, or have children of one step there, in turn."""
 WARMING_SECONDS, SECONDS = 0.3, 2
 """Each caller finishes the call that it has begun by then."""
 
@@ -29,8 +42,8 @@ async def peer_rate(call, *, op, callers, objects, calls, prefix, seconds, steps
 
 
 async def warm_rates(rate, labels=WARM_LOADS):
-    rates = {}
+    rates, loads = {}, LOADS | COMPOSING_LOADS
     for label in labels:
-        await rate(**LOADS[label], seconds=WARMING_SECONDS)
-        rates[label] = await rate(**LOADS[label], seconds=SECONDS)
+        await rate(**loads[label], seconds=WARMING_SECONDS)
+        rates[label] = await rate(**loads[label], seconds=SECONDS)
     return rates
