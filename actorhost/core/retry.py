@@ -37,6 +37,10 @@ class RetryAfterError(ActorHostError):
         return str(self.args[1] or f"it is to be tried again after {self.delay}")
 
 
+def wait_asked_for(error: BaseException) -> int | None:
+    return max((duration_us(leaf.delay) for leaf in leaves(error) if isinstance(leaf, RetryAfterError)), default=None)
+
+
 def _limit(value: float | None) -> float | None:
     return value if value is None or value == math.inf else check_count(value, "Retry's limit")
 
@@ -95,8 +99,8 @@ class Policy:
         return Policy(retry.limit or self.limit, delay, retry.backoff or self.backoff, max_delay)
 
     def wait_after(self, failures: int, error: BaseException | None = None) -> int:
-        if error is not None and (asked := [leaf.delay for leaf in leaves(error) if isinstance(leaf, RetryAfterError)]):
-            return duration_us(max(asked))
+        if error is not None and (asked := wait_asked_for(error)) is not None:
+            return asked
         factor = {"constant": 1, "linear": failures, "exponential": 1 << min(failures - 1, 64)}[self.backoff]
         return min(self.delay * factor, self.max_delay)
 

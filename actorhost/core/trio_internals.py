@@ -6,6 +6,7 @@ import random
 import threading
 from collections.abc import Callable, Iterator
 
+import outcome
 import trio
 from trio._core import _run
 
@@ -25,6 +26,16 @@ def has_exited(task: trio.lowlevel.Task) -> bool:
 def waits_for_children(task: trio.lowlevel.Task) -> bool:
     """Whether `task` is blocked at the end of a nursery block."""
     return any(nursery._parent_waiting_in_aexit for nursery in task.child_nurseries)
+
+
+def ignore_in(nursery: trio.Nursery, kind: type[BaseException]) -> None:
+    """Have a child of a nursery that raises `kind` count as having returned, so that it cancels no other."""
+
+    def child_finished(task: trio.lowlevel.Task, result: outcome.Outcome[object]) -> None:
+        ignored = isinstance(result, outcome.Error) and isinstance(result.error, kind)
+        trio.Nursery._child_finished(nursery, task, outcome.Value(None) if ignored else result)
+
+    nursery._child_finished = child_finished  # type: ignore[method-assign, assignment]
 
 
 def deadline_of(task: trio.lowlevel.Task) -> float:

@@ -1,7 +1,7 @@
 import pytest
 import trio
 
-from actorhost import TaskOptions
+from actorhost import OverloadedError, TaskOptions
 from actorhost.testing import chaos
 from tests.effort import effort
 from tests.messages.world import DAY, Parcel, Plain, Runner, World
@@ -137,13 +137,26 @@ async def test_calls_can_go_round_in_a_cycle(sim, world, monkeypatch):
         assert await world.result() == 6
 
 
-async def test_a_method_that_destroys_its_object_is_answered(sim, world):
+@chaos(max_runs=effort(20, thorough=None))
+async def test_a_method_that_destroys_its_object_takes_effect_once_too(sim):
     async def job(it, input, step):
+        await step.call("append", it.plain().append, 1)
         return await step.call("leave", it.plain().leave)
 
-    async with world.open(job):
+    async with (world := World(sim)).open(job):
         await world.start("job")
-        assert await world.result() == "gone"
+        assert await world.result() == [1]
+        assert await world.leftovers() == 0
+
+
+async def test_an_error_of_ours_that_a_method_raises_itself_is_its_own(sim, world, monkeypatch):
+    async def append(self, item):
+        raise OverloadedError("I am busy")
+
+    monkeypatch.setattr(Plain, "append", append)
+    async with world.open(twice):
+        await world.start("twice")
+        assert (await world.finish()).error.message == "I am busy"
 
 
 async def test_a_call_to_an_object_that_has_lost_its_class_waits_for_it(sim, world):

@@ -281,6 +281,7 @@ def steps_replayed_for(count, apart):
         async def one(number):
             world.note("reached")
             results.append(await step.run(f"kid:{number}", "nap", DAY + number * apart, on=it.runner()))
+            await step.do(f"note:{number}", int)
 
         results = []
         async with trio.open_nursery() as nursery:
@@ -324,3 +325,27 @@ async def test_an_error_in_a_fan_out_is_not_kept_waiting(sim, world):
         assert world.timeline[0] == ("caught", 106)
         assert sum(run.state == "cancelled" for run in await children(world)) == 26
         assert await world.leftovers() == 0
+
+
+async def test_gathering_replies_does_not_make_a_run_miss_its_deadline(sim, world):
+    async def first_three(it, input, step):
+        async def one(number):
+            ended.append(await step.run(f"kid:{number}", "nap", 1000 + number * (1 if number < 3 else DAY)))
+            if len(ended) == 3:
+                nursery.cancel_scope.cancel()
+
+        ended = []
+        async with trio.open_nursery() as nursery:
+            for number in range(20):
+                nursery.start_soon(one, number)
+
+    async with world.open(first_three, nap):
+        await world.start("first_three", deadline=timedelta(seconds=1010))
+        await world.result()
+
+
+async def test_the_children_of_a_run_that_is_not_retained_are_not_either(sim, world):
+    async with world.open(parent, child):
+        await world.start("parent", "c", retain=False)
+        assert (await world.tasks("wait", "r")).result == 21
+        assert await children(world) == []

@@ -11,9 +11,10 @@ from actorhost import (
     RunSettledError,
     current_step,
 )
-from actorhost.testing import chaos
+from actorhost.store.local.store import LocalStore
+from actorhost.testing import chaos, simulate
 from tests.effort import effort
-from tests.messages.world import DAY, World
+from tests.messages.world import DAY, Runner, World
 
 
 def noting(it, what):
@@ -105,7 +106,7 @@ async def test_what_is_in_flight_ends_before_it_is_undone(sim, world, kind):
             await step.run("reserve", "slow", on=it.runner())
         else:
             await getattr(step, kind)("reserve", it.plain().append_slowly, "reserved", 100)
-        step.compensate("too late", noting, it, "too late")
+        step.compensate("after", noting, it, "registered after")
         await step.do("next", world.note, "next")
 
     async with world.open(job, slow):
@@ -114,7 +115,7 @@ async def test_what_is_in_flight_ends_before_it_is_undone(sim, world, kind):
         await world.tasks("cancel", "r")
         assert (await world.get()).state == "compensating"
         assert (await world.finish()).state == "cancelled"
-    assert world.log == ["b:reserved", *["child undone"] * (kind == "child"), "b:released"]
+    assert world.log == ["b:reserved", "child undone" if kind == "child" else "registered after", "b:released"]
 
 
 async def test_a_callback_is_signalled_and_one_that_ignores_that_is_bounded_by_its_timeout(sim, world):
@@ -239,3 +240,86 @@ async def test_a_compensation_cannot_be_registered_inside_a_step(sim, world):
     async with world.open(job):
         await world.start("job")
         assert "Steps cannot nest" in (await world.finish()).error.message
+
+
+async def test_a_compensation_sees_the_results_of_the_steps_that_have_ended(sim, world):
+    async def job(it, input, step):
+        hotel = flight = None
+        step.compensate("no hotel", lambda: world.note(hotel))
+        hotel = await step.do("hotel", str, "H1")
+        step.compensate("no flight", lambda: world.note(flight))
+        flight = await step.do("flight", str, "F1")
+        raise KeyError
+
+    async with world.open(job):
+        await world.start("job")
+        await sim.settle()
+    assert world.log == ["F1", "H1"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("limiter", [trio.Semaphore, trio.CapacityLimiter])
+def test_a_fan_out_under_a_limiter_is_undone_whichever_branches_get_that_in_the_replay(seed, limiter):
+    async def job(it, input, step):
+        async def book(number):
+            async with limit:
+                step.compensate(f"undo:{number}", it.env.note, f"undo {number}")
+                await step.do(f"book:{number}", it.env.note, f"book {number}")
+                await step.sleep(f"rest:{number}", 10)
+
+        limit = limiter(2)
+        async with trio.open_nursery() as nursery:
+            for number in range(8):
+                nursery.start_soon(book, number)
+        it.env.note("all are booked")
+
+    async def scenario(sim):
+        async with (world := World(sim)).open(job):
+            await world.start("job")
+            await sim.advance(15)
+            await world.tasks("cancel", "r")
+            await sim.advance(1)
+            assert (await world.get()).state == "cancelled"
+        assert sorted(world.log[4:]) == sorted(each.replace("book", "undo") for each in world.log[:4])
+
+    simulate(scenario, seed=seed)
+
+
+async def test_a_compensation_is_found_in_a_branch_that_was_slow_to_register_it_and_then_lost_a_race(sim, world):
+    async def job(it, input, step):
+        async def slow():
+            await trio.sleep(0.5)
+            step.compensate("unhold", world.note, "unhold")
+            await step.wait_for_event("answer", "answer")
+
+        step.compensate("refund", world.note, "refund")
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(slow)
+            await step.sleep("patience", 60)
+            nursery.cancel_scope.cancel()
+        raise KeyError
+
+    async with world.open(job):
+        await world.start("job")
+        assert (await world.finish()).error.name == "KeyError"
+    assert world.log == ["unhold", "refund"]
+
+
+async def test_a_withdrawn_call_waits_for_its_first_copy_at_an_object_that_is_slow_to_open(sim, world, monkeypatch):
+    async def job(it, input, step):
+        step.compensate("undo", world.note, "undo")
+        await step.call("do", it.plain().append_slowly, "effect", 1)
+
+    async def open_slowly(store, id, *args, **kwargs):
+        await trio.sleep(0.5 * (id.name == "b"))
+        return await real_open(store, id, *args, **kwargs)
+
+    real_open = LocalStore.open
+    monkeypatch.setattr(LocalStore, "open", open_slowly)
+    async with world.open(job) as host:
+        await world.start("job")
+        await sim.advance(0.1)
+        await world.tasks("cancel", "r")
+        await host.kill(host.get(Runner, "a"))
+        await sim.settle()
+    assert world.log == ["b:effect", "undo"]

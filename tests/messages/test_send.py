@@ -5,7 +5,15 @@ from datetime import timedelta
 import pytest
 import trio
 
-from actorhost import Capability, InvalidInputError, Lifecycle, ObjectResetError, SerializationError
+from actorhost import (
+    Capability,
+    InvalidInputError,
+    Lifecycle,
+    NonRetryableError,
+    ObjectResetError,
+    RetryAfterError,
+    SerializationError,
+)
 from actorhost.host.calling.message import Kind
 from actorhost.host.node import Node
 from actorhost.testing import chaos
@@ -285,3 +293,48 @@ async def test_an_object_that_a_full_disk_has_reset_can_be_deleted(sim, world):
                 await host.get(Plain, "b").append(2)
             await host.delete(host.get(Plain, "b"))
         assert await world.items() == []
+
+
+async def test_a_message_that_resets_its_receiver_holds_back_none_that_were_sent_before_it(sim, world):
+    world.actions["abort"] = lambda it: it.ctx.abort("a bug")
+    async with world.open():
+        await world.within(lambda it: [sending(1, 2)(it), it.ctx.send(it.plain().act, "abort")])
+        await sim.advance("1 hour")
+        assert await world.items() == [1, 2]
+        assert [(each.method, each.state) for each in await world.undelivered()] == [("act", "held")]
+        assert [payload["method"] for payload in world.payloads("message:held")] == ["act"]
+
+
+async def test_a_method_can_set_its_next_wait_or_refuse_for_good(sim, world):
+    def refuse(it):
+        world.note("tried")
+        raise RetryAfterError(600) if len(world.log) == 1 else NonRetryableError("no")
+
+    world.actions["refuse"] = refuse
+    async with world.open():
+        await world.within(lambda it: it.ctx.send(it.plain().act, "refuse"))
+        await sim.settle()
+        assert [each.state for each in await world.undelivered()] == ["failed"]
+    assert world.timeline == [("tried", 0), ("tried", 600)]
+
+
+async def test_an_object_that_is_used_again_after_its_deletion_keeps_its_failed_messages(sim, world):
+    world.failures[2] = 5
+    async with world.open(hibernate_after=60):
+        await world.within(lambda it: [sending(1, after=1)(it), it.ctx.destroy()])
+        await world.within(sending(2))
+        await sim.settle()
+        assert [each.state for each in await world.undelivered()] == ["failed"]
+
+
+async def test_messages_keep_to_max_resident(sim, world):
+    def send(it):
+        for number in range(30):
+            it.ctx.send(it.plain(str(number)).append_slowly, number, 0.1)
+
+    async with world.open(max_resident=5):
+        await world.within(send)
+        await sim.advance(0.05)
+        assert len([each for each in world.starts if each != "a"]) <= 5
+        await sim.settle()
+        assert len(world.log) == 30

@@ -56,8 +56,9 @@ class Plain(DurableObject):
         return trio.Lock()
 
     async def leave(self):
+        items = self.ctx.storage.kv.get("items")
         self.ctx.destroy()
-        return "gone"
+        return items
 
     async def count_up(self):
         yield 1

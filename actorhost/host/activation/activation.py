@@ -188,11 +188,11 @@ class Activation:
 
         If it is one of the object's calls that asks, that call may still answer, so long as it does not await.
         """
-        self._disposal.delete(self.instance)
         task = trio.lowlevel.current_task() if trio.lowlevel.in_trio_task() else None
         if task and (last := next((call for call in self.in_flight.calls if call.task is task), None)):
             self.in_flight.call_finished(last)
             self._disposal.last_call = last
+        self._disposal.delete(self.instance)
         self.end(Ending.KILLED, ObjectResetError(f"{self.id!r} was deleted"))
 
     def replace(self, snapshot: Snapshot) -> None:
@@ -303,16 +303,13 @@ class Activation:
             instance.drain()
         if stored_name is None:
             opened.file.set_metadata("name", name_to_column(self.id.name))
-        tombstone = is_tombstone(opened.file)
-        for invocation in list(self.in_flight.calls):
-            if invocation.needs_object or (opened.file.backing.exists and not tombstone):
-                instance.admit(invocation, inline=False)
-            else:
-                self.in_flight.call_finished(invocation)
-                invocation.answer_for_absent_object()
+        for invocation in self.in_flight.calls:
+            instance.admit(invocation, inline=False)
         due = await instance.wakes.prepare()
         if self.ending is not None:
             return
+        if (tombstone := is_tombstone(opened.file)) or not opened.file.backing.exists:
+            instance.answer_without_object()
         if not (self.in_flight.calls or (due and not self._draining)):
             self.hibernate()
             return

@@ -23,11 +23,18 @@ class DeliveryInvocation(Invocation):
         super().__init__(message, answer, {message.name: _DELIVER}, stubs)
         self._requests = cast("tuple[Request, ...]", message.arguments)
         self._methods = methods
-        self.needs_object = any(request.needs_object for request in self._requests)
 
-    def answer_for_absent_object(self) -> None:
-        self._value = [Outcome(Status.ABSENT)] * len(self._requests)
-        self.release(None)
+    def prepare_answer_without_object(self) -> bool:
+        outcomes = []
+        for request in self._requests:
+            outcome = self.callee.inbox.answer_without_running(request)
+            if outcome is None and request.needs_object:
+                return False
+            outcomes.append(outcome := outcome or Outcome(Status.ABSENT))
+            if holds_up_the_rest(request, outcome):
+                break
+        self._value = outcomes
+        return True
 
     async def _call(self) -> list[Outcome]:
         callee, outcomes = self.callee, []
@@ -47,7 +54,8 @@ class DeliveryInvocation(Invocation):
             error = as_object_error(raised)
         # The method may have come with newer code, to which this object has yet to move.
         is_early = isinstance(error, UnknownMethodError) and self.callee.other_code_is_running()
-        return Outcome.of_error(error, Status.INTERRUPTED if is_early or is_transient(error) else Status.RAISED)
+        was_cut_off = is_transient(error) and not self.method.instant  # By a call of its own, which takes an await.
+        return Outcome.of_error(error, Status.INTERRUPTED if is_early or was_cut_off else Status.RAISED)
 
     async def _run_method(self, request: Request) -> Outcome:
         self.method = method = self._methods[request.method]

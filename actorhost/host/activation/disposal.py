@@ -9,9 +9,11 @@ import attrs
 from actorhost.core.errors import ActorHostError, ObjectResetError
 from actorhost.core.events import Reporter
 from actorhost.core.ids import ObjectId
+from actorhost.host.activation.delivery import DeliveryInvocation
 from actorhost.host.activation.instance import Instance
 from actorhost.host.activation.invocation import Invocation
 from actorhost.host.messaging import deletion
+from actorhost.host.messaging.inbox import Receipts
 from actorhost.host.messaging.table import Row
 from actorhost.store.api import Snapshot, Store
 
@@ -24,6 +26,7 @@ class Disposal:
     """The call that asked for the deletion, and is answered after it."""
     error: Exception | None = None
     _messages: list[Row] | None = None
+    _receipts: Receipts = attrs.Factory(Receipts)
     _is_spent_tombstone: bool = False
 
     def delete(self, instance: Instance | None) -> None:
@@ -32,16 +35,18 @@ class Disposal:
         if instance is not None:
             with contextlib.suppress(ActorHostError):  # The file is read again once it is closed.
                 self._messages = instance.outbox.table.all()
+                if isinstance(self.last_call, DeliveryInvocation):
+                    self._receipts = instance.inbox.set_aside()
 
     def note_clean_end(self, instance: Instance) -> None:
         if deletion.is_deleted(instance.file.metadata):
             with contextlib.suppress(ActorHostError):
-                self._is_spent_tombstone = deletion.is_tombstone(instance.file) and instance.outbox.table.is_empty()
+                self._is_spent_tombstone = deletion.is_spent(instance.file)
 
     async def carry_out(self, id: ObjectId, store: Store, reporter: Reporter, now: int) -> None:
         if self.deleting:
             try:
-                await deletion.delete(id, self._messages, store, reporter, now)
+                await deletion.delete(id, self._messages, self._receipts, store, reporter, now)
                 reporter.report("object:deleted", id)
             except ActorHostError as error:
                 self.error = error

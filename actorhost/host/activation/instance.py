@@ -72,8 +72,8 @@ class Instance:
         "__weakref__", "_alarm", "_client", "_env", "_fence", "_has_other_code", "_host_context", "_inbox",
         "_incarnation", "_outbox", "_owner", "_probe", "_reporter", "_rooms", "_stalls", "_stopwatch", "_timers",
         "_when_draining", "admission", "draining", "endpoints", "file", "follows_storage_fault", "id", "in_flight",
-        "left_cleanly", "now", "object", "probing", "random", "reading", "stopped", "tasks", "tracer", "transactions",
-        "wakes",
+        "is_tombstone", "left_cleanly", "now", "object", "probing", "random", "reading", "stopped", "tasks", "tracer",
+        "transactions", "wakes",
     )  # fmt: skip
 
     def __init__(
@@ -103,7 +103,7 @@ class Instance:
         self.endpoints = Endpoints()
         self.reading: dict[Pending, None] = {}
         self.follows_storage_fault = opened.follows_storage_fault
-        self.draining = self.stopped = self.left_cleanly = False
+        self.draining = self.stopped = self.left_cleanly = self.is_tombstone = False
         self.now = world.clock.now
         self.random = world.random
         self.tracer = client.tracer
@@ -159,8 +159,19 @@ class Instance:
         self.admission.resume()
         self.let_sleep()
 
+    def answer_without_object(self) -> None:
+        """For an object that does not exist: answer the calls that are waiting, unless any of them needs it."""
+        calls = list(self.in_flight.calls)
+        if all(call.prepare_answer_without_object() for call in calls):
+            self.admission.queue.clear()
+            for call in calls:
+                self.in_flight.call_finished(call)
+                self.file.when_durable(call.release)
+                self.let_sleep()
+
     async def start_without_object(self) -> None:
         """For a tombstone: only its outbox runs, and no event ever begins."""
+        self.is_tombstone = True
         self.contained(self._resume_sending)
         if not self.stopped:
             self._owner.started()
@@ -264,16 +275,16 @@ class Instance:
         return self.endpoints.on_outcome
 
     def _resume_sending(self) -> None:
+        if is_deleted(self.file.metadata) and not is_tombstone(self.file):
+            self.file.set_metadata(DELETED, None)
         if f"schema:{OUTBOX}" in self.file.metadata:
-            if is_deleted(self.file.metadata) and not is_tombstone(self.file):
-                self.file.set_metadata(DELETED, None)
             self.outbox.resume()
 
     def _wipe(self) -> None:
         """What has been sent is still delivered, and what has been received is still not run again."""
-        rows, put_receipts_back = self.outbox.table.all(), self.inbox.set_aside()
+        rows, receipts = self.outbox.table.all(), self.inbox.set_aside()
         self.file.wipe()
-        put_receipts_back()
+        self.inbox.put_back(receipts)
         put_back(self.outbox.table, rows, self.now())
         self.wakes.wiped()
 

@@ -45,8 +45,6 @@ class Invocation:
     """The task in which the method is running, while it is."""
     resumable = False
     """Whether its sender can take it up again after a shutdown, which therefore does not wait for it."""
-    needs_object = True
-    """If not, an object that does not exist is not started for it. See `answer_for_absent_object`."""
     returned = _abandoned = False
     _value: Encoded = None
 
@@ -110,8 +108,9 @@ class Invocation:
         if answer is not None:
             answer.refused(encode_error(reason, self._stubs))
 
-    def answer_for_absent_object(self) -> None:
-        raise NotImplementedError("this kind of message needs its object")
+    def prepare_answer_without_object(self) -> bool:
+        """Its object does not exist. Say whether `release` can now answer it, so that none need be started."""
+        return False
 
     def _check_callable(self) -> None:
         callee, method = self.callee, self.method

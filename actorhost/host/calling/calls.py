@@ -48,7 +48,11 @@ class Call(Reply):
     def _passed_gates(self, message: Message, dropped: Exception | None) -> None:
         if dropped is not None:
             self.release(dropped)
-            return
+        else:
+            self.send_now(message)
+
+    def send_now(self, message: Message) -> None:
+        """For a message that has passed its senders' gates."""
         self._pending = self._client.router.send(message, self)
         if self._abandoned:
             self.abandon()

@@ -1,8 +1,9 @@
 """What becomes of an object's messages when it is emptied or deleted.
 
 A message that has been sent is delivered, whatever happens to its sender. So a deleted object that has some leaves a
-*tombstone*: a file with nothing but its outbox. That is woken without any of the object's code, and is removed once it
-is empty. A call to it finds an empty object, as after any deletion.
+*tombstone*: a file with nothing but its outbox. So does one that a message has destroyed, for its receipts. A tombstone
+is woken without any of the object's code, and is removed once it is empty. A call to it finds an empty object, as after
+any deletion.
 """
 
 from __future__ import annotations
@@ -22,7 +23,8 @@ from actorhost.core.errors import (
 from actorhost.core.events import Reporter
 from actorhost.core.ids import ObjectId
 from actorhost.core.reply import Reply
-from actorhost.host.messaging import lanes
+from actorhost.host.messaging import inbox, lanes
+from actorhost.host.messaging.inbox import Inbox, Receipts
 from actorhost.host.messaging.protocol import Purpose
 from actorhost.host.messaging.table import MIGRATIONS, PART, OutboxTable, Row, State
 from actorhost.storage.metadata import HELD, IDENTITY, WAKE, Metadata
@@ -33,12 +35,21 @@ from actorhost.store.api import Store, WakeEntry
 
 DELETED = "deleted"
 """The key in a tombstone's metadata."""
-_TOMBSTONE_KEYS = {*IDENTITY, DELETED, f"schema:{PART}", WAKE + PART, HELD + PART}
-_HAS_OTHER_DATA = """SELECT EXISTS (SELECT 1 FROM _ah_kv)
-    OR EXISTS (SELECT 1 FROM sqlite_master WHERE tbl_name NOT IN ('_ah_facts', '_ah_kv', '_ah_outbox'))"""
+_TOMBSTONE_KEYS = {
+    *IDENTITY,
+    DELETED,
+    f"schema:{PART}",
+    WAKE + PART,
+    HELD + PART,
+    f"schema:{inbox.PART}",
+    inbox.ACKNOWLEDGED,
+}
+_HAS_OTHER_DATA = """SELECT EXISTS (SELECT 1 FROM _ah_kv) OR EXISTS (
+    SELECT 1 FROM sqlite_master WHERE tbl_name NOT IN ('_ah_facts', '_ah_kv', '_ah_outbox', '_ah_receipts'))"""
 
 
 def is_deleted(metadata: Metadata) -> bool:
+    """Whether it has been a tombstone. It may have been written since."""
     return DELETED in metadata
 
 
@@ -46,6 +57,11 @@ def is_tombstone(file: ObjectFile) -> bool:
     """Whether it is of a deleted object, and nothing has been stored in it since."""
     metadata = file.metadata
     return is_deleted(metadata) and metadata.keys() <= _TOMBSTONE_KEYS and not file.read(_HAS_OTHER_DATA)[0][0]
+
+
+def is_spent(file: ObjectFile) -> bool:
+    """Whether it is a tombstone that has nothing left to deliver or to remember."""
+    return is_tombstone(file) and table_of(file).is_empty() and Inbox(file, Transactions(file)).is_empty()
 
 
 def table_of(file: ObjectFile) -> OutboxTable:
@@ -61,14 +77,18 @@ def put_back(table: OutboxTable, rows: list[Row], now: int) -> None:
             lanes.withdraw(table, row, now)
 
 
-async def delete(id: ObjectId, rows: list[Row] | None, store: Store, reporter: Reporter, now: int) -> None:
+async def delete(
+    id: ObjectId, rows: list[Row] | None, receipts: Receipts, store: Store, reporter: Reporter, now: int
+) -> None:
     """Remove an object that is closed, or leave its tombstone. `rows` is its outbox, if that has been read."""
     if rows is None:
         rows = await _read_outbox(id, store, reporter)
     # What it has sent to itself goes with its other data.
     kept = [row for row in rows if row.state is not State.FAILED and row.digits != id.hex]
-    if kept:
-        await _leave_tombstone(id, kept, store, now)
+    own = {row.id for row in rows if row.digits == id.hex}
+    receipts.rows = [receipt for receipt in receipts.rows if receipt[0] not in own]
+    if kept or receipts.rows:
+        await _leave_tombstone(id, kept, receipts, store, now)
     else:
         await store.remove(id)
     for row in rows:
@@ -89,7 +109,7 @@ async def _read_outbox(id: ObjectId, store: Store, reporter: Reporter) -> list[R
         return []
 
 
-async def _leave_tombstone(id: ObjectId, rows: list[Row], store: Store, now: int) -> None:
+async def _leave_tombstone(id: ObjectId, rows: list[Row], receipts: Receipts, store: Store, now: int) -> None:
     store.index.put(id, WakeEntry(wake=0))
     store.index.when_durable((listed := Reply()).release)
     await listed.wait()
@@ -100,7 +120,8 @@ async def _leave_tombstone(id: ObjectId, rows: list[Row], store: Store, now: int
                 row.time, row.due = now, row.due and now
         put_back(table_of(file), rows, now)
         file.set_metadata(DELETED, 1)
-        file.set_metadata(WAKE + PART, 0)
+        file.set_metadata(WAKE + PART, 0 if rows else None)
+        Inbox(file, Transactions(file)).put_back(receipts)
         await file.sync()
 
 

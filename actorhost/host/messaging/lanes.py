@@ -23,7 +23,7 @@ def join(table: OutboxTable, row: Row, when: int) -> None:
 def rejoin(table: OutboxTable, row: Row, now: int) -> None:
     """The same, for one that is stored and in no lane."""
     table.remove(row)
-    join(table, attrs.evolve(row, stamp=max(row.stamp, now), failures=0, failing_since=None), now)
+    join(table, attrs.evolve(row, stamp=max(row.stamp, now), failures=0, failing_since=None, reported=False), now)
 
 
 def advance(table: OutboxTable, lane: str | None) -> None:
@@ -38,8 +38,8 @@ def acknowledge(table: OutboxTable, row: Row, now: int) -> None:
     This is put off to the end of the next whole second. Acknowledgements then travel together, and by then the
     messages that were stamped before this one have arrived, which it would otherwise make stale.
     """
-    fields = row.id, row.stamp, Purpose.ACKNOWLEDGEMENT, row.namespace, row.digits, row.name, "", None, None
-    join(table, Row(None, *fields), (now // SECOND + 2) * SECOND)
+    acknowledgement = Row(None, row.id, row.stamp, Purpose.ACKNOWLEDGEMENT, row.namespace, row.digits, row.name)
+    join(table, acknowledgement, (now // SECOND + 2) * SECOND)
 
 
 def withdraw(table: OutboxTable, row: Row, now: int) -> None:

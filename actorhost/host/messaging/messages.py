@@ -39,7 +39,7 @@ def snapshot(row: Row) -> UndeliveredMessage:
         id=row.id,
         to=row.to,
         method=row.method,
-        state=_SHOWN.get(row.state, "pending"),
+        state=_SHOWN.get(row.state, "held" if row.reported else "pending"),
         due=None if row.due is None else to_datetime(row.due),
         failures=row.failures,
         error=None if row.error is None else ErrorInfo._from_json(row.error),

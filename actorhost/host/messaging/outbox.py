@@ -15,7 +15,7 @@ from actorhost.host.calling.calls import Call
 from actorhost.host.calling.client import Client
 from actorhost.host.calling.message import Kind, Message
 from actorhost.host.messaging import lanes
-from actorhost.host.messaging.deletion import is_deleted
+from actorhost.host.messaging.deletion import is_spent
 from actorhost.host.messaging.protocol import Outcome, Purpose, Status, holds_up_the_rest
 from actorhost.host.messaging.table import MIGRATIONS, PART, OutboxTable, Row, State
 from actorhost.storage.object_file import ObjectFile
@@ -23,6 +23,7 @@ from actorhost.storage.tables import Tables
 from actorhost.storage.transactions import Transactions
 
 SEND_RETRY = Policy(limit=5, delay=SECOND, backoff="exponential", max_delay=DAY)
+REPORTED_OUTAGE = 60 * SECOND
 LONGEST_HOLD = 3600 * SECOND
 MAX_DELIVERIES = 1_000
 """How many one object has in flight at once."""
@@ -37,6 +38,7 @@ class Sender(Caller, Protocol):
     file: ObjectFile
     transactions: Transactions
     random: Random
+    is_tombstone: bool
     now: Callable[[], int]
 
     @property
@@ -61,7 +63,7 @@ class Slot(Protocol):
 
 
 class Outbox:
-    """A wake source that any object has once it has sent a message. It needs none of the object's own code.
+    """A wake source that any object has once it has sent a message.
 
     A message is a row, so it commits with its turn. A delivery takes the first of a lane and those behind it, and
     leaves through the output gate like any call. The outcomes come back in order, and may be fewer than the messages.
@@ -101,9 +103,13 @@ class Outbox:
         """Store a message, and give its id. With None for `after`, it is delivered only once it is withdrawn."""
         now, id = self._sender.now(), self._sender.random.randbytes(12).hex()
         time = None if after is None else now + after
-        fields = id, now, purpose, to.namespace, to.hex, name_to_column(to.name), method, tag, time
-        row = Row(None, *fields, due=time, withdrawn=withdrawn, standing=tag is not None, arguments=arguments)
-        lanes.join(self.table, row, now) if after == 0 else self.table.add(row)
+        row = Row(None, id, now, purpose, to.namespace, to.hex, name_to_column(to.name), method, tag, time)
+        row.withdrawn, row.arguments = withdrawn, arguments
+        if after == 0:
+            lanes.join(self.table, row, now)
+        else:
+            row.due, row.standing = time, tag is not None
+            self.table.add(row)
         self._slot.attach(self)
         self._changed()
         return id
@@ -119,7 +125,7 @@ class Outbox:
         """Stop following the messages with a tag, and give them. Those that were delayed are never sent."""
         for row in (rows := self.table.with_tag(tag)):
             row.tag = None
-            self.table.remove(row) if row.state is State.DELAYED else self.table.save(row)
+            (self.table.remove if row.state is State.DELAYED else self.table.save)(row)
             self._changed()
         return rows
 
@@ -174,7 +180,7 @@ class Outbox:
 
     def save(self) -> None:
         _, wake, held = self._times()
-        if wake is None and is_deleted(self._sender.file.metadata):
+        if wake is None and is_spent(self._sender.file):
             wake = 0  # All that is left to do is to remove the file, which a crash must not prevent.
         self._slot.store(wake, held=held)
 
@@ -187,12 +193,16 @@ class Outbox:
     # One delivery
 
     def _deliver(self, first: Row, now: int) -> None:
-        batch = [first, *self.table.behind(first, now, BATCH_MESSAGES - 1, BATCH_BYTES)] if first.lane else [first]
+        batch = [first]
+        if first.lane is not None and first.failing_since is None:
+            batch += self.table.behind(first, now, BATCH_MESSAGES - 1, BATCH_BYTES)
         self.table.set_state(first, State.SENDING, first.due)
         self._deliveries += 1
         self._in_flight.update(row.id for row in batch)
-        message = Message(first.to, Kind.DELIVERY, "delivery", tuple(row.request for row in batch))
-        (call := Call(self.client)).send(message, (self._sender,))
+        # Only a call has code waiting for it, and so gets in where others wait for room.
+        message = Message(first.to, Kind.DELIVERY, "delivery", tuple(row.request for row in batch), first.lane is None)
+        call = Call(self.client)
+        self._sender.send(lambda dropped: call.release(dropped) if dropped else call.send_now(message))
         self._sender.spawn(self._await_outcomes, call, batch)
 
     async def _await_outcomes(self, call: Call, batch: list[Row]) -> None:
@@ -213,6 +223,10 @@ class Outbox:
     def _record(self, batch: list[Row], answer: list[Outcome] | Exception) -> None:
         if isinstance(answer, Exception):
             self._put_off(batch[0], answer)
+            # Any of them may be what resets the receiver, so from now on each goes alone.
+            for row in filter(None, map(self.table.reread, batch[1:])):
+                row.failing_since = self._sender.now()
+                self.table.save(row)
         else:
             for sent, outcome in zip(batch, answer, strict=False):
                 if outcome.status is Status.STALE:
@@ -220,7 +234,7 @@ class Outbox:
                 elif outcome.status is Status.INTERRUPTED:
                     self._put_off(sent, ErrorInfo._from_json(outcome.text))
                 elif holds_up_the_rest(sent.request, outcome):
-                    self._count_failure(sent, outcome.text)
+                    self._count_failure(sent, outcome)
                 else:
                     self._finish(sent, outcome)
         lanes.advance(self.table, batch[0].lane)
@@ -229,7 +243,7 @@ class Outbox:
     def _finish(self, sent: Row, outcome: Outcome) -> None:
         row = self.table.reread(sent) if sent.tag is not None else sent
         assert row is not None
-        if row.tag is not None and self._sender.on_outcome is None and not is_deleted(self._sender.file.metadata):
+        if row.tag is not None and self._sender.on_outcome is None and not self._sender.is_tombstone:
             self._put_off(row, UsageError(f"{self._sender.id!r} no longer installs what has sent it"))
             return
         self.table.remove(row)
@@ -251,29 +265,35 @@ class Outbox:
         row, now = self.table.reread(sent), self._sender.now()
         assert row is not None
         row.failing_since = row.failing_since or now
-        wait, row.state, was_held = outage_wait(now - row.failing_since), State.READY, row.standing
-        row.standing = isinstance(error, Exception) and not is_transient(error)
-        if isinstance(error, Exception) and row.standing:
-            wait, row.state = min(max(now - row.failing_since, SECOND), LONGEST_HOLD), State.HELD
-            if not was_held:
-                self._report("message:held", row, error)
-        row.due = now + with_jitter(wait, self._sender.random.random())
+        lasted = now - row.failing_since
         row.error = (ErrorInfo._of(error) if isinstance(error, Exception) else error)._to_json()
+        row.standing = isinstance(error, Exception) and not is_transient(error)
+        if row.standing:
+            wait, row.state = min(max(lasted, SECOND), LONGEST_HOLD), State.HELD
+        else:
+            wait, row.state = outage_wait(lasted), State.READY
+        row.due = now + with_jitter(wait, self._sender.random.random())
+        if not row.reported and (row.standing or lasted >= REPORTED_OUTAGE):
+            row.reported = True
+            self._report("message:held", row, error if isinstance(error, Exception) else row.as_error())
         self.table.save(row)
 
-    def _count_failure(self, sent: Row, error: str) -> None:
+    def _count_failure(self, sent: Row, outcome: Outcome) -> None:
         """The method of a `ctx.send` has raised. Its lane waits for it until it is out of attempts."""
         row = self.table.reread(sent)
         assert row is not None
-        row.failures, row.failing_since, row.standing, row.error = row.failures + 1, None, False, error
-        if row.failures < SEND_RETRY.limit:
-            row.state, row.due = State.READY, self._sender.now() + SEND_RETRY.wait_after(row.failures)
+        row.failures, row.error = row.failures + 1, outcome.text
+        row.failing_since, row.standing, row.reported = None, False, False
+        if (wait := outcome.retry_wait(row.failures, SEND_RETRY)) is not None:
+            row.state, row.due = State.READY, self._sender.now() + wait
+            self.table.save(row)
+        elif self._sender.is_tombstone:
+            self.table.remove(row)
+            self._report("message:dropped", row, row.as_error())
         else:
             row.state, row.lane, row.due = State.FAILED, None, None
-        dropped = row.state is State.FAILED and is_deleted(self._sender.file.metadata)
-        self.table.remove(row) if dropped else self.table.save(row)
-        if row.state is State.FAILED:
-            self._report("message:dropped" if dropped else "message:failed", row, row.as_error())
+            self.table.save(row)
+            self._report("message:failed", row, row.as_error())
 
     def _report(self, type: str, row: Row, error: Exception) -> None:
         self._sender.emit(type, row.summary, error)

@@ -18,6 +18,7 @@ import enum
 from typing import NamedTuple
 
 from actorhost.core.errors import ErrorInfo
+from actorhost.core.retry import Policy, wait_asked_for
 
 
 class Purpose(enum.StrEnum):
@@ -47,7 +48,7 @@ class Request(NamedTuple):
 
     @property
     def needs_object(self) -> bool:
-        return not (self.withdrawn or self.purpose in (Purpose.NOTICE, Purpose.ACKNOWLEDGEMENT))
+        return self.purpose not in (Purpose.NOTICE, Purpose.ACKNOWLEDGEMENT)
 
 
 class Status(enum.StrEnum):
@@ -61,6 +62,8 @@ class Status(enum.StrEnum):
     """What it is about does not exist."""
     PENDING = "pending"
     """A command has begun something whose outcome will follow."""
+    STOPPING = "stopping"
+    """Likewise, and it has seen that it was withdrawn."""
     # The outbox deals with these two itself.
     STALE = "stale"
     """It has not been run. The text is the stamp that it has to exceed."""
@@ -71,10 +74,18 @@ class Status(enum.StrEnum):
 class Outcome(NamedTuple):
     status: Status
     text: str = "null"
+    wait: int | None = None
+    """What a `RetryAfterError` has asked for."""
 
     @classmethod
     def of_error(cls, error: BaseException, status: Status = Status.RAISED) -> Outcome:
-        return cls(status, ErrorInfo._of(error)._to_json())
+        return cls(status, ErrorInfo._of(error)._to_json(), wait_asked_for(error))
+
+    def retry_wait(self, failures: int, policy: Policy) -> int | None:
+        """How long after its nth failure a method that has raised this runs again; None if it does not."""
+        if failures >= policy.limit or ErrorInfo._from_json(self.text).name == "NonRetryableError":
+            return None
+        return policy.wait_after(failures) if self.wait is None else self.wait
 
 
 def holds_up_the_rest(request: Request, outcome: Outcome) -> bool:

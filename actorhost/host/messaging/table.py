@@ -20,7 +20,8 @@ MIGRATIONS = [
             number INTEGER PRIMARY KEY, id TEXT NOT NULL, stamp INTEGER NOT NULL, purpose TEXT NOT NULL,
             namespace TEXT NOT NULL, digits TEXT NOT NULL, name, method TEXT NOT NULL, tag TEXT, time INTEGER,
             state TEXT NOT NULL, lane TEXT, due INTEGER, standing INTEGER NOT NULL, withdrawn INTEGER NOT NULL,
-            failures INTEGER NOT NULL, failing_since INTEGER, error TEXT, arguments TEXT NOT NULL
+            failures INTEGER NOT NULL, failing_since INTEGER, reported INTEGER NOT NULL, error TEXT,
+            arguments TEXT NOT NULL
         )""",
         "CREATE INDEX _ah_outbox_by_due ON _ah_outbox (state, due) WHERE due IS NOT NULL",
         "CREATE INDEX _ah_outbox_by_lane ON _ah_outbox (lane) WHERE lane IS NOT NULL",
@@ -69,10 +70,10 @@ class Row:
     namespace: str
     digits: str
     name: str | bytes | None
-    method: str
-    tag: str | None
+    method: str = ""
+    tag: str | None = None
     """Set if an extension is to be told the outcome, to which it says what the message was for."""
-    time: int | None
+    time: int | None = None
     """When it was first to be delivered."""
     state: State = attrs.field(default=State.DELAYED, converter=_state)
     lane: str | None = None
@@ -82,6 +83,9 @@ class Row:
     withdrawn: bool = False
     failures: int = 0
     failing_since: int | None = None
+    """Since when its receiver has not answered."""
+    reported: bool = False
+    """That has been reported."""
     error: str | None = None
     arguments: str = ""
 
@@ -103,7 +107,7 @@ class Row:
 
 
 _COLUMNS = [field.name for field in attrs.fields(Row)]
-_CHANGING = ["stamp", "tag", "state", "lane", "due", "standing", "withdrawn", "failures", "failing_since", "error"]
+_CHANGING = ["stamp", "tag", *_COLUMNS[_COLUMNS.index("state") : -1]]
 _values, _changing_values = operator.attrgetter(*_COLUMNS), operator.attrgetter(*_CHANGING)
 _SELECT = f"SELECT {', '.join(_COLUMNS)} FROM _ah_outbox"
 _INSERT = f"INSERT INTO _ah_outbox ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"

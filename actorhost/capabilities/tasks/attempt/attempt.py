@@ -23,6 +23,8 @@ from actorhost.core.fence import current_fence
 from actorhost.core.wakeup import Wakeup
 from actorhost.lifecycle.capability import Services
 
+STALLED = Park("interrupted", None, frozenset({b""}))
+
 
 class Attempt(CancelHandle):
     """Runs a handler until it returns, raises or parks, or until it is stopped from outside.
@@ -46,8 +48,6 @@ class Attempt(CancelHandle):
         self.over = self.frozen = False
         self.steps = 0
         """How many the run's journal has."""
-        self.reached_new_step = False
-        self._halting = False
         self._wakeup = Wakeup()
         self.branches = Branches(services, self._wakeup.notify)
         self._storage_error: Exception | None = None
@@ -59,7 +59,7 @@ class Attempt(CancelHandle):
         """Run `handler`, and return when the attempt is over. Raise if its outcome could not be stored."""
         self.services.spawn(self._run_handler, handler)
         while not self.over:
-            if self._halting and not self._callbacks:
+            if self._has_halted():
                 self.conclude(Park("interrupted", self.services._host.now()))
                 break
             self.services._host.set_timer(self._wakeup.notify, None if self.frozen else self.run.deadline)
@@ -119,10 +119,13 @@ class Attempt(CancelHandle):
 
         They are only signalled. If they were cancelled, their effects could land after the compensations.
         """
-        self.frozen = self._halting = True
+        self.frozen = True
         for handle in (self, *self._callbacks):
             handle.set_signal(reason)
         self._wakeup.notify()
+
+    def _has_halted(self) -> bool:
+        return self.frozen and not self._callbacks
 
     def stop(self, reason: Exception) -> None:
         self.over = True
@@ -168,7 +171,7 @@ class Attempt(CancelHandle):
     async def stall(self) -> NoReturn:
         """The attempt is frozen, so this branch goes no further."""
         while True:
-            await self.wait(Park("interrupted", None))
+            await self.wait(STALLED)
 
     async def wait_until(self, until: int | None, reason: WaitReason) -> None:
         """Wait durably for a time, if there is one and it has not come yet."""
@@ -183,7 +186,7 @@ class Attempt(CancelHandle):
 
     def remove_callback(self, callback: CancelHandle) -> None:
         del self._callbacks[callback]
-        if self._halting:
+        if self.frozen:
             self._wakeup.notify()
 
     async def with_timeout(self, seconds: float, name: str, callback: CancelHandle, work: Awaitable[object]) -> object:

@@ -116,6 +116,12 @@ class Branches:
     def alone(self) -> bool:
         return trio.lowlevel.current_task() is self._root and not self._root.child_nurseries
 
+    @property
+    def is_in_nursery(self) -> bool:
+        """Whether the running task is a branch other than the handler's own, and has no branches itself."""
+        task = trio.lowlevel.current_task()
+        return task is not self._root and not task.child_nurseries
+
     def task_ran(self, task: trio.lowlevel.Task) -> None:
         self._any_task_ran = True
         if task in self._blockers and (has_exited(task) or self._allows_park(task)):

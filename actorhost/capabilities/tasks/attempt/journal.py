@@ -5,14 +5,14 @@ from __future__ import annotations
 import itertools
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
+from typing import TypeAlias
 
 import trio
 
 from actorhost.capabilities.tasks.attempt.attempt import Attempt, check_step_name
 from actorhost.capabilities.tasks.attempt.current import running_step
-from actorhost.capabilities.tasks.attempt.owner import Undo
 from actorhost.capabilities.tasks.attempt.requests import withdraw_request
 from actorhost.capabilities.tasks.attempt.timeouts import expire_timeout, expired_timeout
 from actorhost.capabilities.tasks.errors import (
@@ -33,6 +33,9 @@ from actorhost.core.fence import current_fence
 MAX_STEPS = 10_000
 
 _STEP_ERRORS = {kind.__name__: kind for kind in (EventTimeoutError, StepInterruptedError)}
+
+Undo: TypeAlias = Callable[[Attempt, "Journal"], Awaitable[object]]
+"""Runs a compensation, as a step of the attempt that it is given."""
 
 _last_reached: ContextVar[StepRecord | None] = ContextVar("actorhost.last_reached", default=None)
 """By the running branch, or by the one that started it."""
@@ -107,16 +110,19 @@ class Journal:
             attempt.fence.check()
 
     def register(self, name: str, undo: Undo) -> None:
-        """Store that the handler has a compensation. One that comes after the run has been frozen does not count."""
+        """Store that the handler has a compensation. Only a `Collector` needs the function."""
         attempt = self._attempt
         attempt.fence.check()
         _refuse_nesting(name)
         is_new = check_step_name(name) not in self._not_yet_replayed
         record = self._record_for(name, "compensation")
-        if not (is_new and attempt.frozen):
-            if is_new:
-                self._steps.save(self._run, record)
-            attempt.owner.registered(attempt.run, name, undo, first_time=is_new)
+        if is_new and not attempt.frozen:
+            self._steps.save(self._run, record)
+            attempt.owner.note_compensation(attempt.run)
+        self._registered(record, undo, is_new)
+
+    def _registered(self, record: StepRecord, undo: Undo, is_new: bool) -> None:
+        pass
 
     async def patched(self, patch: str) -> bool:
         """Whether the run first came to this place with the patch in its code. The first answer is stored."""
@@ -159,7 +165,6 @@ class Journal:
                 )
             record = StepRecord(name, kind, next(self._sequence), self._now())
             self._attempt.steps += 1
-            self._attempt.reached_new_step = True
         elif record.kind != kind:
             raise TaskReplayDivergedError(
                 f"the step {name!r} was of the kind {record.kind!r} and is now {kind!r}. "

@@ -1,13 +1,9 @@
 """What an attempt needs from whoever started it."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol
 
 from actorhost.capabilities.tasks.rules.verdicts import Outcome
 from actorhost.capabilities.tasks.tables.runs import Run
-
-Undo: TypeAlias = Callable[[Any, Any], Awaitable[object]]
-"""Runs a compensation as a step of the `Attempt` and the `Journal` that it is given."""
 
 
 class RunOwner(Protocol):
@@ -22,8 +18,8 @@ class RunOwner(Protocol):
     def step_finished(self, run: Run) -> None:
         """Note that a step has completed, or has failed for good."""
 
-    def registered(self, run: Run, name: str, undo: Undo, *, first_time: bool) -> None:
-        """Note that the handler has registered a compensation that is in its journal."""
+    def note_compensation(self, run: Run) -> None:
+        """Note that the journal has got a compensation."""
 
     def set_status(self, run: Run, message: str) -> None:
         """Store the message that the run's snapshot shows."""

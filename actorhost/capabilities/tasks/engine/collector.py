@@ -1,66 +1,74 @@
-"""Finds a run's compensations again. Only their names are stored, so its handler is replayed to get the functions."""
+"""Undoes a run. Only the names of its compensations are stored, so its handler is replayed to get the functions."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Awaitable, Callable
 
 from actorhost.capabilities.tasks.attempt.attempt import Attempt
-from actorhost.capabilities.tasks.attempt.journal import Journal
-from actorhost.capabilities.tasks.attempt.owner import Undo
+from actorhost.capabilities.tasks.attempt.journal import Journal, Undo
+from actorhost.capabilities.tasks.attempt.requests import reply_type
+from actorhost.capabilities.tasks.attempt.search import Search, SearchJournal, is_due
 from actorhost.capabilities.tasks.errors import TaskReplayDivergedError
-from actorhost.capabilities.tasks.rules.verdicts import Fail, Outcome
+from actorhost.capabilities.tasks.steps.request import outcome_in
+from actorhost.capabilities.tasks.tables.events import Events
 from actorhost.capabilities.tasks.tables.runs import Run
-from actorhost.capabilities.tasks.tables.steps import StepRecord, StepState
-from actorhost.core.errors import FencedError, is_storage_fault
+from actorhost.capabilities.tasks.tables.steps import StepRecord, Steps, StepState
+from actorhost.core.errors import is_storage_fault
+from actorhost.host.messaging.protocol import Status
 from actorhost.lifecycle.capability import Services
 
 
 class Collector:
-    """The `RunOwner` of a frozen attempt, which it stops as soon as that has registered all that is left to be done."""
+    def __init__(
+        self,
+        services: Services,
+        run: Run,
+        steps: Steps,
+        events: Events,
+        call_handler: Callable[[Attempt, Journal, None], Awaitable[object]],
+    ) -> None:
+        self._services = services
+        self._run = run
+        self._steps = steps
+        self._events = events
+        self._call_handler = call_handler
+        self._found: dict[str, Undo] = {}
 
-    def __init__(self, services: Services, run: Run, records: Sequence[StepRecord]) -> None:
-        self.attempt = Attempt(services, self, run)
-        self.attempt.frozen = True
-        self.missing = {
-            each.name for each in records if each.kind == "compensation" and each.state is not StepState.COMPLETED
-        }
-        self._found: list[Undo] = []
-        self._error: Exception | None = None
-
-    def registered(self, run: Run, name: str, undo: Undo, *, first_time: bool) -> None:
-        if name in self.missing:
-            self.missing.remove(name)
-            self._found.append(undo)
-            if not self.missing:
-                self._stop()
-
-    def conclude(self, run: Run, outcome: Outcome) -> None:
-        self._error = outcome.error if isinstance(outcome, Fail) else None
-        self._stop()
-
-    def _stop(self) -> None:
-        self.attempt.stop(FencedError(f"run {self.attempt.run.run_id!r} is being undone"))
-
-    async def undo(self, attempt: Attempt, journal: Journal) -> None:
-        """The handler of the attempt that follows. If one is missing, none is run, since their order matters."""
-        if self._error is not None and is_storage_fault(self._error):
-            raise self._error
-        if self.missing:
-            instead = "" if self._error is None else f" It raised {self._error!r}."
+    async def undo(self, attempt: Attempt) -> None:
+        """The handler of a run that has a cause. If a compensation is missing, none is run, since order matters."""
+        records = self._steps.read(self._run.number)
+        self._take_late_results(Journal(attempt, self._steps, self._events, records), records)
+        for strict in (False, True):
+            error = await self._search(records, strict)
+            records = self._steps.read(self._run.number)
+            due = [record.name for record in records if is_due(record)]
+            if not (missing := [name for name in due if name not in self._found]):
+                break
+        else:
+            if error is not None and is_storage_fault(error):
+                raise error
+            instead = "" if error is None else f" It raised {error!r}."
             raise TaskReplayDivergedError(
-                f"the handler no longer registers the compensation {min(self.missing)!r}.{instead} "
+                f"the handler no longer registers the compensation {missing[0]!r}.{instead} "
                 "Put it back, and call tasks.retry()."
-            ) from self._error
-        for undo in reversed(self._found):
-            await undo(attempt, journal)
+            ) from error
+        journal = Journal(attempt, self._steps, self._events, records)
+        for name in reversed(due):
+            await self._found[name](attempt, journal)
 
-    # A frozen attempt finishes no step, and says nothing.
+    def _take_late_results(self, journal: Journal, records: list[StepRecord]) -> None:
+        """A call or a child that has succeeded since the run was cancelled may have a compensation that follows it."""
+        for record in records:
+            if record.kind in ("call", "run") and record.state is StepState.WAITING:
+                reply = journal.event_for(record, reply_type(record.name))
+                if reply is not None and (outcome := outcome_in(reply)).status is Status.RETURNED:
+                    journal.consume(reply)
+                    journal.complete(record, outcome.text)
 
-    def step_finished(self, run: Run) -> None:
-        pass
-
-    def set_status(self, run: Run, message: str) -> None:
-        pass
-
-    def emit(self, type: str, run: Run, exception: Exception | None = None, **fields: object) -> None:
-        pass
+    async def _search(self, records: list[StepRecord], strict: bool) -> Exception | None:
+        """Gives what the handler has raised, if anything."""
+        search = Search(self._services, self._run)
+        journal = SearchJournal(search, self._steps, self._events, records, self._found, strict=strict)
+        await search.replay(functools.partial(self._call_handler, search, journal, None), journal)
+        return search.error

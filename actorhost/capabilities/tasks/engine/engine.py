@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
 import trio
 
 from actorhost.capabilities.tasks.attempt.attempt import Attempt
 from actorhost.capabilities.tasks.attempt.journal import Journal
-from actorhost.capabilities.tasks.attempt.owner import Undo
 from actorhost.capabilities.tasks.attempt.requests import has_open_requests, reply_type, withdraw_requests
 from actorhost.capabilities.tasks.engine.collector import Collector
 from actorhost.capabilities.tasks.engine.endings import Ending, ending_after_compensation, ending_of
@@ -35,7 +35,7 @@ from actorhost.capabilities.tasks.snapshots import FailedRun, InterruptedStep, R
 from actorhost.capabilities.tasks.steps.step import Step
 from actorhost.capabilities.tasks.tables.events import Events, EventType
 from actorhost.capabilities.tasks.tables.runs import INPUT, Run, Runs, RunState
-from actorhost.capabilities.tasks.tables.steps import StepRecord, Steps
+from actorhost.capabilities.tasks.tables.steps import Steps
 from actorhost.core.annotations import input_type
 from actorhost.core.calling import call
 from actorhost.core.errors import FencedError
@@ -228,26 +228,23 @@ class Engine:
         records = self.steps.read(due.number)
         run = self.runs.save(rules.claim(due, verdict, self._services._host.now()))
         self.emit("task:attempt:started", run, attempt=run.attempt)
-        collector = None if run.cause is None else Collector(self._services, run, records)
-        attempt = self._attempts[run.token] = collector.attempt if collector else Attempt(self._services, self, run)
+        attempt = self._attempts[run.token] = Attempt(self._services, self, run)
         if due.queued and self._slot_free:
             self._queue.offer_slot()
         await self._services.storage.sync()
-        if collector is None or collector.missing:
-            await self._replay(attempt, records, interrupted_step(records) if rules.was_interrupted(due) else None)
-        if collector is not None and self._attempts.get(run.token) is attempt:
-            attempt = self._attempts[run.token] = Attempt(self._services, self, run)
-            undo = functools.partial(collector.undo, attempt, Journal(attempt, self.steps, self.events, records))
-            await attempt.supervise(undo, functools.partial(self._shortest_park, attempt))
-
-    async def _replay(self, attempt: Attempt, records: list[StepRecord], interrupted: InterruptedStep | None) -> None:
-        journal = Journal(attempt, self.steps, self.events, records)
-        step: Step = Step(attempt, journal, self._definitions, self._options, interrupted)
-        handler = functools.partial(self._call_handler, attempt.run, step)
+        handler: Callable[[], Awaitable[object]]
+        if run.cause is None:
+            journal = Journal(attempt, self.steps, self.events, records)
+            interrupted = interrupted_step(records) if rules.was_interrupted(due) else None
+            handler = functools.partial(self._call_handler, attempt, journal, interrupted)
+        else:
+            collector = Collector(self._services, run, self.steps, self.events, self._call_handler)
+            handler = functools.partial(collector.undo, attempt)
         await attempt.supervise(handler, functools.partial(self._shortest_park, attempt))
 
-    async def _call_handler(self, run: Run, step: Step) -> object:
-        handler = self._handlers[run.definition]
+    async def _call_handler(self, attempt: Attempt, journal: Journal, interrupted: InterruptedStep | None) -> object:
+        run, handler = attempt.run, self._handlers[attempt.run.definition]
+        step: Step = Step(attempt, journal, self._definitions, self._options, interrupted)
         attributes = {**attributes_of(self._services.id), "run_id": run.run_id, "attempt": run.attempt}
         with span(self._services._host.tracer, f"task {run.definition}", attributes):
             return await call(handler, INPUT.decode(self.runs.input(run), input_type(handler)), step)
@@ -273,8 +270,8 @@ class Engine:
         if run.memory_errors and (run := self.runs.reread(run)).memory_errors:
             self.runs.save(rules.reset_memory_errors(run))
 
-    def registered(self, run: Run, name: str, undo: Undo, *, first_time: bool) -> None:
-        if first_time and not (run := self.runs.reread(run)).compensates:
+    def note_compensation(self, run: Run) -> None:
+        if not (run := self.runs.reread(run)).compensates:
             self.runs.save(rules.note_compensation(run))
 
     def set_status(self, run: Run, message: str) -> None:
@@ -294,10 +291,8 @@ class Engine:
             self.settle(run, verdict)
 
     def _park(self, run: Run, park: Park) -> None:
-        attempt = self._attempts.get(run.token)
-        pause = attempt and rules.replay_pause(park, attempt.steps, fruitless=not attempt.reached_new_step)
-        replay_after = self._services._host.now() + pause if pause else 0
-        run = self.runs.save(rules.park(run, park, self._options.max_concurrent, replay_after))
+        steps = attempt.steps if (attempt := self._attempts.get(run.token)) else 0
+        run = self.runs.save(rules.park(run, park, self._options.max_concurrent, steps, self._services._host.now()))
         self._queue.schedule(run, standing=park.only_events)
         self._queue.offer_slot()
         wake_at = None if park.until is None else to_datetime(park.until)
@@ -363,7 +358,8 @@ class Engine:
         if failed:
             self._failures.schedule(cast(FailedRun, self.snapshot(run, metadata)), ending.reason)
         report(host.outbox, run)
-        if run.retain or (run.cause is not None and plan is not COMPENSATED):  # What is half undone must stay.
+        is_half_undone = run.cause is not None and plan is not None and plan.refusal is None
+        if run.retain or is_half_undone:
             self._retention.note_settled()
         else:
             self._remove(run)

@@ -9,7 +9,7 @@ from actorhost.capabilities.tasks.attempt.requests import REPORT, START, WATCH, 
 from actorhost.capabilities.tasks.engine.engine import Engine
 from actorhost.capabilities.tasks.engine.reports import REPORT_TAG, outcome_of, promise_report, will_report
 from actorhost.capabilities.tasks.errors import RunNotFoundError
-from actorhost.capabilities.tasks.rules.retry import COMPENSATED, Resumption
+from actorhost.capabilities.tasks.rules.retry import Resumption
 from actorhost.capabilities.tasks.rules.verdicts import Cancel
 from actorhost.capabilities.tasks.tables.links import Link
 from actorhost.capabilities.tasks.tables.runs import Run, RunState
@@ -20,7 +20,6 @@ from actorhost.lifecycle.capability import Services
 from actorhost.lifecycle.registry import Registry
 
 _PENDING = Outcome(Status.PENDING)
-_CANCELLING = Outcome(Status.PENDING, "true")
 
 
 class Family:
@@ -38,7 +37,15 @@ class Family:
     # On the child's object
 
     def _start(
-        self, run_id: str, definition: str | None, function: str, input: str, parent: str, again: bool, withdrawn: bool
+        self,
+        run_id: str,
+        definition: str | None,
+        function: str,
+        input: str,
+        parent: str,
+        retain: bool,
+        again: bool,
+        withdrawn: bool,
     ) -> Outcome:
         if withdrawn:
             return Outcome(Status.WITHDRAWN)
@@ -48,7 +55,7 @@ class Family:
         if run is None:
             name = definition or self._name_of(function)
             token, now = self._services.random.randbytes(12).hex(), self._services._host.now()
-            run = self._engine.accept(Run(0, run_id, None, token, name, True, now, parent=parent), "null", input)
+            run = self._engine.accept(Run(0, run_id, None, token, name, retain, now, parent=parent), "null", input)
         if Link.from_json(parent).tag is None:
             return Outcome(Status.RETURNED)
         if run.settled_at is not None:
@@ -59,7 +66,7 @@ class Family:
     def _resume(self, run: Run) -> Run | None:
         """Its parent has been retried. It goes on from where it stopped; or, if it has been undone, makes way."""
         plan = Resumption() if run.resumption is None else Resumption.from_json(run.resumption)
-        if plan.refusal == COMPENSATED.refusal:
+        if run.cause is not None and plan.refusal is not None:
             self._engine.delete([run])
             return None
         return run if plan.refusal is not None else self._engine.reopen(run, plan, None)
@@ -77,7 +84,7 @@ class Family:
                 self._engine.settle(run, Cancel("its parent no longer waits for it"))
         elif not will_report(self._outbox, run_id):
             return Outcome(Status.ABSENT) if run is None else outcome_of(run)
-        return _CANCELLING if withdrawn else _PENDING
+        return Outcome(Status.STOPPING) if withdrawn else _PENDING
 
     # On the object of the parent or the caller
 
@@ -90,11 +97,11 @@ class Family:
         assert row.tag is not None
         if row.tag.startswith(REPORT_TAG):
             return
-        if outcome.status is not Status.PENDING:
+        if outcome.status not in (Status.PENDING, Status.STOPPING):
             self._reply(row.tag, outcome, [row, *self._outbox.close(row.tag)] if row.lane else [row])
         elif row.method == WATCH and self._run_of(Tag.parse(row.tag)) is not None:
             # It may have been withdrawn only after the child had answered it.
-            after = 0 if row.withdrawn and outcome != _CANCELLING else WATCH_INTERVAL
+            after = 0 if row.withdrawn and outcome.status is Status.PENDING else WATCH_INTERVAL
             self._outbox.add(
                 row.purpose, row.to, WATCH, row.arguments, tag=row.tag, after=after, withdrawn=row.withdrawn
             )

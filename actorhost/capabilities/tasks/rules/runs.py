@@ -26,7 +26,7 @@ DEFINITION_WAIT = 5 * SECOND
 MEMORY_BACKOFF = 30 * SECOND
 SHORTEST_PARK_PER_STEP = SECOND // 200
 SHORTEST_PARK_CAP = 10 * SECOND
-REPLIES_BATCHED_PER_STEP = SECOND
+REPLIES_GATHERED_PER_STEP = SECOND
 
 # Decisions
 
@@ -106,15 +106,16 @@ def shortest_park(steps: int) -> int:
     return min(steps * SHORTEST_PARK_PER_STEP, SHORTEST_PARK_CAP)
 
 
-def replay_pause(verdict: Park, steps: int, *, fruitless: bool) -> int:
-    """For how long after a park the replies are only gathered, unless one is an error or is the last.
+def replay_after(run: Run, verdict: Park, steps: int, now: int) -> int:
+    """Until when a run that parks only gathers its replies, unless one is an error or is the last.
 
-    A fan-out whose children end one by one would be replayed for each, which takes quadratic time. So once a replay has
-    led to no new step, the next is put off in proportion to what it costs.
+    A fan-out whose children end one by one would be replayed for each, which takes quadratic time. So a replay is put
+    off in proportion to what it costs, but for no more than a tenth of the time that the run has waited anyway.
     """
-    if not fruitless or (replies := verdict.replies) < 2:
+    if verdict.asked_at is None or (replies := verdict.replies) < 2:
         return 0
-    return min(steps, 10 * replies) * REPLIES_BATCHED_PER_STEP
+    pause = min(min(steps, 10 * replies) * REPLIES_GATHERED_PER_STEP, (now - verdict.asked_at) // 10)
+    return now + (pause if run.deadline is None else min(pause, (run.deadline - now) // 2))
 
 
 def must_compensate(run: Run, state: RunState, reason: Exception) -> bool:
@@ -127,7 +128,8 @@ def joint_park(parks: Collection[Park]) -> Park:
     """The park of a run whose branches are in these waits: the earliest, ended early by any of their events."""
     earliest = min(parks, key=lambda park: (park.until is None, park.until or 0))
     events = frozenset().union(*(park.events for park in parks))
-    return attrs.evolve(earliest, events=events, only_events=all(park.only_events for park in parks))
+    asked_at = min((park.asked_at for park in parks if park.asked_at is not None), default=None)
+    return attrs.evolve(earliest, events=events, only_events=all(park.only_events for park in parks), asked_at=asked_at)
 
 
 # Transitions
@@ -149,7 +151,7 @@ def claim(run: Run, verdict: Claim, now: int) -> Run:
     )
 
 
-def park(run: Run, verdict: Park, max_concurrent: int | None, replay_after: int) -> Run:
+def park(run: Run, verdict: Park, max_concurrent: int | None, steps: int, now: int) -> Run:
     """`RUNNING` to `WAITING`.
 
     A cap of one promises order, which a failure must not change. So under it a run that backs off stays in the queue.
@@ -160,7 +162,7 @@ def park(run: Run, verdict: Park, max_concurrent: int | None, replay_after: int)
         wait_reason=verdict.reason,
         wake_at=verdict.until,
         awaited=json.dumps(sorted(set(map(awaited_as, verdict.events)))) if verdict.events else None,
-        replay_after=replay_after,
+        replay_after=replay_after(run, verdict, steps, now),
         queued=max_concurrent == 1 and verdict.reason in ("retry", "interrupted"),
         interruptions=verdict.interruptions,
         memory_errors=verdict.memory_errors,

@@ -9,7 +9,7 @@ from actorhost.capabilities.tasks.errors import NonRetryableError, TaskSerializa
 from actorhost.capabilities.tasks.snapshots import InterruptedStep
 from actorhost.capabilities.tasks.tables.events import PendingEvent
 from actorhost.capabilities.tasks.tables.steps import StepRecord, StepState
-from actorhost.core.errors import RecordedError, leaves
+from actorhost.core.errors import leaves
 from actorhost.core.retry import Policy, RetryAfterError
 
 ReplayKey: TypeAlias = tuple[int, ...]
@@ -49,7 +49,6 @@ def retry_wait(error: Exception, failures: int, policy: Policy, retry_on: RetryO
 
 
 def _is_final(error: BaseException, retry_on: RetryOn) -> bool:
-    name = error.error.name if isinstance(error, RecordedError) else type(error).__name__
-    if isinstance(error, NonRetryableError | TaskSerializationError) or name == "NonRetryableError":
+    if isinstance(error, NonRetryableError | TaskSerializationError) or type(error).__name__ == "NonRetryableError":
         return True
     return not isinstance(error, retry_on) and not isinstance(error, RetryAfterError)

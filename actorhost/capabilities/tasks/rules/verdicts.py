@@ -26,6 +26,8 @@ class Park:
     """The types of event that end it early."""
     only_events: bool = False
     """Every branch waits for an event, so `until` is only a timeout."""
+    asked_at: int | None = None
+    """If it waits for calls or children, when the earliest of them began."""
     interruptions: int = 0
     memory_errors: int = 0
     """The run's counts from here on. A park that the handler asked for resets both."""

@@ -12,18 +12,17 @@ from actorhost.capabilities.tasks.attempt.attempt import Attempt
 from actorhost.capabilities.tasks.attempt.journal import Journal, result_of
 from actorhost.capabilities.tasks.attempt.requests import reply_type, tag_of, withdraw_request
 from actorhost.capabilities.tasks.errors import StepTimeoutError
-from actorhost.capabilities.tasks.rules.steps import retry_wait
 from actorhost.capabilities.tasks.rules.verdicts import Park
 from actorhost.capabilities.tasks.snapshots import StepKind
 from actorhost.capabilities.tasks.steps.do import emit_step
 from actorhost.capabilities.tasks.tables.events import PendingEvent
 from actorhost.capabilities.tasks.tables.links import Link
 from actorhost.capabilities.tasks.tables.steps import StepRecord, StepState
-from actorhost.core.errors import ErrorInfo, RecordedError
+from actorhost.core.errors import ErrorInfo
 from actorhost.core.retry import Policy
 from actorhost.host.messaging.arguments import StoredCall
 from actorhost.host.messaging.outbox import Outbox
-from actorhost.host.messaging.protocol import Purpose, Status
+from actorhost.host.messaging.protocol import Outcome, Purpose, Status
 
 
 @attrs.define
@@ -93,7 +92,9 @@ async def _send(attempt: Attempt, journal: Journal, record: StepRecord, request:
 
 async def _wait(attempt: Attempt, journal: Journal, record: StepRecord) -> None:
     type = reply_type(record.name)
-    await attempt.wait(Park("child" if record.kind == "run" else "call", record.until, frozenset({type}), True))
+    await attempt.wait(
+        Park("child" if record.kind == "run" else "call", record.until, frozenset({type}), True, record.started_at)
+    )
     # When branches race, the one whose reply came first wins.
     await journal.wait_for_earlier_steps(record, type)
     await trio.lowlevel.checkpoint_if_cancelled()
@@ -102,19 +103,23 @@ async def _wait(attempt: Attempt, journal: Journal, record: StepRecord) -> None:
 def _take(attempt: Attempt, journal: Journal, record: StepRecord, request: Request, reply: PendingEvent) -> None:
     """A request that was withdrawn, and is wanted after all because its run has been retried, is sent again."""
     journal.consume(reply)
-    status, text = json.loads(reply.payload)
-    if status == Status.RETURNED:
-        journal.complete(record, text)
+    outcome = outcome_in(reply)
+    if outcome.status is Status.RETURNED:
+        journal.complete(record, outcome.text)
         if attempt.services._host.listening:
             emit_step(attempt, "task:step:completed", record)
-    elif status == Status.RAISED:
-        error, policy = ErrorInfo._from_json(text), request.policy
-        wait = None if policy is None else retry_wait(RecordedError(error), record.failures + 1, policy)
+    elif outcome.status is Status.RAISED:
+        wait = None if request.policy is None else outcome.retry_wait(record.failures + 1, request.policy)
         if wait is None:
-            journal.fail(record, error, counts=True)
+            journal.fail(record, ErrorInfo._from_json(outcome.text), counts=True)
         else:
-            record.note_error(text, counts=True)
+            record.note_error(outcome.text, counts=True)
             journal.wait(record, attempt.services._host.now() + wait)
+
+
+def outcome_in(reply: PendingEvent) -> Outcome:
+    status, text, wait = json.loads(reply.payload)
+    return Outcome(Status(status), text, wait)
 
 
 async def _probe(attempt: Attempt, record: StepRecord, side: str) -> None:
