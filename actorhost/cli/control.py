@@ -16,7 +16,7 @@ from actorhost.ops.remote import ask, message
 from actorhost.ops.site import Site
 from actorhost.ops.views.common import View, duration_text
 from actorhost.ops.views.messages import find_message, messages_if_deleted
-from actorhost.ops.views.objects import is_deleted, resident
+from actorhost.ops.views.objects import resident
 from actorhost.ops.views.runs import run_id_of
 
 
@@ -71,12 +71,8 @@ def _some(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
-def _steer_messages(site: Site, id: ObjectId, action: str, *args: str) -> tuple[Any, str]:
-    """Gives the host's answer, and a warning if there is cause for one."""
-    was_deleted = is_deleted(site.objects, id)
-    answer = _ask(site, message(Kind.COMMAND, id, "messages", action, *args))
-    is_back = was_deleted and not is_deleted(site.objects, id)
-    return answer, f" {id!r} was started for this and has stored something, so delete it again." if is_back else ""
+def _steer_messages(site: Site, id: ObjectId, action: str, *args: str) -> Any:
+    return _ask(site, message(Kind.COMMAND, id, "messages", action, *args))
 
 
 @command("retry-message", tell)
@@ -93,13 +89,13 @@ def retry_message(site: Site, id: ObjectId, message_id: str | None, every: bool)
     if every == (message_id is not None):
         raise click.UsageError("Give either a message's ID or --all.")
     if message_id is None:
-        (retried, checked), warning = _steer_messages(site, id, "retry_all")
+        retried, checked = _steer_messages(site, id, "retry_all")
         told = f"Retrying {_some(retried, 'message')}, and checking on {_some(checked, 'child', 'children')}."
-        return {"retried": retried, "checked": checked, "message": told + warning}
+        return {"retried": retried, "checked": checked, "message": told}
     found = find_message(site.objects, id, message_id)
-    _, warning = _steer_messages(site, id, "retry", found["id"])
+    _steer_messages(site, id, "retry", found["id"])
     told = f"Retrying {found['id']}, after any earlier messages to {as_arguments(found['to'])}."
-    return {"retried": 1, "checked": 0, "message": told + warning}
+    return {"retried": 1, "checked": 0, "message": told}
 
 
 @command("cancel-message", tell)
@@ -108,11 +104,11 @@ def retry_message(site: Site, id: ObjectId, message_id: str | None, every: bool)
 def cancel_message(site: Site, id: ObjectId, message_id: str) -> View:
     """Remove an undelivered message. A step that waits for it gets an error."""
     found = find_message(site.objects, id, message_id)
-    _, warning = _steer_messages(site, id, "cancel", found["id"])
+    _steer_messages(site, id, "cancel", found["id"])
     told = f"Cancelled {found['id']}."
     if found["step"] is not None and not found["withdrawn"]:
         told += f" The step {found['step']!r} of {found['run_id']} gets an error."
-    return {"cancelled": True, "message": told + warning}
+    return {"cancelled": True, "message": told}
 
 
 @command("evict", tell)

@@ -8,16 +8,16 @@ from pathlib import Path
 LOADS = json.loads((Path(__file__).parent / "workloads.json").read_text())
 WARM_LOADS = {label: load for label, load in LOADS.items() if not load.get("cold")}
 COMPOSING_LOADS = {
-    f"{label}_{callers}": {
+    f"{label}_{callers}x{objects}": {
         "op": op,
         "callers": callers,
-        "objects": callers,
+        "objects": objects,
         "calls": 10**6,
         "prefix": op,
         "steps": steps,
     }
     for label, op in (("call", "calls"), ("child", "children"))
-    for callers, steps in ((1, 50), (64, 10))
+    for callers, objects, steps in ((1, 1, 50), (64, 1, 10), (64, 64, 10))
 }
 """Each caller awaits runs that make durable calls to another object, or have children of one step there, in turn."""
 WARMING_SECONDS, SECONDS = 0.3, 2

@@ -248,7 +248,7 @@ class Activation:
         return bool(self.in_flight) or (file is not None and (file.dirty or file.backing.exists))
 
     def may_commit(self) -> bool:
-        return self.instance is None or self.instance.wakes.may_commit()
+        return self.instance is None or self.instance.may_commit()
 
     def file_failed(self, error: Exception) -> None:
         self.end(Ending.FILE_FAILED, error)

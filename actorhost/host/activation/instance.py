@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import enum
 import functools
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, Protocol, TypeVar
@@ -48,6 +49,13 @@ from actorhost.store.api import Opened
 T = TypeVar("T")
 
 
+class _Delay(enum.Enum):
+    """A turn's commit is put off at most once."""
+
+    WANTED = enum.auto()
+    TAKEN = enum.auto()
+
+
 class InstanceOwner(Protocol):
     def started(self) -> None: ...
 
@@ -69,11 +77,11 @@ class Instance:
     """
 
     __slots__ = (
-        "__weakref__", "_alarm", "_client", "_env", "_fence", "_has_other_code", "_host_context", "_inbox",
-        "_incarnation", "_outbox", "_owner", "_probe", "_reporter", "_rooms", "_stalls", "_stopwatch", "_timers",
-        "_when_draining", "admission", "draining", "endpoints", "file", "follows_storage_fault", "id", "in_flight",
-        "is_tombstone", "left_cleanly", "now", "object", "probing", "random", "reading", "stopped", "tasks", "tracer",
-        "transactions", "wakes",
+        "__weakref__", "_alarm", "_client", "_commit_delay", "_env", "_fence", "_has_other_code", "_host_context",
+        "_inbox", "_incarnation", "_outbox", "_owner", "_probe", "_reporter", "_rooms", "_stalls", "_stopwatch",
+        "_timers", "_when_draining", "admission", "draining", "endpoints", "file", "follows_storage_fault", "id",
+        "in_flight", "is_tombstone", "left_cleanly", "now", "object", "probing", "random", "reading", "stopped",
+        "tasks", "tracer", "transactions", "wakes",
     )  # fmt: skip
 
     def __init__(
@@ -124,6 +132,7 @@ class Instance:
         self._alarm: Alarm | None = None
         self._outbox: Outbox | None = None
         self._inbox: Inbox | None = None
+        self._commit_delay: _Delay | None = None
         self._when_draining: list[Callable[[], None]] = []
 
         self._fence = Fence(None)
@@ -162,6 +171,8 @@ class Instance:
     def answer_without_object(self) -> None:
         """For an object that does not exist: answer the calls that are waiting, unless any of them needs it."""
         calls = list(self.in_flight.calls)
+        if is_deleted(self.file.metadata):
+            self._resume_sending()
         if all(call.prepare_answer_without_object() for call in calls):
             self.admission.queue.clear()
             for call in calls:
@@ -287,6 +298,17 @@ class Instance:
         self.inbox.put_back(receipts)
         put_back(self.outbox.table, rows, self.now())
         self.wakes.wiped()
+
+    def expect_more_writes(self) -> None:
+        self._commit_delay = self._commit_delay or _Delay.WANTED
+
+    def may_commit(self) -> bool:
+        if self._commit_delay is _Delay.WANTED:
+            self._commit_delay = _Delay.TAKEN
+            self.file.ask_for_commit()
+            return False
+        self._commit_delay = None
+        return self.wakes.may_commit()
 
     # Output
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import trio
 from trio.lowlevel import current_task
 
-from actorhost.core.errors import UsageError, as_object_error
+from actorhost.core.errors import ActorHostError, UsageError, as_object_error
 from actorhost.core.ids import attributes_of
 from actorhost.core.tracing import span
 from actorhost.host.activation.in_flight import InFlight
@@ -200,6 +200,17 @@ class CommandInvocation(Invocation):
     def __init__(self, message: Message, answer: Answer, methods: Methods, stubs: StubMaker) -> None:
         method = Method("command", self._run_command, streams=False, instant=False)
         super().__init__(message, answer, {message.name: method}, stubs)
+
+    def prepare_answer_without_object(self) -> bool:
+        """A tombstone's messages can be retried and cancelled without bringing its object back."""
+        if self.message.name != "messages" or len(self.callee.in_flight.calls) > 1:
+            return False
+        args, kwargs = decode_arguments(self.message.arguments, self._stubs, None)
+        try:
+            self._value = self._encode(run_command(self.callee.outbox, *args, **kwargs))
+        except ActorHostError as error:
+            self._error, self._value = error, encode_error(error, self._stubs)
+        return True
 
     async def _run_command(self, instance: object, /, *args: Any, **kwargs: Any) -> object:
         name, commands = self.message.name, self.callee.endpoints.commands

@@ -57,7 +57,7 @@ class WakeSlot(Protocol):
         """Wake at `when`; and if some work is `held` for want of its code, also when the next host starts."""
 
     def changed(self) -> None:
-        """The source's `next_wake` may have moved."""
+        """The source's `next_wake` may have moved. It is not asked again otherwise, but for after `start_due_work`."""
 
 
 class Running(Protocol):
@@ -95,6 +95,9 @@ class Running(Protocol):
 
     def time_limit(self, seconds: float, what: str) -> AbstractContextManager[None]:
         """Reset the object if a block takes too long, even one that shields itself."""
+
+    def expect_more_writes(self) -> None:
+        """Put off the open turn's commit for one round of the event loop, for a task that has just been woken."""
 
     def progressed(self) -> None:
         """Some due work has been done, so the deaths before it were no crash loop."""

@@ -8,6 +8,9 @@ from actorhost.core.times import SECOND
 from actorhost.host.messaging.protocol import Purpose
 from actorhost.host.messaging.table import OutboxTable, Row, State
 
+ACKNOWLEDGED_EVERY = 4 * SECOND
+"""Well within the default `hibernate_after`, so that neither end has to be woken for it."""
+
 _LANES = {Purpose.SEND: "s", Purpose.COMMAND: "c", Purpose.NOTICE: "c", Purpose.ACKNOWLEDGEMENT: "a"}
 """A call has no lane: it waits for no other, and so calls can go round in a cycle."""
 
@@ -35,11 +38,11 @@ def advance(table: OutboxTable, lane: str | None) -> None:
 def acknowledge(table: OutboxTable, row: Row, now: int) -> None:
     """Have the receipt of a message that has left the table removed.
 
-    This is put off to the end of the next whole second. Acknowledgements then travel together, and by then the
-    messages that were stamped before this one have arrived, which it would otherwise make stale.
+    This is put off, so that acknowledgements travel together, and so that the messages which were stamped before this
+    one have arrived. It would otherwise make them stale.
     """
     acknowledgement = Row(None, row.id, row.stamp, Purpose.ACKNOWLEDGEMENT, row.namespace, row.digits, row.name)
-    join(table, acknowledgement, (now // SECOND + 2) * SECOND)
+    join(table, acknowledgement, now - now % ACKNOWLEDGED_EVERY + ACKNOWLEDGED_EVERY + SECOND)
 
 
 def withdraw(table: OutboxTable, row: Row, now: int) -> None:

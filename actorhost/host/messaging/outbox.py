@@ -227,6 +227,9 @@ class Outbox:
             for row in filter(None, map(self.table.reread, batch[1:])):
                 row.failing_since = self._sender.now()
                 self.table.save(row)
+        elif batch[0].purpose is Purpose.ACKNOWLEDGEMENT:
+            self.table.remove_through(batch[len(answer) - 1])
+            self._sender.progressed()
         else:
             for sent, outcome in zip(batch, answer, strict=False):
                 if outcome.status is Status.STALE:
@@ -247,8 +250,7 @@ class Outbox:
             self._put_off(row, UsageError(f"{self._sender.id!r} no longer installs what has sent it"))
             return
         self.table.remove(row)
-        if row.purpose is not Purpose.ACKNOWLEDGEMENT:
-            lanes.acknowledge(self.table, row, self._sender.now())
+        lanes.acknowledge(self.table, row, self._sender.now())
         self._sender.progressed()
         if row.tag is not None and self._sender.on_outcome is not None:
             self._sender.on_outcome(row, outcome)

@@ -110,11 +110,16 @@ _COLUMNS = [field.name for field in attrs.fields(Row)]
 _CHANGING = ["stamp", "tag", *_COLUMNS[_COLUMNS.index("state") : -1]]
 _values, _changing_values = operator.attrgetter(*_COLUMNS), operator.attrgetter(*_CHANGING)
 _SELECT = f"SELECT {', '.join(_COLUMNS)} FROM _ah_outbox"
+_REREAD = f"SELECT {', '.join(_COLUMNS[:-1])} FROM _ah_outbox WHERE number = ? AND id = ?"
 _INSERT = f"INSERT INTO _ah_outbox ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
 _SAVE = f"UPDATE _ah_outbox SET {', '.join(f'{column} = ?' for column in _CHANGING)} WHERE number = ?"
 _EARLIEST = "SELECT min(due) FROM _ah_outbox WHERE state = '{}' AND due IS NOT NULL"
 _TIMED = (State.DELAYED, State.READY, State.HELD)
 _EARLIEST_OF_EACH = "SELECT " + ", ".join(f"({_EARLIEST.format(state)})" for state in (*_TIMED, State.SENDING))
+_DUE = " UNION ALL ".join(
+    f"SELECT * FROM ({_SELECT} WHERE state = '{state}' AND due <= ?1 ORDER BY due, number LIMIT ?2)"
+    for state in reversed(_TIMED)
+)
 _TAGGED = "WHERE tag >= ?1 AND tag < ?1 || char(1114111)"
 
 
@@ -137,6 +142,10 @@ class OutboxTable:
     def remove(self, row: Row) -> None:
         self._tables.write("DELETE FROM _ah_outbox WHERE number = ?", (row.number,))
 
+    def remove_through(self, last: Row) -> None:
+        """Remove a row, and those ahead of it in its lane."""
+        self._tables.write("DELETE FROM _ah_outbox WHERE lane = ? AND number <= ?", (last.lane, last.number))
+
     def make_ready(self, state: State, now: int) -> None:
         if self._tables.read(_EARLIEST.format(state))[0][0] is not None:
             query = "UPDATE _ah_outbox SET state = 'ready', due = min(due, ?) WHERE state = ? AND due IS NOT NULL"
@@ -150,16 +159,12 @@ class OutboxTable:
 
     def due(self, now: int, limit: int) -> list[Row]:
         """Earliest first within each state, and the delayed last, since those join lanes that may be ready."""
-        rows: list[Row] = []
-        for state in reversed(_TIMED):
-            rows += self._all(f"WHERE state = '{state}' AND due <= ? ORDER BY due, number LIMIT ?", now, limit)
-        return rows
+        return [Row(*row) for row in self._tables.read(_DUE, (now, limit))]
 
     def reread(self, row: Row) -> Row | None:
         """The row as it is now, without reading its arguments again."""
-        query = f"SELECT {', '.join(_CHANGING)} FROM _ah_outbox WHERE number = ? AND id = ?"
-        found = self._tables.read(query, (row.number, row.id))
-        return attrs.evolve(row, **dict(zip(_CHANGING, found[0], strict=True))) if found else None
+        found = self._tables.read(_REREAD, (row.number, row.id))
+        return Row(*found[0], row.arguments) if found else None  # type: ignore[call-arg]
 
     def first_of(self, lane: str) -> Row | None:
         return next(iter(self._all("WHERE lane = ? ORDER BY number LIMIT 1", lane)), None)

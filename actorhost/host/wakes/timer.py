@@ -59,7 +59,10 @@ class WakeTimer:
         self._incarnation = incarnation
         self._sources: dict[str, WakeSource] = {}
         self._stored = stored_wake(file.metadata, incarnation)
-        self._changed = self._running = self._stopped = False
+        self._next_wakes: dict[str, int | None] = {}
+        """Of the sources that have not changed since they were last asked."""
+        self._unsaved: set[str] = set()
+        self._running = self._stopped = False
         checkout.note_wake(self._stored)
 
     def slot(self, name: str) -> Slot:
@@ -98,19 +101,21 @@ class WakeTimer:
 
     # Timing
 
-    def changed(self) -> None:
+    def changed(self, name: str) -> None:
+        self._next_wakes.pop(name, None)
         if self._file.dirty:
-            self._changed = True
+            self._unsaved.add(name)
         elif not self._stopped:
             self._timers.set(self._tick_when_ready, 0)
 
     def wiped(self) -> None:
-        for source in list(self._sources.values()):
+        for name, source in list(self._sources.items()):
+            self.changed(name)
             source.wiped()
 
     def may_commit(self) -> bool:
         """The index comes first, because a commit can survive a crash even if it was never synced."""
-        if self._changed and not self._stopped:
+        if self._unsaved and not self._stopped:
             self._tick()
             self._owner.contained(self._save)
         if self._checkout.durable.covers(self._stored):
@@ -119,9 +124,9 @@ class WakeTimer:
         return False
 
     def _save(self) -> None:
-        if self._changed:
-            self._changed = False
-            for source in self._sources.values():
+        unsaved, self._unsaved = self._unsaved, set()
+        for name, source in self._sources.items():
+            if name in unsaved:
                 source.save()
         self._stored = stored_wake(self._file.metadata, self._incarnation)
 
@@ -141,14 +146,18 @@ class WakeTimer:
             if not self._checkout.durable.awake:
                 self.check_out()
                 return
-            for source in self._sources.values():
-                if (own := source.next_wake()) is not None and own <= now:
+            for name, source in self._sources.items():
+                if (own := self._next_wakes.get(name)) is not None and own <= now:
+                    del self._next_wakes[name]
                     source.start_due_work()
             wake = self._next_wake()
         self._timers.set(self._tick_when_ready, wake)
 
     def _next_wake(self) -> int | None:
-        wakes = [wake for source in self._sources.values() if (wake := source.next_wake()) is not None]
+        for name, source in self._sources.items():
+            if name not in self._next_wakes:
+                self._next_wakes[name] = source.next_wake()
+        wakes = [wake for wake in self._next_wakes.values() if wake is not None]
         return max(min(wakes), self._checkout.entry.resume) if wakes else None
 
     # The index
@@ -185,7 +194,7 @@ class WakeTimer:
     def _reset_crash_count(self) -> None:
         if self._checkout.entry.awake and self._checkout.in_crash_loop and not self._stopped:
             self._checkout.reset_crash_count()
-            self.changed()  # The backoff may have been holding a wake back.
+            self._timers.set(self._tick_when_ready, 0)  # The backoff may have been holding a wake back.
 
     # Stopping
 
@@ -204,7 +213,12 @@ class Slot:
     """The `WakeSlot` of one source, which is two rows of the file's metadata."""
 
     def __init__(
-        self, name: str, file: ObjectFile, incarnation: int, sources: dict[str, WakeSource], changed: Callable[[], None]
+        self,
+        name: str,
+        file: ObjectFile,
+        incarnation: int,
+        sources: dict[str, WakeSource],
+        changed: Callable[[str], None],
     ) -> None:
         self._name = name
         self._file = file
@@ -228,7 +242,7 @@ class Slot:
         self._file.set_metadata(HELD + self._name, self._incarnation if held else None)
 
     def changed(self) -> None:
-        self._changed()
+        self._changed(self._name)
 
 
 class _AbsentSource:

@@ -93,7 +93,8 @@ def test_the_messages_of_a_deleted_object_can_be_cancelled_and_then_it_goes(tmp_
         for stub in (shop, depot):
             host.call(stub.send, "up", "reminder", "30 days")
             host.delete(stub)
-        assert "has stored something, so delete it again" in cli("retry-message", tmp_path, "Depot", "gone", "--all")
+        cli("retry-message", tmp_path, "Depot", "gone", "--all")
+        assert "deleted" in cli("show", tmp_path, "Depot", "gone")
         [message] = messages(tmp_path, "gone")
         assert cli("cancel-message", tmp_path, "Shop", "gone", message["id"]) == f"Cancelled {message['id']}.\n"
         host.evict(shop)

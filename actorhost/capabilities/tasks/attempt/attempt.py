@@ -49,7 +49,7 @@ class Attempt(CancelHandle):
         self.steps = 0
         """How many the run's journal has."""
         self._wakeup = Wakeup()
-        self.branches = Branches(services, self._wakeup.notify)
+        self.branches = Branches(services, self._wakeup)
         self._storage_error: Exception | None = None
         self._reactions: list[tuple[BaseException, str]] = []
         self._callbacks: dict[CancelHandle, None] = {}
@@ -57,7 +57,7 @@ class Attempt(CancelHandle):
 
     async def supervise(self, handler: Callable[[], Awaitable[object]], shortest_park: Callable[[], int]) -> None:
         """Run `handler`, and return when the attempt is over. Raise if its outcome could not be stored."""
-        self.services.spawn(self._run_handler, handler)
+        self.services.spawn(self._run_handler, handler, shortest_park)
         while not self.over:
             if self._has_halted():
                 self.conclude(Park("interrupted", self.services._host.now()))
@@ -68,14 +68,14 @@ class Attempt(CancelHandle):
             self.check_deadline()
             self._time_out_callbacks()
             await self.branches.release_in_order()
-            if not self.over and (park := self.branches.ready_to_park(shortest_park)):
+            if not self.over and (park := self.branches.ready_to_park()):
                 self.conclude(park)
         if self._storage_error is not None:
             raise self._storage_error
 
-    async def _run_handler(self, handler: Callable[[], Awaitable[object]]) -> None:
+    async def _run_handler(self, handler: Callable[[], Awaitable[object]], shortest_park: Callable[[], int]) -> None:
         current_fence.set(self.fence)
-        self.branches.begin()
+        self.branches.begin(shortest_park)
         outcome: Complete | Fail | None = None
         try:
             with self.scope():

@@ -17,13 +17,14 @@ from actorhost.capabilities.tasks.rules.verdicts import Park
 from actorhost.capabilities.tasks.tables.events import EventType
 from actorhost.core.times import SECOND
 from actorhost.core.trio_internals import deadline_of, descendants, has_exited, waits_for_children
+from actorhost.core.wakeup import Wakeup
 from actorhost.lifecycle.capability import Services
 
 _MAX_ROUNDS_UNTIL_IDLE = 100
 """How long a replay waits for the branches to block, so that one that spins cannot hold it up for ever."""
 
-REPLY_SECONDS = 0.05
-"""A run waits in memory at least this long for a reply. Most come sooner, and then cost no replay."""
+REPLY_SECONDS = 1
+"""A run waits in memory at least this long for a reply. Most come sooner even on a busy host, and cost no replay."""
 
 _current: ContextVar[Branches] = ContextVar("actorhost.branches")
 _watcher: trio.lowlevel.RunVar[_Watcher | None] = trio.lowlevel.RunVar("actorhost.watcher", default=None)
@@ -81,9 +82,12 @@ class Branches:
     A handler with no open nursery is `alone`, and needs none of this.
     """
 
-    def __init__(self, services: Services, notify_supervisor: Callable[[], None]) -> None:
+    def __init__(self, services: Services, supervisor: Wakeup) -> None:
         self._services = services
-        self._notify_supervisor = notify_supervisor
+        self._supervisor = supervisor
+        self._notify_supervisor = supervisor.notify
+        self._shortest_park: Callable[[], int] = int
+        self._is_watched = False
         self._root: trio.lowlevel.Task | None = None
         self._waits: dict[Wait, None] = {}
         self._waits_by_event: dict[EventType, dict[Wait, None]] = {}
@@ -96,8 +100,12 @@ class Branches:
         self._blockers: set[trio.lowlevel.Task] = set()
         """The tasks that last kept the run from parking. The tree of tasks is not walked again while one is left."""
 
-    def begin(self) -> None:
-        """Take the current task as the handler's, and so as the root of all branches."""
+    def begin(self, shortest_park: Callable[[], int]) -> None:
+        """Take the current task as the handler's, and so as the root of all branches.
+
+        `shortest_park` gives the microseconds of the shortest wait for which the run is to park.
+        """
+        self._shortest_park = shortest_park
         self._root = trio.lowlevel.current_task()
         _current.set(self)
 
@@ -130,7 +138,9 @@ class Branches:
             self._notify_supervisor()
 
     def _watch(self) -> None:
-        _Watcher.watch(self, bool(self._waits or self._replay_heap))
+        if (wanted := bool(self._waits or self._replay_heap)) != self._is_watched:
+            self._is_watched = wanted
+            _Watcher.watch(self, wanted)
 
     # Durable waits
 
@@ -143,7 +153,11 @@ class Branches:
             self._waits_by_event.setdefault(type, {})[wait] = None
         if wait.awaits_reply:
             self._last_request_at = trio.current_time()
-        self._watch()
+        if wait.awaits_reply and self.alone:  # No other task can change anything, so none needs watching.
+            self.may_park_at = self._reply_expected_by(self._shortest_park())
+            self._supervisor.notify_by(self.may_park_at)
+        else:
+            self._watch()
         if not self._services._host.draining:
             self._services._host.set_timer(wait.resume, wait.park.until)
         wait.task.custom_sleep_data = wait
@@ -169,16 +183,13 @@ class Branches:
             return wait.park
         return Park("interrupted", now) if self._services._host.draining else None
 
-    def ready_to_park(self, shortest: Callable[[], int]) -> Park | None:
-        """The run's park, if every branch only waits, and no wait ends within `shortest()` microseconds.
-
-        Nobody knows when a reply will come, so the latest request is given that long.
-        """
+    def ready_to_park(self) -> Park | None:
+        """The run's park, if every branch only waits, and no wait ends or is expected to within the shortest park."""
         self.may_park_at = math.inf
         if not self._waits or self._blockers or self._root is None:
             return None
-        soon = self._services._host.now() + (length := shortest())
-        if length and (until := self._last_request_at + max(length / SECOND, REPLY_SECONDS)) > trio.current_time():
+        soon = self._services._host.now() + (length := self._shortest_park())
+        if (until := self._reply_expected_by(length)) > trio.current_time():
             self.may_park_at = until
             return None
         if length and any(wait.park.until is not None and wait.park.until < soon for wait in self._waits):
@@ -187,6 +198,10 @@ class Branches:
         if self._blockers:
             return None
         return joint_park([self.park_for(wait) or wait.park for wait in self._waits])
+
+    def _reply_expected_by(self, shortest_park: int) -> float:
+        """Nobody knows when a reply will come, so the latest request is given a while."""
+        return self._last_request_at + (shortest_park and max(shortest_park / SECOND, REPLY_SECONDS))
 
     def reconsider_park(self) -> None:
         """The reasons for not parking may be gone."""

@@ -146,6 +146,7 @@ class Engine:
         gathers = run.is_compensating or (run.replay_after > host.now() and not is_error)
         if not (gathers and run.awaits(type) and has_open_requests(host.outbox, run)):
             self._resume_for(run, type)
+            host.expect_more_writes()
         elif not run.is_compensating and (later := rules.wake_for_replies(run)) != run:
             self._queue.schedule(self.runs.save(later))
 
