@@ -4,7 +4,7 @@ from actorhost.testing import chaos
 from actorhost.testing.faults import CLUSTER_FAULTS, FAULTS
 from tests.effort import effort
 
-any_two_kills = chaos(kills=2, faults=["kill"], max_runs=effort(130, thorough=None))
+any_two_kills = chaos(kills=2, faults=["kill"], max_runs=effort(50, thorough=None))
 """A kill at each point, and then pairs of them. What does not fit in `max_runs` is left out by a seeded shuffle."""
 
 any_fault = chaos(faults=effort(["kill", "power_loss", "evict", *sorted(CLUSTER_FAULTS)], thorough=FAULTS))

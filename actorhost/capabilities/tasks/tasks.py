@@ -157,11 +157,11 @@ class Tasks(Capability):
     def get(self, run_id: str) -> RunSnapshot[Any] | None: ...
     def get(self, run_id: str | Receipt[Any]) -> RunSnapshot[Any] | None:
         run = self._find(run_id)
-        return self._engine.snapshot(run) if run else None
+        return self._engine.settler.snapshot(run) if run else None
 
     def get_by_idempotency_key(self, key: str) -> RunSnapshot[Any] | None:
         run = self._engine.runs.by_key(check_text(key, "an idempotency key"))
-        return self._engine.snapshot(run) if run else None
+        return self._engine.settler.snapshot(run) if run else None
 
     def list(
         self,
@@ -179,7 +179,7 @@ class Tasks(Capability):
         cursor = None if after is None else (instant_us(after.created_at, 0), after.run_id)
         states = _states(status, get_args(RunStateName))
         runs = self._engine.runs.newest(definition, states, cursor, check_count(limit, "limit"))
-        return [self._engine.snapshot(run) for run in runs]
+        return [self._engine.settler.snapshot(run) for run in runs]
 
     def steps(self, run_id: str | Receipt[Any]) -> builtins.list[StepSnapshot]:
         """A run's steps, in the order in which they were first reached."""
@@ -223,7 +223,7 @@ class Tasks(Capability):
     async def wait(self, run_id: str) -> SettledRun[Any]: ...
     async def wait(self, run_id: str | Receipt[Any]) -> SettledRun[Any]:
         """Wait until a run has settled, and give its snapshot. The object stays in memory meanwhile."""
-        return await self._engine.wait(self._require(run_id))
+        return await self._engine.settler.wait(self._require(run_id))
 
     def cancel(self, run_id: str | Receipt[Any], reason: str | None = None) -> bool:
         """Stop a run, and settle it as cancelled: at once, or after its compensations if it has any.
@@ -235,7 +235,7 @@ class Tasks(Capability):
         run = self._find(run_id)
         if run is None or run.settled_at is not None or run.is_compensating:
             return False
-        self._engine.settle(run, Cancel(reason))
+        self._engine.settler.settle(run, Cancel(reason))
         return True
 
     def delete(
@@ -251,7 +251,7 @@ class Tasks(Capability):
         )
         count = -1 if limit is None else check_count(limit, "limit")
         runs = self._engine.runs.settled(_states(status, get_args(SettledStateName)), before, count)
-        self._engine.delete(runs)
+        self._engine.settler.delete(runs)
         return len(runs)
 
     @overload

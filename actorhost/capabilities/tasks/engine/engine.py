@@ -1,37 +1,29 @@
-"""Carries out what the rules decide: it claims, parks and settles runs."""
+"""Carries out what the rules decide: it claims, parks and continues runs, and has them settled."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Awaitable, Callable
-from typing import Any, cast
-
-import trio
 
 from actorhost.capabilities.tasks.attempt.attempt import Attempt
 from actorhost.capabilities.tasks.attempt.journal import Journal
 from actorhost.capabilities.tasks.attempt.requests import has_open_requests, reply_type, withdraw_requests
 from actorhost.capabilities.tasks.engine.collector import Collector
-from actorhost.capabilities.tasks.engine.endings import Ending, ending_after_compensation, ending_of
-from actorhost.capabilities.tasks.engine.failures import FAILURE_JOB, Failures, OnError
-from actorhost.capabilities.tasks.engine.queue import RunQueue
-from actorhost.capabilities.tasks.engine.reports import report
-from actorhost.capabilities.tasks.engine.retention import EXPIRY_JOB, Retention
-from actorhost.capabilities.tasks.engine.views import run_snapshot
-from actorhost.capabilities.tasks.engine.waiters import Waiters
-from actorhost.capabilities.tasks.errors import RunNotFoundError, RunNotRetryableError
+from actorhost.capabilities.tasks.engine.failures import OnError
+from actorhost.capabilities.tasks.engine.live import LiveAttempts
+from actorhost.capabilities.tasks.engine.queue import RUN_JOB, RunQueue
+from actorhost.capabilities.tasks.engine.settler import Settler
+from actorhost.capabilities.tasks.engine.views import emit_run
+from actorhost.capabilities.tasks.errors import RunNotRetryableError
 from actorhost.capabilities.tasks.options import TaskOptions
 from actorhost.capabilities.tasks.rules import runs as rules
 from actorhost.capabilities.tasks.rules.retry import (
-    COMPENSATED,
     Resumption,
-    plan_compensation,
-    plan_resumption,
     reopen_step,
 )
 from actorhost.capabilities.tasks.rules.steps import interrupted_step
-from actorhost.capabilities.tasks.rules.verdicts import Claim, Continue, Fail, Outcome, Park, Settlement
-from actorhost.capabilities.tasks.snapshots import FailedRun, InterruptedStep, RunSnapshot, SettledRun
+from actorhost.capabilities.tasks.rules.verdicts import Claim, Continue, Fail, Outcome, Park
+from actorhost.capabilities.tasks.snapshots import InterruptedStep
 from actorhost.capabilities.tasks.steps.step import Step
 from actorhost.capabilities.tasks.tables.events import Events, EventType
 from actorhost.capabilities.tasks.tables.runs import INPUT, Run, Runs, RunState
@@ -57,9 +49,6 @@ class Engine:
     When the job comes due, the run is claimed, and the job lasts as long as the attempt. A job that finds its run
     still `RUNNING` therefore knows that the last attempt was cut off.
 
-    A run that has compensations does not settle when it fails or is cancelled: it gets a `cause`. Once its callbacks,
-    calls and children have ended, it is attempted again, with its compensations for a handler.
-
     The rows are the truth. Only the live attempts and the callers of `wait` are kept in memory.
     """
 
@@ -73,14 +62,9 @@ class Engine:
         self._definitions = definitions
         self._handlers = definitions.functions
         self._options = options
-        self._attempts: dict[str, Attempt] = {}
-        """The live attempts, by their runs' tokens."""
-        self._causes: dict[str, Ending] = {}
-        """Of the runs that have begun to compensate, since these hold the exceptions themselves."""
+        self._attempts = LiveAttempts()
         self._queue = RunQueue(services, self.runs)
-        self._retention = Retention(services, self.runs, options.retain_for)
-        self._failures = Failures(services, on_error)
-        self._waiters = Waiters()
+        self.settler = Settler(services, self._handlers, self._attempts, self._queue, options.retain_for, on_error)
         services._host.when_draining(self._park_waiting_attempts)
 
     # The object's lifecycle
@@ -91,24 +75,19 @@ class Engine:
         if self._options.max_concurrent != 1:
             self._queue.dequeue_backing_off()
         self._queue.restore()
-        self._retention.schedule()
+        self.settler.start()
 
     def _park_waiting_attempts(self) -> None:
         for attempt in self._attempts.values():
             attempt.branches.reconsider_park()
 
     async def run_job(self, job: Job) -> None:
-        if job.name == FAILURE_JOB:
-            await self._failures.report(job)
-        elif job.name == EXPIRY_JOB:
-            self.delete(self._retention.take_expired())
-        else:
-            await self._advance(int(job.id))
+        await (self._advance(int(job.id)) if job.name == RUN_JOB else self.settler.run_job(job))
 
     def give_up(self, number: int, error: Exception) -> None:
         """Fail a run that could not be begun, parked or settled, so that its waiters and the queue go on."""
         if (run := self.runs.by_number(number)) is not None:
-            self.settle(run, Fail(error), resumable=False)
+            self.settler.settle(run, Fail(error), resumable=False)
 
     def excuse_attempts(self) -> None:
         """Before a clean stop, store that it is to spend none of a live run's `interruptions`."""
@@ -118,10 +97,8 @@ class Engine:
 
     def stop(self, reason: Exception) -> None:
         """End every attempt and every wait, without writing anything."""
-        attempts, self._attempts = self._attempts, {}
-        for attempt in attempts.values():
-            attempt.stop(reason)
-        self._waiters.dismiss()
+        self._attempts.stop_all(reason)
+        self.settler.dismiss_waiters()
 
     # What users ask for
 
@@ -175,25 +152,6 @@ class Engine:
         self._queue.schedule(run)
         self.emit("task:retried", run)
         return run
-
-    def snapshot(self, run: Run, metadata: str | None = None) -> RunSnapshot[Any]:
-        return run_snapshot(run, metadata or self.runs.metadata(run), self._handlers.get(run.definition))
-
-    async def wait(self, run: Run) -> SettledRun[Any]:
-        if run.settled_at is not None:
-            settled = self.snapshot(run)
-            await trio.lowlevel.checkpoint()
-            return cast(SettledRun[Any], settled)
-        if (last := await self._waiters.wait(run)) is None:
-            await self._services.storage.sync()  # Raises if the object has died.
-            raise RunNotFoundError(f"run {run.run_id!r} was removed by delete_all()")
-        return cast(SettledRun[Any], self.snapshot(*last))
-
-    def delete(self, runs: list[Run]) -> None:
-        for run in runs:
-            self._remove(run)
-            self.emit("task:deleted", run)
-        self._retention.schedule()
 
     # Beginning attempts
 
@@ -263,7 +221,7 @@ class Engine:
             halted = current.cause != run.cause
             self._carry_out(current, Park("interrupted", now) if halted else rules.on_outcome(current, now, outcome))
         except Exception:
-            self._stop_attempt(run, FencedError(f"run {run.run_id!r} could not be recorded"))
+            self._attempts.stop(run, FencedError(f"run {run.run_id!r} could not be recorded"))
             raise
 
     def step_finished(self, run: Run) -> None:
@@ -279,9 +237,9 @@ class Engine:
         self.runs.save(rules.set_status(self.runs.reread(run), message))
 
     def emit(self, type: str, run: Run, exception: Exception | None = None, **fields: object) -> None:
-        self._services.emit(type, {"run_id": run.run_id, "definition": run.definition, **fields}, exception)
+        emit_run(self._services, type, run, exception, **fields)
 
-    # Parking and settling
+    # Ending attempts
 
     def _carry_out(self, run: Run, verdict: Outcome) -> None:
         if isinstance(verdict, Park):
@@ -289,7 +247,7 @@ class Engine:
         elif isinstance(verdict, Continue):
             self._continue(run, verdict)
         else:
-            self.settle(run, verdict)
+            self.settler.settle(run, verdict)
 
     def _park(self, run: Run, park: Park) -> None:
         steps = attempt.steps if (attempt := self._attempts.get(run.token)) else 0
@@ -298,7 +256,7 @@ class Engine:
         self._queue.offer_slot()
         wake_at = None if park.until is None else to_datetime(park.until)
         self.emit("task:waiting", run, reason=park.reason, wake_at=wake_at)
-        self._stop_attempt(run, FencedError(f"run {run.run_id!r} has parked ({park.reason}), and will be replayed"))
+        self._attempts.stop(run, FencedError(f"run {run.run_id!r} has parked ({park.reason}), and will be replayed"))
 
     def _continue(self, run: Run, verdict: Continue) -> None:
         withdraw_requests(self._services._host.outbox, run)
@@ -310,75 +268,4 @@ class Engine:
         self._queue.offer_slot()
         self.emit("task:continued", run, generation=run.generation)
         self._services._host.progressed()
-        self._stop_attempt(run, FencedError(f"run {run.run_id!r} has continued as new"))
-
-    def settle(self, run: Run, settlement: Settlement, *, resumable: bool = True) -> None:
-        """End a run and any attempt of it, or begin to undo it. Every run ends here."""
-        withdraw_requests(self._services._host.outbox, run)
-        if run.cause is None:
-            ending = ending_of(run, settlement, self._handlers.get(run.definition))
-        else:
-            ending = ending_after_compensation(run, settlement, self._causes.pop(run.token, None))
-        if rules.must_compensate(run, ending.state, ending.reason):
-            self._begin_compensating(run, ending)
-        else:
-            self._store_ending(run, ending, self._plan(run, settlement, ending) if resumable else _UNREADABLE)
-
-    def _begin_compensating(self, run: Run, ending: Ending) -> None:
-        host, attempt = self._services._host, self._attempts.get(run.token)
-        run = self.runs.save(rules.begin_compensating(run, ending.state, ending.outcome, host.now()))
-        self._causes[run.token] = ending
-        self.emit("task:compensating", run, **ending.fields)
-        if attempt is not None:
-            host.transactions.unless_undone(lambda: attempt.halt(ending.reason))
-        else:
-            self._queue.schedule(run)
-            self._queue.offer_slot()
-
-    def _plan(self, run: Run, settlement: Settlement, ending: Ending) -> Resumption | None:
-        """What `retry` is to do."""
-        if ending.raised is None and run.cause is None:
-            return None
-        records = self.steps.read(run.number, results=False)
-        if run.cause is not None:
-            return plan_compensation(records) if isinstance(settlement, Fail) else COMPENSATED
-        assert ending.raised is not None
-        attempt = self._attempts.get(run.token)
-        return plan_resumption(ending.raised, records, attempt.reactions if attempt else ())
-
-    def _store_ending(self, run: Run, ending: Ending, plan: Resumption | None) -> None:
-        host, had_queue, failed = self._services._host, not run.behind, ending.state is RunState.FAILED
-        resumption = None if plan is None else plan.to_json()
-        run = self.runs.save(rules.settle(run, ending.state, ending.outcome, resumption, host.now()))
-        metadata = self.runs.metadata(run)
-        self._queue.unschedule(run)
-        self._queue.offer_slot()
-        if run.queue is not None and had_queue:
-            self._queue.pass_on(run.queue)
-        self.emit(f"task:{ending.state}", run, ending.reason if failed else None, **ending.fields)
-        if failed:
-            self._failures.schedule(cast(FailedRun, self.snapshot(run, metadata)), ending.reason)
-        report(host.outbox, run)
-        is_half_undone = run.cause is not None and plan is not None and plan.refusal is None
-        if run.retain or is_half_undone:
-            self._retention.note_settled()
-        else:
-            self._remove(run)
-        host.progressed()
-        host.transactions.unless_undone(lambda: self._after_settling(run, metadata, ending.reason))
-
-    def _after_settling(self, run: Run, metadata: str, reason: Exception) -> None:
-        self._stop_attempt(run, reason)
-        self._waiters.notify(run, metadata)
-
-    def _stop_attempt(self, run: Run, reason: Exception) -> None:
-        if attempt := self._attempts.pop(run.token, None):
-            attempt.stop(reason)
-
-    def _remove(self, run: Run) -> None:
-        self.runs.remove(run.number)
-        self.events.remove_all(run.number)
-        self.steps.remove_all(run.number)
-
-
-_UNREADABLE = Resumption(refusal="what is stored of it could not be read or written")
+        self._attempts.stop(run, FencedError(f"run {run.run_id!r} has continued as new"))

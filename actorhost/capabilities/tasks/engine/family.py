@@ -67,7 +67,7 @@ class Family:
         """Its parent has been retried. It goes on from where it stopped; or, if it has been undone, makes way."""
         plan = Resumption() if run.resumption is None else Resumption.from_json(run.resumption)
         if run.cause is not None and plan.refusal is not None:
-            self._engine.delete([run])
+            self._engine.settler.delete([run])
             return None
         return run if plan.refusal is not None else self._engine.reopen(run, plan, None)
 
@@ -81,7 +81,7 @@ class Family:
         run = self._engine.runs.by_id(run_id)
         if run is not None and run.settled_at is None:
             if withdrawn and not run.is_compensating:
-                self._engine.settle(run, Cancel("its parent no longer waits for it"))
+                self._engine.settler.settle(run, Cancel("its parent no longer waits for it"))
         elif not will_report(self._outbox, run_id):
             return Outcome(Status.ABSENT) if run is None else outcome_of(run)
         return Outcome(Status.STOPPING) if withdrawn else _PENDING

@@ -1,4 +1,4 @@
-"""Turns stored runs into snapshots."""
+"""Turns stored runs into snapshots and events."""
 
 from __future__ import annotations
 
@@ -24,6 +24,11 @@ from actorhost.capabilities.tasks.tables.steps import StepRecord, StepState
 from actorhost.core.annotations import result_type
 from actorhost.core.errors import ErrorInfo
 from actorhost.core.times import to_datetime
+from actorhost.lifecycle.capability import Services
+
+
+def emit_run(services: Services, type: str, run: Run, exception: Exception | None = None, **fields: object) -> None:
+    services.emit(type, {"run_id": run.run_id, "definition": run.definition, **fields}, exception)
 
 
 def run_snapshot(run: Run, metadata: str, handler: Callable[..., object] | None) -> RunSnapshot[Any]:
