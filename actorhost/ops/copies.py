@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import sqlite3
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ from actorhost.core.ids import ObjectId, name_from_column
 from actorhost.ops.integrity import damaged_pages
 from actorhost.ops.site import Progress
 from actorhost.ops.source import ObjectSource, place_of
-from actorhost.storage.metadata import Metadata, stored_wake
+from actorhost.storage.metadata import SET_METADATA, Metadata, stored_wake
 from actorhost.storage.space import Space
 from actorhost.store.api import Listing, WakeEntry
 from actorhost.store.files.disk import Disk, draft_of
@@ -94,6 +95,18 @@ def copy_each(
         else:
             yield listing, target
         progress(done, len(ids))
+
+
+def fingerprint(source: ObjectSource, id: ObjectId) -> bytes:
+    """Stands for the present state of an object in this one source."""
+    version = source.versions([id]).get(id)
+    return json.dumps([str(place_of(source, id)), version and version.mark]).encode()
+
+
+def add_fact(copy: Path, key: str, value: int) -> None:
+    with _writing(copy), contextlib.closing(sqlite3.connect(copy, isolation_level=None)) as connection:
+        connection.execute("PRAGMA synchronous=OFF")
+        connection.execute(SET_METADATA, (key, value))
 
 
 def already_there(destination: Path | str, id: ObjectId) -> InvalidInputError:

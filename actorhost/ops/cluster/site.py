@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import itertools
 import tempfile
 from collections.abc import Callable, Collection, Iterator
@@ -29,11 +30,12 @@ from actorhost.core.ids import ObjectId
 from actorhost.core.times import SECOND
 from actorhost.core.versions import check_sqlite
 from actorhost.host.calling.message import Kind
+from actorhost.host.messaging.deletion import is_deleted
 from actorhost.locations import Url
 from actorhost.ops.cluster.loop import Loop
 from actorhost.ops.cluster.nodes import Observed, describe, observe, total_stats
-from actorhost.ops.cluster.source import Cluster
-from actorhost.ops.copies import already_there, copy_each, copy_object, listing_of
+from actorhost.ops.cluster.source import Cluster, ObjectGoneError
+from actorhost.ops.copies import add_fact, already_there, copy_each, copy_object, fingerprint, listing_of
 from actorhost.ops.remote import ask, message
 from actorhost.ops.site import Progress
 from actorhost.ops.source import ObjectSource
@@ -48,6 +50,10 @@ from actorhost.store.postgres.inspection import Inspection
 from actorhost.store.postgres.transaction import Transaction
 
 GROUP_OBJECTS = 256
+ANALYZED_OBJECTS = 1_000
+"""A smaller import is not analyzed. Plans that were made for tiny tables would scan them as they grew."""
+MOVED_FROM = "moved_from"
+"""The key, in the metadata of an object that was moved here, of a digest of its original's fingerprint."""
 
 
 class ClusterSite:
@@ -172,8 +178,8 @@ class ClusterSite:
                 self._loop.run(transaction.apply, Group(transaction.node, entries={**batch}))
 
     def fill(self, source: ObjectSource, progress: Progress) -> tuple[int, list[str]]:
-        def check_empty() -> None:
-            if self._loop.run(transaction.has_objects_of_others):
+        def check_only(ours: int) -> None:
+            if self._loop.run(transaction.has_more_objects_than, ours):
                 raise InvalidInputError(f"{self.shown} has objects already. {advice}")
 
         advice = "A backup goes to a new or empty cluster, such as one with another ?schema= in its URL."
@@ -181,7 +187,7 @@ class ClusterSite:
             raise HostLockedError(f"a node is running on {self.shown} already. {advice}")
         problems: list[str] = []
         with self._transaction(None) as transaction:
-            check_empty()
+            check_only(0)
             copied, size, group = 0, 0, Group(transaction.node)
             for listing, file in copy_each(source, lambda id: self._scratch / "copy", problems, progress):
                 record = self._upload(transaction, transaction.node, file)
@@ -194,7 +200,9 @@ class ClusterSite:
             known = self._loop.run(transaction.classes)
             new = {namespace: methods for namespace, methods in source.classes().items() if namespace not in known}
             self._loop.run(transaction.register, new)
-            check_empty()  # A node may have come and gone.
+            if copied >= ANALYZED_OBJECTS:
+                self._loop.run(transaction.analyze)
+            check_only(copied)  # A node may have come and gone.
         return copied, problems
 
     def _upload(self, database: Database, node: int, file: Path) -> Record:
@@ -205,13 +213,17 @@ class ClusterSite:
         return record
 
     def restore(self, source: ObjectSource, id: ObjectId, *, replace: bool) -> None:
+        self._adopt(copy_object(source, id, file := self._scratch / "copy"), file, replace=replace)
+
+    def _adopt(self, listing: Listing, file: Path, *, replace: bool) -> None:
+        id, _ = listing
+
         def find(database: Database) -> Stored:
             [stored] = self._loop.run(database.load, [(id, ANY_STATE)])
             if stored.key is not None and not replace:
                 raise already_there(self.shown, id)
             return stored
 
-        listing = id, _ = copy_object(source, id, file := self._scratch / "copy")
         if self._is_served(id.namespace):
             find(self._database)
             staged = Staged(self._upload(self._database, new_number(SystemRandom()), file), replace)
@@ -238,8 +250,20 @@ class ClusterSite:
         hand_over(remove)
 
     def move_in(self, source: ObjectSource, id: ObjectId, remove: Callable[[], None], *, replace: bool) -> None:
-        self.restore(source, id, replace=replace)
+        """The copy says what it is a copy of. So if this is killed, calling it again only removes the original."""
+        original = int.from_bytes(hashlib.sha256(fingerprint(source, id)).digest()[:8], signed=True)
+        if self._moved_from(id) != original:
+            listing = copy_object(source, id, file := self._scratch / "copy")
+            if not source.read(id, lambda _, metadata: is_deleted(metadata)):  # A tombstone must hold nothing else.
+                add_fact(file, MOVED_FROM, original)
+            self._adopt(listing, file, replace=replace)
         remove()
+
+    def _moved_from(self, id: ObjectId) -> object:
+        with contextlib.suppress(ObjectGoneError, CorruptFileError, NewerFormatError):
+            if self._loop.run(self._database.check):
+                return self.objects.read(id, lambda _, metadata: metadata.get(MOVED_FROM))
+        return None
 
 
 def _install(group: Group, listing: Listing, snapshot: Record, stored: Stored) -> None:

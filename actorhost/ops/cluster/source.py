@@ -211,8 +211,11 @@ class Cluster:
         past._moment, past._ahead = moment, threading.local()
         id = meant_id(past, find_namespace(self, namespace), name_or_id)
         if not past.has(id):
-            later = self._ask(self._database.next_commit, id, moment)
-            hint = "" if later is None else f" The first state that is kept after that is of {_shown(later)}."
+            hint = ""
+            if (deleted := self._ask(self._database.last_deletion, id, moment)) is not None and deleted > oldest:
+                hint += f" It was deleted, and its last state is of {_shown(deleted - 1)}."
+            if (later := self._ask(self._database.next_commit, id, moment)) is not None:
+                hint += f" The first state that is kept after that is of {_shown(later)}."
             raise InvalidInputError(f"{id!r} did not exist at {_shown(moment)}.{hint}")
         return past, id
 

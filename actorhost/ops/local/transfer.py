@@ -7,7 +7,6 @@ a note of the original beside the copy. So a note that has lost its copy shows t
 from __future__ import annotations
 
 import contextlib
-import json
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -18,12 +17,12 @@ from actorhost.core.errors import HostLockedError
 from actorhost.core.ids import ObjectId
 from actorhost.host.calling.message import Kind
 from actorhost.opening import open_host
-from actorhost.ops.copies import already_there, copy_object, make_durable
+from actorhost.ops.copies import already_there, copy_object, fingerprint, make_durable
 from actorhost.ops.local.backup import DRAFT_PREFIX, drafting
 from actorhost.ops.local.directory import Directory
 from actorhost.ops.local.host import ask_any_host, check_owner
 from actorhost.ops.remote import message
-from actorhost.ops.source import ObjectSource, place_of
+from actorhost.ops.source import ObjectSource
 from actorhost.store.files.disk import Disk, exists
 from actorhost.store.files.layout import object_path
 
@@ -73,7 +72,7 @@ def move_in(
         note = copy.with_suffix(_NOTE)
         try:
             disk.sync_directory(copy.parent)  # The note must never be there without its copy having been.
-            note.write_bytes(_fingerprint(source, id))
+            note.write_bytes(fingerprint(source, id))
             make_durable(disk, note)
             for folder in (copy.parent, destination):
                 disk.sync_directory(folder)
@@ -89,14 +88,9 @@ def _draft_of_killed_move(source: ObjectSource, id: ObjectId, destination: Path)
     """If the destination has adopted the object just as the source still has it."""
     if exists(object_path(destination, id)):
         for note in destination.glob(f"{DRAFT_PREFIX}*/{id.hex}{_NOTE}"):
-            if note.read_bytes() == _fingerprint(source, id) and not exists(note.with_suffix(".sqlite")):
+            if note.read_bytes() == fingerprint(source, id) and not exists(note.with_suffix(".sqlite")):
                 return note.parent
     return None
-
-
-def _fingerprint(source: ObjectSource, id: ObjectId) -> bytes:
-    version = source.versions([id]).get(id)
-    return json.dumps([str(place_of(source, id)), version and version.mark]).encode()
 
 
 def _check(destination: Path) -> None:

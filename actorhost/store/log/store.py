@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
+import io
 import sqlite3
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Iterator
@@ -15,6 +16,7 @@ import trio
 
 from actorhost.core.errors import (
     ActorHostError,
+    CorruptFileError,
     InvalidInputError,
     ObjectResetError,
     StorageFaultError,
@@ -366,7 +368,18 @@ class LogStore:
             await self._shipped_for(id)
 
     def check_replacement(self, id: ObjectId, snapshot: Snapshot, *, overwrite: bool) -> None:
-        """Both are checked by `replace`, since they take the database."""
+        """As far as can be told without the database. `replace` checks the rest, which is a copy in several pieces."""
+        assert isinstance(snapshot, Staged)
+        if not overwrite and id in self._open and self._open[id].stamp is not None:
+            raise InvalidInputError(f"{id!r} is there already")
+        if not snapshot.record.blob:
+            place = f"the copy of {id!r}"
+            try:
+                records.apply(snapshot.record.data, content := io.BytesIO())
+            except records.DamagedRecordError as error:
+                raise CorruptFileError(place, str(error)) from error
+            with translating_errors(place):
+                _inspect(id, MemoryImage(content.getvalue(), identity_of(id)), place)
 
     async def replace(self, id: ObjectId, snapshot: Snapshot) -> None:
         assert isinstance(snapshot, Staged)
@@ -394,7 +407,7 @@ class LogStore:
         return [id for id, _ in page], page[-1][0].hex if len(page) == PAGE_IDS else None
 
 
-def _inspect(id: ObjectId, image: MemoryImage | FileImage, path: Path) -> Metadata:
+def _inspect(id: ObjectId, image: MemoryImage | FileImage, path: Path | str) -> Metadata:
     connection = image.connect()
     try:
         OBJECT_FORMAT.version(connection, path)

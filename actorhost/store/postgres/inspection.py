@@ -62,7 +62,8 @@ class Inspection(Postgres):
     def __init__(self, url: str) -> None:
         super().__init__(url)
         self._watcher = self._reader = self._bulk = self._writer
-        parameters = self._address.parameters
+        # A database that is not named is that of the user's name.
+        parameters = {"dbname": self._address.parameters.get("user"), **self._address.parameters}
         self.identity = self._address.schema, *map(parameters.get, ("host", "hostaddr", "port", "dbname", "service"))
 
     async def _query(self, text: str, *parameters: int | str | None) -> list[list[Any]]:
@@ -97,6 +98,12 @@ class Inspection(Postgres):
             ids[place]: Head((seq or 0, writer or 0), length_after(start or b""))
             for place, seq, writer, start in await self._query(_HEADS, json.dumps(asked))
         }
+
+    async def last_deletion(self, id: ObjectId, before: int) -> int | None:
+        at = _MICROSECONDS("at")
+        query = f"SELECT max({at}) FROM SCHEMA.trash WHERE namespace = $1 AND id = $2 AND {at} <= $3"
+        when: int | None = (await self._query(query, id.namespace, id.hex, before))[0][0]
+        return when
 
     async def next_commit(self, id: ObjectId, after: int) -> int | None:
         """When an object that did not exist at a time was next created, even if it has been deleted since."""

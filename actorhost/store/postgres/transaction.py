@@ -61,13 +61,21 @@ class Transaction(Inspection):
         await self._check_alone()
         self._beat += 1
         group.node, group.beat = self.node, self._beat
-        if await self.commit(group) is not Outcome.APPLIED:
+        if await self._commit(group) is not Outcome.APPLIED:
             raise StorageFaultError(f"lost the connection to {self.location}. Nothing was changed.")
 
-    async def has_objects_of_others(self) -> bool:
-        ours = "SELECT FROM SCHEMA.log WHERE key = o.key AND is_snapshot = false AND seq = 1 AND writer = $1"
-        query = f"SELECT FROM SCHEMA.objects o WHERE key IS NOT NULL AND NOT EXISTS ({ours}) LIMIT 1"
-        return bool(await self._query(query, self.node))
+    async def stage(self, node: int, blob: int, number: int, piece: bytes) -> None:
+        try:
+            await super().stage(node, blob, number, piece)
+        except DatabaseAwayError as error:  # The transaction is over, so this is not to be tried again.
+            raise StorageFaultError(f"{error}. Nothing was changed.") from None
+
+    async def has_more_objects_than(self, count: int) -> bool:
+        return bool(await self._query("SELECT FROM SCHEMA.objects WHERE key IS NOT NULL OFFSET $1 LIMIT 1", count))
+
+    async def analyze(self) -> None:
+        """Tell the planner of a large import now. Autovacuum may take a minute, and nodes start at once."""
+        await self._writer.run_script(self.sql("ANALYZE SCHEMA.objects, SCHEMA.log, SCHEMA.blobs, SCHEMA.pieces"))
 
     async def finish(self) -> None:
         await self.apply(Group(self.node))

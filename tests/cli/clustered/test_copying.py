@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import shutil
 import signal
+import sqlite3
 import time
 import tracemalloc
 from datetime import UTC, datetime, timedelta, timezone
@@ -15,6 +16,8 @@ from actorhost import DurableObject, UsageError, blocking
 from actorhost.core.clock import SystemClock
 from actorhost.ops.cluster import site
 from actorhost.ops.local.directory import Directory
+from actorhost.storage.object_file import OBJECT_FORMAT
+from actorhost.store.postgres.inspection import Inspection
 from actorhost.store.postgres.transaction import Transaction
 from tests.cli.changing.shop import Box, Till, World, running, stock, until, value_in
 from tests.cli.clustered.commands import cli, cli_json, has_tables, noise, sql, stored
@@ -152,6 +155,68 @@ def test_a_move_to_the_same_cluster_under_another_name_keeps_the_object(url):
     assert stored(url, "a") == "1"
 
 
+def move_but_keep_the_original(monkeypatch, source, url):
+    move_in = site.ClusterSite.move_in
+    with monkeypatch.context() as patch:
+        patch.setattr(site.ClusterSite, "move_in", lambda *given, **named: move_in(*given[:3], lambda: None, **named))
+        cli("move", source, "Box", "a", url)
+
+
+@pytest.mark.parametrize(("source", "flags"), [("directory", ["--replace"]), ("url", [])])
+def test_a_killed_move_is_finished_by_running_it_again_and_keeps_later_writes(
+    location, url, source, flags, monkeypatch
+):
+    source = stock(location(source), a="moved")
+    with running(url) as host:
+        move_but_keep_the_original(monkeypatch, source, url)
+        host.call(host.get(Box, "a").put, "later")
+        cli("move", source, "Box", "a", url, *flags)
+    assert (cli_json("ls", source)["namespaces"], stored(url, "a")) == ([], '"later"')
+
+
+def test_a_killed_move_removes_no_original_that_has_changed_or_lost_its_copy(url, tmp_path, monkeypatch):
+    move_but_keep_the_original(monkeypatch, stock(tmp_path, a=1), url)
+    assert "--replace" in cli("move", stock(tmp_path, a=2), "Box", "a", url, code=1)
+    cli("delete", url, "Box", "a", "--yes")
+    move_but_keep_the_original(monkeypatch, tmp_path, url)
+    cli("delete", url, "Box", "a", "--yes")
+    cli("move", tmp_path, "Box", "a", url)
+    assert stored(url, "a") == "2"
+
+
+def test_a_copy_that_the_node_cannot_read_does_not_stop_the_object(url, tmp_path, monkeypatch):
+    def from_a_later_version(source, id, file):
+        listing = copy_object(source, id, file)
+        with contextlib.closing(sqlite3.connect(file)) as connection:
+            connection.execute(f"PRAGMA user_version={len(OBJECT_FORMAT.migrations) + 1}")
+        return listing
+
+    copy_object = site.copy_object
+    monkeypatch.setattr(site, "copy_object", from_a_later_version)
+    stock(tmp_path, a="saved")
+    with running(url) as host:
+        host.call((box := host.get(Box, "a")).put, "live")
+        assert "newer version" in cli("restore", tmp_path, "Box", "a", url, "--replace", code=1)
+        assert host.is_resident(box)
+
+
+def test_an_import_gives_the_reason_for_a_refusal_and_analyzes_what_it_has_copied(url, postgres, tmp_path, monkeypatch):
+    stock(tmp_path, a=noise(), b=2)
+    stock(url)
+    for table in ("pieces", "log"):
+        sql(postgres, url, f"ALTER TABLE SCHEMA.{table} ADD CONSTRAINT no_room CHECK (false)")
+        assert "no_room" in cli("backup", tmp_path, url, code=1)
+        sql(postgres, url, f"ALTER TABLE SCHEMA.{table} DROP CONSTRAINT no_room")
+    monkeypatch.setattr(site, "ANALYZED_OBJECTS", 2)
+    cli("backup", tmp_path, url)
+    assert sql(postgres, url, "SELECT reltuples FROM pg_class WHERE oid = 'SCHEMA.objects'::regclass") == [(2,)]
+
+
+def test_urls_that_name_no_database_are_told_apart_by_their_users():
+    ann, bob, anns = (Inspection(f"postgresql://{each}").identity for each in ("ann@db", "bob@db", "bob@db/ann"))
+    assert bob != ann == anns
+
+
 def now():
     return datetime.now(UTC).isoformat()
 
@@ -170,6 +235,9 @@ def test_an_object_goes_back_to_any_moment_even_from_before_its_deletion(url, po
             cli("restore", url, "Box", "a", "--at", times[value])
             assert stored(url, "a") == str(value)
         cli("delete", url, "Box", "a", "--yes")
+        last = cli("restore", url, "Box", "a", "--at", "now", code=1).split()[-1].removesuffix(".")
+        cli("restore", url, "Box", "a", "--at", last)
+        assert stored(url, "a") == "2"
         cli("restore", url, "Box", "a", url, "--at", times[3])
         for absent in ("before", "deleted"):
             refusal = cli("restore", url, "Box", "a", "--at", times[absent], code=1)
