@@ -18,8 +18,9 @@ from actorhost.core.ids import ObjectId
 from actorhost.locations import Url
 from actorhost.ops.opening import open_site
 from actorhost.ops.site import Site
-from actorhost.ops.source import find_object
+from actorhost.ops.source import ObjectSource, find_object
 from actorhost.ops.views.common import View
+from actorhost.ops.views.objects import is_deleted
 
 _destination = click.argument("destination")
 _replace = click.option("--replace", is_flag=True, help="If the destination has the object, lose that one.")
@@ -68,6 +69,12 @@ def _check_apart(source: Site, destination: Site) -> None:
         raise InvalidInputError("the object is to come from one location and go to another")
 
 
+def _check_has_data(source: ObjectSource, id: ObjectId, advice: str) -> None:
+    """A tombstone would take the place of the destination's object, and send its messages a second time."""
+    if is_deleted(source, id):
+        raise InvalidInputError(f"{id!r} is deleted in {source.location}, which keeps only its messages. {advice}")
+
+
 @command("restore", tell)
 @click.argument("namespace")
 @click.argument("name")
@@ -85,6 +92,7 @@ def restore(site: Site, namespace: str, name: str, destination: str | None, repl
         source, id = site.objects, find_object(site.objects, namespace, name)
     else:
         raise click.UsageError("Missing argument 'DESTINATION', or the option '--at'.")
+    _check_has_data(source, id, "Restore it from an earlier " + ("backup." if at is None else "time."))
     with contextlib.nullcontext(site) if destination is None else open_site(destination) as target:
         if at is None:
             _check_apart(site, target)
@@ -105,6 +113,7 @@ def move(site: Site, id: ObjectId, destination: str, replace: bool) -> View:
 
     If it is killed, run it again before starting them.
     """
+    _check_has_data(site.objects, id, "If it was being moved, that is finished.")
     with open_site(destination) as target:
         _check_apart(site, target)
         site.move_out(id, lambda remove: target.move_in(site.objects, id, remove, replace=replace))

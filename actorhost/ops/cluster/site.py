@@ -30,7 +30,6 @@ from actorhost.core.ids import ObjectId
 from actorhost.core.times import SECOND
 from actorhost.core.versions import check_sqlite
 from actorhost.host.calling.message import Kind
-from actorhost.host.messaging.deletion import is_deleted
 from actorhost.locations import Url
 from actorhost.ops.cluster.loop import Loop
 from actorhost.ops.cluster.nodes import Observed, describe, observe, total_stats
@@ -254,8 +253,7 @@ class ClusterSite:
         original = int.from_bytes(hashlib.sha256(fingerprint(source, id)).digest()[:8], signed=True)
         if self._moved_from(id) != original:
             listing = copy_object(source, id, file := self._scratch / "copy")
-            if not source.read(id, lambda _, metadata: is_deleted(metadata)):  # A tombstone must hold nothing else.
-                add_fact(file, MOVED_FROM, original)
+            add_fact(file, MOVED_FROM, original)
             self._adopt(listing, file, replace=replace)
         remove()
 

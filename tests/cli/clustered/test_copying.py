@@ -162,15 +162,12 @@ def move_but_keep_the_original(monkeypatch, source, url):
         cli("move", source, "Box", "a", url)
 
 
-@pytest.mark.parametrize(("source", "flags"), [("directory", ["--replace"]), ("url", [])])
-def test_a_killed_move_is_finished_by_running_it_again_and_keeps_later_writes(
-    location, url, source, flags, monkeypatch
-):
-    source = stock(location(source), a="moved")
+def test_a_killed_move_is_finished_by_running_it_again_and_keeps_later_writes(url, tmp_path, monkeypatch):
+    source = stock(tmp_path, a="moved")
     with running(url) as host:
         move_but_keep_the_original(monkeypatch, source, url)
         host.call(host.get(Box, "a").put, "later")
-        cli("move", source, "Box", "a", url, *flags)
+        cli("move", source, "Box", "a", url, "--replace")
     assert (cli_json("ls", source)["namespaces"], stored(url, "a")) == ([], '"later"')
 
 
@@ -182,6 +179,24 @@ def test_a_killed_move_removes_no_original_that_has_changed_or_lost_its_copy(url
     cli("delete", url, "Box", "a", "--yes")
     cli("move", tmp_path, "Box", "a", url)
     assert stored(url, "a") == "2"
+
+
+class Sender(DurableObject):
+    async def begin(self):
+        self.ctx.storage.kv.put("value", 1)
+        self.ctx.send(self.ctx.get(Sender, "b").begin, after="1 hour")
+
+
+def test_what_a_deletion_leaves_for_its_messages_replaces_no_object(url, tmp_path):
+    with blocking.open_host(tmp_path, [Sender]) as host:
+        host.call(host.get(Sender, "a").begin)
+    cli("move", tmp_path, "Sender", "a", url)
+    for command in ("move", "restore"):
+        assert "only its messages" in cli(command, tmp_path, "Sender", "a", url, "--replace", code=1)
+    assert cli_json("show", url, "Sender", "a")["keys"]
+    with blocking.open_host(url, [Sender]) as host:
+        host.delete(host.get(Sender, "a"))
+    assert "an earlier time" in cli("restore", url, "Sender", "a", "--at", "now", code=1)
 
 
 def test_a_copy_that_the_node_cannot_read_does_not_stop_the_object(url, tmp_path, monkeypatch):
