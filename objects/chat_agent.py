@@ -1,4 +1,4 @@
-"""A conversation with a model that streams its replies calls tools, asks for approval and hands work to sub-agents."""
+"""A conversation with a model that streams its replies, calls tools, asks for approval and has sub-agents."""
 
 import contextlib
 import itertools
@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Literal, Protocol
 
 import attrs
+import trio
 
 from actorhost import Agent, ObjectId, SettledRun, Step, StepFailedError, StreamWriter, TaskOptions, current_step, task
 
@@ -73,11 +74,12 @@ class ChatAgent(Agent[Assistant]):
 
     async def stop(self, id: str) -> None:
         """Give up a reply, and with it the work of its sub-agents."""
-        if self.tasks.cancel(id) and not self.tasks.steps(id):  # It had not begun, so it has no compensations.
-            self._end_reply(id)
+        self.tasks.cancel(id)
 
     async def watch(self, id: str) -> AsyncIterator[str | Retraction]:
         """The reply to a message, from its first token. After a reset, clear the screen and call again."""
+        if (run := self.tasks.get(id)) and run.state in ("pending", "cancelled"):
+            await self._until_first_token(id)
         for part in itertools.count():
             async for token in self.streams.read(_stream_id(id, part), type=str):
                 yield token.chunk
@@ -158,6 +160,18 @@ class ChatAgent(Agent[Assistant]):
         stream.close()
         if message.calls:
             self._begin_part(id, part + 1)
+
+    async def _until_first_token(self, id: str) -> None:
+        """A message that is cancelled before its turn has no compensations, so its reader ends its stream."""
+
+        async def end_once_settled() -> None:
+            await self.tasks.wait(id)
+            self._end_reply(id)
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(end_once_settled)
+            await anext(self.streams.read(_stream_id(id, 0)), None)
+            nursery.cancel_scope.cancel()
 
     def _end_reply(self, id: str) -> None:
         for stream in self.streams.list(tag=id, state="streaming"):

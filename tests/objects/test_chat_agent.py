@@ -1,6 +1,7 @@
 from datetime import timedelta
 
 import pytest
+import trio
 
 from actorhost import InvalidInputError, NonRetryableError, StreamNotFoundError
 from objects.chat_agent import ChatAgent, Message, Retraction, ToolCall
@@ -214,14 +215,20 @@ async def test_a_reply_that_is_stopped_ends_its_stream_and_its_sub_agent_and_fre
 
 
 async def test_a_reply_is_stopped_in_the_middle_of_its_words_or_before_its_turn(sim):
+    async def expect(id, shown):
+        assert [piece async for piece in chat.watch(id)] == shown
+
     async with sim.open_host([Chat], env=(assistant := FakeAssistant(latency=1))) as host:
         chat = host.get(Chat, "chat-1")
         for id in ("message-1", "message-2"):
             await chat.send(id, "Thanks!")
         await sim.advance(0.5)
         for id, shown in {"message-2": [Retraction(0)], "message-1": ["You are ", Retraction(1)]}.items():
-            await chat.stop(id)
-            assert [piece async for piece in chat.watch(id)] == shown
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(expect, id, shown)
+                await sim.advance(0)
+                await chat.stop(id)
+            await expect(id, shown)
         assert (await chat.history(), assistant.said) == ([Message("user", "Thanks!")], [])
 
 
