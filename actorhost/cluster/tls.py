@@ -111,10 +111,14 @@ class TlsPipe(SocketPipe):
 
     def write(self, data: bytes | bytearray) -> int:
         written = 0
-        with contextlib.suppress(*self._NOT_READY):
+        try:
             written = self._socket.send(data)
             while written < len(data):  # Each call takes one record.
                 written += self._socket.send(data[written : written + (16 << 10)])
+        except OSError as error:
+            # The peer may have had the earlier records, so they count. The next write fails again.
+            if not (written or isinstance(error, self._NOT_READY)):
+                raise
         return written
 
 

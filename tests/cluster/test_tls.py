@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import socket
 import ssl
 
 import pytest
@@ -116,3 +117,18 @@ async def test_a_dead_member_on_another_machine_keeps_nobody_out(postgres, url, 
     firewall.blocks = lambda address: True
     async with nodes(url, "two") as (_, host):
         assert await host.get(Tally, "a").add() == 1
+
+
+async def test_what_was_written_before_a_link_broke_is_not_taken_for_unsent():
+    class Breaking(socket.socket):
+        def send(self, data):
+            if records.pop():
+                return 16 << 10
+            raise ConnectionResetError
+
+    records = [False, False, True]
+    with Breaking() as connection:
+        pipe = tls.TlsPipe(connection)
+        assert pipe.write(bytes(40_000)) == 16 << 10
+        with pytest.raises(ConnectionResetError):
+            pipe.write(bytes(100))

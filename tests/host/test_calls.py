@@ -4,7 +4,15 @@ import traceback
 import pytest
 import trio
 
-from actorhost import ObjectFailedError, ObjectResetError, OverloadedError, UsageError, current_object
+from actorhost import (
+    DurableObject,
+    HostUnavailableError,
+    ObjectFailedError,
+    ObjectResetError,
+    OverloadedError,
+    UsageError,
+    current_object,
+)
 from actorhost.testing import simulate
 from tests.host.stage import Actor, Stage, outcome, raising
 
@@ -209,3 +217,15 @@ async def test_current_object_follows_the_code_into_hooks_tasks_threads_and_call
     assert stage.log == ["a", "a", "b", "b", "a"]
     with pytest.raises(UsageError, match="outside"):
         current_object()
+
+
+async def test_a_call_whose_own_call_found_no_host_is_not_said_to_be_safe_to_repeat(sim):
+    class Relay(DurableObject):
+        async def pass_on(self):
+            self.ctx.storage.kv.put("began", True)
+            raise HostUnavailableError("as from a stub's call")
+
+    async with sim.open_host([Relay]) as host:
+        with pytest.raises(ObjectResetError, match="no host took one of its own") as raised:
+            await host.get(Relay, "a").pass_on()
+    assert isinstance(raised.value.__cause__, HostUnavailableError)

@@ -9,7 +9,14 @@ from typing import Any, Protocol
 import trio
 from trio.lowlevel import current_task
 
-from actorhost.core.errors import ActorHostError, UsageError, as_object_error
+from actorhost.core.errors import (
+    ActorHostError,
+    HostUnavailableError,
+    ObjectResetError,
+    UsageError,
+    as_object_error,
+    contains,
+)
 from actorhost.core.ids import attributes_of
 from actorhost.core.tracing import span
 from actorhost.host.activation.in_flight import InFlight
@@ -83,11 +90,19 @@ class Invocation:
         """Once the callee no longer counts this as in flight, nothing but the gate would answer it."""
         self.returned, callee, error = True, self.callee, self._error
         if error is not None:
-            self._value = encode_error(error, self._stubs)
+            self._value = encode_error(self._for_caller(error), self._stubs)
         if callee.in_flight.call_finished(self):
             if error is not None and self._abandoned:  # Nobody is left to raise it in.
                 callee.emit("call:failed", {"method": self.message.name}, error)
             callee.file.when_durable(self.release)
+
+    def _for_caller(self, error: Exception) -> Exception:
+        """`HostUnavailableError` says that a call has not started, and this one has."""
+        if not contains(error, HostUnavailableError):
+            return error
+        cut_off = ObjectResetError(f"{self.message.id!r} could not finish the call, since no host took one of its own")
+        cut_off.__cause__ = error
+        return cut_off
 
     def release(self, reason: Exception | None) -> None:
         """Answer now: with what the method gave, or with `reason` in its place. Only the first answer counts."""
