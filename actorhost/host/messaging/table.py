@@ -188,7 +188,7 @@ class OutboxTable:
         return self._all("WHERE tag = ? ORDER BY number", tag)
 
     def under_tag(self, prefix: str) -> list[Row]:
-        return self._all(f"{_TAGGED} ORDER BY +number", prefix)
+        return self._all(f"{_TAGGED} ORDER BY +number", prefix) if self._tables.exist else []
 
     def has_tag(self, tag: str) -> bool:
         return bool(self._tables.read("SELECT 1 FROM _ah_outbox WHERE tag = ? LIMIT 1", (tag,)))

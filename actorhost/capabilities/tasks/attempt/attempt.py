@@ -59,7 +59,7 @@ class Attempt(CancelHandle):
         """Run `handler`, and return when the attempt is over. Raise if its outcome could not be stored."""
         self.services.spawn(self._run_handler, handler, shortest_park)
         while not self.over:
-            if self._has_halted():
+            if self.frozen and self._has_halted():
                 self.conclude(Park("interrupted", self.services._host.now()))
                 break
             self.services._host.set_timer(self._wakeup.notify, None if self.frozen else self.run.deadline)
@@ -125,7 +125,7 @@ class Attempt(CancelHandle):
         self._wakeup.notify()
 
     def _has_halted(self) -> bool:
-        return self.frozen and not self._callbacks
+        return not self._callbacks
 
     def stop(self, reason: Exception) -> None:
         self.over = True

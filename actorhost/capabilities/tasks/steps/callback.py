@@ -73,9 +73,7 @@ class Callback:
         return handle.stopped_by or outcome
 
     def decode(self, text: str) -> Any:
-        if self.returns is not None:
-            return RESULT.decode(text, self.returns)
-        return RESULT.decode_for(text, self._annotation)
+        return RESULT.decode_for(text, self._annotation) if self.returns is None else RESULT.decode(text, self.returns)
 
     def _encode(self, result: object) -> str:
         if not self.keeps_result:

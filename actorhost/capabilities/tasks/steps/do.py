@@ -49,39 +49,39 @@ async def _try_once(attempt: Attempt, journal: Journal, record: StepRecord, call
 
     The step is in flight for exactly as long as this function runs.
     """
-    services = attempt.services
+    host = attempt.services._host
     if attempt.frozen:
         await attempt.stall()
     journal.claim(record)
-    if listening := services._host.listening:
+    if listening := host.listening:
         if record.error is not None:
             emit_step(attempt, "task:step:retry", record)
         emit_step(attempt, "task:step:started", record)
     try:
-        await services.storage.sync()
+        await host.file.sync()
     except trio.Cancelled:
         record.uncount_attempt()  # The callback has not begun, so it has had no effect.
         raise
-    if services._host.probing and not attempt.over:
-        services._host.probe(f"step:{record.name}:before")
+    if host.probing and not attempt.over:
+        host.probe(f"step:{record.name}:before")
     if attempt.over:
         await attempt.unwind()
     if attempt.frozen:
         await attempt.stall()
-    if (tracer := services._host.tracer) is None:
+    if (tracer := host.tracer) is None:
         result = await callback.call(attempt, record)
     else:
         with span(tracer, f"step {record.name}", {"run_id": attempt.run.run_id, "attempt": record.attempts}):
             result = await callback.call(attempt, record)
             tracer.note_error(result if isinstance(result, Exception) else None)
-    if services._host.probing and not attempt.over:
-        services._host.probe(f"step:{record.name}:after")
+    if host.probing and not attempt.over:
+        host.probe(f"step:{record.name}:after")
     if isinstance(result, Exception) and contains(result, MemoryError) and not attempt.over:
         attempt.conclude(Fail(result))
     if attempt.over:
         await attempt.unwind()
     if isinstance(result, Exception):
-        return _record_error(journal, record, callback, result, services._host.now())
+        return _record_error(journal, record, callback, result, host.now())
     journal.complete(record, result)
     if listening:
         emit_step(attempt, "task:step:completed", record)

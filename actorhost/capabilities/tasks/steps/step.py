@@ -128,7 +128,9 @@ class Step(Generic[InputT]):
         again, and one that raises is retried only if it is given `retries` with a limit. An error that is none of
         `retry_on` is never retried.
         """
-        policy = (attrs.evolve(self._policy, limit=1) if at_most_once else self._policy).overridden_by(retries)
+        policy = attrs.evolve(self._policy, limit=1) if at_most_once else self._policy
+        if retries is not None:
+            policy = policy.overridden_by(retries)
         seconds = self._timeout if timeout is None else timeout_seconds(timeout)
         callback = Callback(fn, args, returns, policy, seconds, at_most_once)
         if retry_on is not Exception:

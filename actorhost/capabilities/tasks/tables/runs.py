@@ -122,6 +122,13 @@ class Run:
     replay_after: int = 0
     """While it is parked, a reply that leaves it waiting for others does not have it replayed before this."""
 
+    def changed(self, **changes: object) -> Run:
+        """Like `attrs.evolve` but several times as fast, and every run changes often."""
+        run = Run(*_values(self))
+        for name, value in changes.items():
+            setattr(run, name, value)
+        return run
+
     @property
     def is_compensating(self) -> bool:
         return self.cause is not None and self.settled_at is None
@@ -156,6 +163,7 @@ _FIXED = {
 """The fields that never change. `save` leaves them out, since SQLite rewrites the indexes of every column it sets."""
 _INSERTED = {field: column for field, column in _COLUMN_OF.items() if field != "number"}
 _SAVED = {field: column for field, column in _COLUMN_OF.items() if field not in _FIXED}
+_values = operator.attrgetter(*_COLUMN_OF)
 _inserted_values = operator.attrgetter(*_INSERTED)
 _saved_values = operator.attrgetter(*_SAVED)
 
