@@ -112,7 +112,7 @@ class Activation:
         self._opened: tuple[Opened, Checkout] | None = None
         self._due_entry: WakeEntry | None = None
         """The entry that made the dispatcher wake it, until it has checked that out."""
-        self._called = self._nested = self._draining = self._is_tombstone = False
+        self._called = self._nested = self._draining = False
         self._postponed: list[Invocation] = []
         self._evicting = trio.Event()
         self._evicted_by = inf
@@ -134,7 +134,7 @@ class Activation:
             invocation.release(OverloadedError(reason))
         elif self._evicted_by < inf and not invocation.message.nested:
             self._postponed.append(invocation)
-        elif self._is_tombstone:  # It has no object, so the successor takes the call.
+        elif instance is not None and instance.is_tombstone:  # It has no object, so the successor takes the call.
             self.hibernate()
             self._owner.activation(self.id).submit(invocation, inline=False)
         else:
@@ -224,7 +224,7 @@ class Activation:
     def became_idle(self) -> None:
         if self._world.probe is not None:
             self.probe("idle")
-        if self._is_tombstone:
+        if self.instance is not None and self.instance.is_tombstone:
             self.hibernate()
         if self.ending is None:
             self._residency.became_idle(self)
@@ -315,8 +315,8 @@ class Activation:
             return
         self._become(State.STARTING)
         self._lifetime.deadline = min(trio.current_time() + START_SECONDS, self._evicted_by)
-        self._is_tombstone = tombstone and not self.in_flight.calls
-        instance.spawn(instance.start_without_object if self._is_tombstone else instance.start)
+        instance.is_tombstone = tombstone and not self.in_flight.calls
+        instance.spawn(instance.start_without_object if instance.is_tombstone else instance.start)
         self._check_out_if_asked()
 
     @trio.lowlevel.enable_ki_protection
@@ -340,7 +340,7 @@ class Activation:
         if not ending.clean and not self._disposal.deleting:  # A deletion is reported once it is done.
             asked_for = ending is Ending.KILLED
             self._reporter.report("object:reset", self.id, {"reason": str(error)}, None if asked_for else error)
-        elif ending.clean and was_running and not self._is_tombstone:
+        elif ending.clean and was_running and not (self.instance and self.instance.is_tombstone):
             self._reporter.report(f"object:{ending.value}", self.id)
         postponed, self._postponed = self._postponed, []
         for invocation in postponed:

@@ -182,7 +182,6 @@ class Instance:
 
     async def start_without_object(self) -> None:
         """For a tombstone: only its outbox runs, and no event ever begins."""
-        self.is_tombstone = True
         self.contained(self._resume_sending)
         if not self.stopped:
             self._owner.started()

@@ -123,8 +123,7 @@ class Settler:
         emit_run(self._services, f"task:{ending.state}", run, ending.reason if failed else None, **ending.fields)
         if failed:
             self._failures.schedule(cast(FailedRun, self.snapshot(run, metadata)), ending.reason)
-        if run.parent is not None:
-            report(host.outbox, run)
+        report(host.outbox, run)
         is_half_undone = run.cause is not None and plan is not None and plan.refusal is None
         if run.retain or is_half_undone:
             self._retention.note_settled()

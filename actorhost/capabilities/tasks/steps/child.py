@@ -15,7 +15,7 @@ from actorhost.capabilities.tasks.attempt.requests import START, watch
 from actorhost.capabilities.tasks.steps.request import Request
 from actorhost.capabilities.tasks.tables.links import Link
 from actorhost.capabilities.tasks.tables.runs import INPUT, RESULT
-from actorhost.core.annotations import input_type, result_type
+from actorhost.core.annotations import input_type, result_type, signature
 from actorhost.core.checks import check_name
 from actorhost.core.errors import InvalidInputError
 from actorhost.core.ids import ObjectId
@@ -64,7 +64,7 @@ def definition_on(reference: Any, on: object) -> Definition:
     if any(inspect.unwrap(vars(base).get(attribute, cls)) is inspect.unwrap(function) for base in cls.__mro__):
         names = [name for name, marked in tasks.items() if marked == attribute]
         return _method(cls, names[0] if len(names) == 1 else None, attribute)
-    if inspect.ismethod(reference) or next(iter(inspect.signature(function).parameters), None) == "self":
+    if inspect.ismethod(reference) or next(iter(signature(function).parameters), None) == "self":
         raise InvalidInputError(f"{function.__qualname__} is no method of {cls.__name__}, the class of {id_of(on)!r}")
     return Definition(None, function)
 
