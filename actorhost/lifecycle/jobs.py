@@ -166,9 +166,10 @@ class JobTable:
 class Jobs:
     """One capability's jobs. A change made while a job is running wins over the outcome of that run."""
 
-    def __init__(self, table: JobTable, owner: str) -> None:
+    def __init__(self, table: JobTable, owner: str, begin: Callable[[Job], None]) -> None:
         self._table = table
         self._owner = owner
+        self._begin = begin
 
     def push(
         self,
@@ -205,6 +206,11 @@ class Jobs:
         )
         self._table.put(job)
         return job
+
+    def _push_now(self, name: str, id: str) -> None:
+        """Push a job that is due, and that may begin before this turn is durable. It syncs before any side effect."""
+        now = self._table.host.now()
+        self._begin(Job(self._owner, id, name, JobState.READY, now, now, False, 0, None, None, None, "null"))
 
     def get(self, id: str) -> Job | None:
         return self._table.get(self._owner, check_text(id, "an id"))

@@ -62,7 +62,7 @@ class Lifecycle:
         if capability._services is not None:
             raise UsageError(f"this {type(capability).__name__} belongs to another instance. Create it in __init__.")
         tables = Tables(host.file, host.transactions, name, capability.migrations)
-        capability._services = Services(name, host, self._storage, Jobs(driver.table, name), tables)
+        capability._services = Services(name, host, self._storage, Jobs(driver.table, name, driver.push_now), tables)
         driver.capabilities[name] = capability
         if cls.on_request is not Capability.on_request:
             host.endpoints.request_handlers.append(capability.on_request)
@@ -84,7 +84,7 @@ class _Driver:
         self.capabilities: dict[str, Capability] = {}
         self.started = False
         self._running: set[tuple[str, str]] = set()
-        self._posted = 0
+        self._posted = self._posted_gated = 0
         """Jobs that wait among the object's events. They are kept few, or a call would wait behind all that are due."""
         self.table.make_ready(JobState.RUNNING)
         self.table.make_ready(JobState.NEXT)
@@ -105,18 +105,39 @@ class _Driver:
             await call(capability.on_start)
 
     def next_wake(self) -> int | None:
-        full = self._posted >= JOBS_PER_TURN or len(self._running) >= MAX_RUNNING_JOBS
-        return None if full else self.table.earliest(JobState.READY)
+        return None if self._is_full else self.table.earliest(JobState.READY)
+
+    @property
+    def _is_full(self) -> bool:
+        return self._posted >= JOBS_PER_TURN or len(self._running) >= MAX_RUNNING_JOBS
 
     def start_due_work(self) -> None:
         for key in self.table.due(self.host.now(), min(JOBS_PER_TURN, MAX_RUNNING_JOBS - len(self._running))):
             if key in self._running:
                 self.table.set_state(*key, JobState.NEXT)
             else:
-                self._running.add(key)
-                self._posted += 1
                 self.table.set_state(*key, JobState.RUNNING)
-                self.host.post(functools.partial(self._run, key))
+                self._post(key, gated=True)
+
+    def push_now(self, job: Job) -> None:
+        """Store a job that is due. Unless another is ahead of it, it begins in this turn, which saves a commit."""
+        key = job.owner, job.id
+        may_begin = self._slot.may_begin and not (self._is_full or self.host.transactions.active)
+        if may_begin and key not in self._running and not self._has_earlier(job):
+            self.table.put(attrs.evolve(job, state=JobState.RUNNING))
+            self._post(key, gated=False)
+        else:
+            self.table.put(job)
+
+    def _has_earlier(self, job: Job) -> bool:
+        """Whether a job that is due, or that has been posted behind the gate, would be overtaken."""
+        return bool(self._posted_gated) or ((due := self.next_wake()) is not None and due <= job._due)
+
+    def _post(self, key: tuple[str, str], *, gated: bool) -> None:
+        self._running.add(key)
+        self._posted += 1
+        self._posted_gated += gated
+        self.host.post(functools.partial(self._run, key, gated), gated=gated)
 
     def save(self) -> None:
         self._slot.store(self.stored_wake(), held=self.table.earliest(JobState.HELD) is not None)
@@ -140,7 +161,8 @@ class _Driver:
 
     # One job
 
-    async def _run(self, key: tuple[str, str]) -> None:
+    async def _run(self, key: tuple[str, str], gated: bool) -> None:
+        self._posted_gated -= gated
         try:
             await self._run_to_its_outcome(key)
         except Exception as error:

@@ -35,6 +35,7 @@ from actorhost.core.checks import check_choice, check_count, check_message, chec
 from actorhost.core.errors import FencedError, InvalidInputError, ObjectResetError
 from actorhost.core.retry import Retry
 from actorhost.core.times import Instant, instant_us, to_datetime
+from actorhost.host.messaging.inbox import Arrival
 from actorhost.lifecycle.capability import Capability, Outcome
 from actorhost.lifecycle.jobs import Job
 from actorhost.lifecycle.registry import Registry, check_function
@@ -133,7 +134,7 @@ class Tasks(Capability):
         bound = self._deadline(deadline)
         run = known = self._join(name, run_id, idempotency_key)
         if run is None:
-            token = services.random.randbytes(12).hex()
+            token = self._engine.new_token()
             fields = run_id or f"task_{token}", idempotency_key, token, name, bool(retain), services._host.now()
             run = self._engine.accept(Run(0, *fields, deadline=bound, interruption_policy=policy, queue=queue), *texts)
         return _receipt(run, accepted=known is None)
@@ -291,8 +292,8 @@ class Tasks(Capability):
             endpoints.commands[name] = functools.partial(self._run_family_command, name)
         endpoints.on_outcome = lambda row, outcome: self._family.on_outcome(row, outcome)
 
-    def _run_family_command(self, name: str, **args: Any) -> object:
-        return self._family.commands[name](**args)
+    def _run_family_command(self, name: str, arrival: Arrival, **args: Any) -> object:
+        return self._family.commands[name](arrival, **args)
 
     def _run_command(self, action: str, run_id: str, **args: Any) -> object:
         """Carry out an operator's command."""
@@ -319,6 +320,7 @@ class Tasks(Capability):
         return None
 
     def on_wipe(self) -> None:
+        self._engine.reports.end(wiped=True)
         self._engine.stop(FencedError("the run was removed by delete_all()"))
 
     def on_stop(self, *, clean: bool) -> None:
@@ -326,6 +328,7 @@ class Tasks(Capability):
             if clean:
                 self._engine.excuse_attempts()
         finally:
+            self._engine.reports.end(wiped=False)
             self._engine.stop(ObjectResetError("the object has left memory, and the run will be replayed"))
 
 

@@ -12,6 +12,7 @@ from actorhost.host.calling.encoding import StubMaker
 from actorhost.host.calling.message import Answer, Encoded, Message
 from actorhost.host.calling.methods import Method, Methods
 from actorhost.host.messaging.arguments import load_arguments, store_result
+from actorhost.host.messaging.inbox import Arrival
 from actorhost.host.messaging.protocol import Outcome, Purpose, Request, Status, holds_up_the_rest
 
 BATCH_TIME = SECOND
@@ -27,10 +28,9 @@ class DeliveryInvocation(Invocation):
     def prepare_answer_without_object(self) -> bool:
         outcomes = []
         for request in self._requests:
-            outcome = self.callee.inbox.answer_without_running(request)
-            if outcome is None and request.needs_object:
+            if (outcome := self.callee.inbox.answer_without_object(request)) is None:
                 return False
-            outcomes.append(outcome := outcome or Outcome(Status.ABSENT))
+            outcomes.append(outcome)
             if holds_up_the_rest(request, outcome):
                 break
         self._value = outcomes
@@ -45,10 +45,10 @@ class DeliveryInvocation(Invocation):
                 break
         return outcomes
 
-    async def _run(self, request: Request) -> Outcome:
+    async def _run(self, request: Request, is_repeat: bool) -> Outcome:
         try:
             if request.purpose in (Purpose.COMMAND, Purpose.NOTICE):
-                return self._run_command(request)
+                return self._run_command(request, is_repeat)
             return Outcome(Status.WITHDRAWN) if request.withdrawn else await self._run_method(request)
         except BaseException as raised:
             error = as_object_error(raised)
@@ -65,11 +65,12 @@ class DeliveryInvocation(Invocation):
             result = await method.function(self.callee.object, *args, **kwargs)
         return Outcome(Status.RETURNED, store_result(method, result) if request.purpose is Purpose.CALL else "null")
 
-    def _run_command(self, request: Request) -> Outcome:
+    def _run_command(self, request: Request, is_repeat: bool) -> Outcome:
         callee = self.callee
         if (command := callee.endpoints.commands.get(request.method)) is None:
             raise UsageError(f"{type(callee.object).__name__} has no {request.method.partition(':')[0]} installed")
-        return cast(Outcome, command(**json.loads(request.arguments), withdrawn=request.withdrawn))
+        arrival = Arrival(request.id, request.withdrawn, is_repeat)
+        return cast(Outcome, command(arrival, **json.loads(request.arguments)))
 
     def _encode(self, value: Any) -> Encoded:
         return tuple(value)

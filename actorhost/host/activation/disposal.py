@@ -35,7 +35,7 @@ class Disposal:
         if instance is not None:
             with contextlib.suppress(ActorHostError):  # The file is read again once it is closed.
                 self._messages = instance.outbox.table.all()
-                if isinstance(self.last_call, DeliveryInvocation):
+                if isinstance(self.last_call, DeliveryInvocation) or instance.inbox.holds_answers:
                     self._receipts = instance.inbox.set_aside()
 
     def note_clean_end(self, instance: Instance) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import enum
 import functools
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, Protocol, TypeVar
@@ -48,12 +47,8 @@ from actorhost.store.api import Opened
 
 T = TypeVar("T")
 
-
-class _Delay(enum.Enum):
-    """A turn's commit is put off at most once."""
-
-    WANTED = enum.auto()
-    TAKEN = enum.auto()
+MAX_ROUNDS_PER_TURN = 3
+"""For how many rounds of the event loop a turn's commit may be put off."""
 
 
 class InstanceOwner(Protocol):
@@ -77,11 +72,11 @@ class Instance:
     """
 
     __slots__ = (
-        "__weakref__", "_alarm", "_client", "_commit_delay", "_env", "_fence", "_has_other_code", "_host_context",
-        "_inbox", "_incarnation", "_outbox", "_owner", "_probe", "_reporter", "_rooms", "_stalls", "_stopwatch",
-        "_timers", "_when_draining", "admission", "draining", "endpoints", "file", "follows_storage_fault", "id",
-        "in_flight", "is_tombstone", "left_cleanly", "now", "object", "probing", "random", "reading", "stopped",
-        "tasks", "tracer", "transactions", "wakes",
+        "__weakref__", "_alarm", "_client", "_env", "_fence", "_has_other_code", "_host_context", "_inbox",
+        "_incarnation", "_outbox", "_owner", "_probe", "_reporter", "_rooms", "_rounds_taken", "_rounds_wanted",
+        "_stalls", "_stopwatch", "_timers", "_when_draining", "admission", "draining", "endpoints", "file",
+        "follows_storage_fault", "id", "in_flight", "is_tombstone", "left_cleanly", "now", "object", "probing",
+        "random", "reading", "stopped", "tasks", "tracer", "transactions", "wakes",
     )  # fmt: skip
 
     def __init__(
@@ -132,7 +127,7 @@ class Instance:
         self._alarm: Alarm | None = None
         self._outbox: Outbox | None = None
         self._inbox: Inbox | None = None
-        self._commit_delay: _Delay | None = None
+        self._rounds_wanted = self._rounds_taken = 0
         self._when_draining: list[Callable[[], None]] = []
 
         self._fence = Fence(None)
@@ -243,10 +238,14 @@ class Instance:
         if not (tasks.busy or tasks.cancelled):
             self._owner.became_idle()
 
-    def post(self, work: Callable[[], Awaitable[object]]) -> None:
+    def post(self, work: Callable[[], Awaitable[object]], *, gated: bool = True) -> None:
         self.tasks.keep_awake()
         event = _DueWork(functools.partial(self._run_due_work, work))
-        self.file.gate.hold(lambda dropped: self.let_sleep() if dropped else self.admission.enqueue(event))
+        if gated:
+            self.file.gate.hold(lambda dropped: self.let_sleep() if dropped else self.admission.enqueue(event))
+        else:
+            self.admission.enqueue(event)
+            self.expect_more_writes()
 
     async def _run_due_work(self, work: Callable[[], Awaitable[object]]) -> None:
         if not self.draining:  # Otherwise it stays due, for the next host.
@@ -299,14 +298,14 @@ class Instance:
         self.wakes.wiped()
 
     def expect_more_writes(self) -> None:
-        self._commit_delay = self._commit_delay or _Delay.WANTED
+        self._rounds_wanted = min(self._rounds_wanted + 1, MAX_ROUNDS_PER_TURN)
 
     def may_commit(self) -> bool:
-        if self._commit_delay is _Delay.WANTED:
-            self._commit_delay = _Delay.TAKEN
+        if self._rounds_taken < self._rounds_wanted:
+            self._rounds_taken += 1
             self.file.ask_for_commit()
             return False
-        self._commit_delay = None
+        self._rounds_wanted = self._rounds_taken = 0
         return self.wakes.may_commit()
 
     # Output

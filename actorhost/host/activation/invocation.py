@@ -25,15 +25,11 @@ from actorhost.host.calling.encoding import IMMUTABLE, StubMaker, decode_argumen
 from actorhost.host.calling.exceptions import encode_error
 from actorhost.host.calling.message import Answer, Encoded, Message
 from actorhost.host.calling.methods import Method, Methods, refuse
-from actorhost.host.messaging.inbox import Inbox
 from actorhost.host.messaging.messages import run_command
 
 
 class Callee(ObjectHost, Protocol):
     in_flight: InFlight[Invocation]
-
-    @property
-    def inbox(self) -> Inbox: ...
 
     @property
     def takes_events(self) -> bool:

@@ -11,6 +11,7 @@ from actorhost.core.ids import ObjectId
 from actorhost.core.tracing import Tracer
 from actorhost.host.api.ending import Ending
 from actorhost.host.calling.caller import Caller
+from actorhost.host.messaging.inbox import Inbox
 from actorhost.host.messaging.outbox import Outbox
 from actorhost.host.messaging.protocol import Outcome
 from actorhost.host.messaging.table import Row
@@ -59,6 +60,10 @@ class WakeSlot(Protocol):
     def changed(self) -> None:
         """The source's `next_wake` may have moved. It is not asked again otherwise, but for after `start_due_work`."""
 
+    @property
+    def may_begin(self) -> bool:
+        """Whether work that is due may be begun now, without waiting for `start_due_work`."""
+
 
 class Running(Protocol):
     """One instance's time, tasks and reports."""
@@ -87,8 +92,8 @@ class Running(Protocol):
     def spawn(self, fn: Callable[..., Awaitable[object]], *args: object) -> None:
         """Run some of the object's code now. It keeps the object awake, and what it raises is only reported."""
 
-    def post(self, work: Callable[[], Awaitable[object]]) -> None:
-        """Run due work as an event, once all writes so far are durable. A shutdown gives it time to finish."""
+    def post(self, work: Callable[[], Awaitable[object]], *, gated: bool = True) -> None:
+        """Run due work as an event: if `gated`, once all writes so far are durable. A shutdown lets it finish."""
 
     def set_timer(self, callback: Callable[[], None], when: int | None) -> None:
         """Call `callback` at `when`, instead of at any time set before; or, given None, not at all."""
@@ -97,7 +102,7 @@ class Running(Protocol):
         """Reset the object if a block takes too long, even one that shields itself."""
 
     def expect_more_writes(self) -> None:
-        """Put off the open turn's commit for one round of the event loop, for a task that has just been woken."""
+        """Put off the open turn's commit for one more round of the event loop, for a task that has just been woken."""
 
     def progressed(self) -> None:
         """Some due work has been done, so the deaths before it were no crash loop."""
@@ -146,6 +151,9 @@ class ExtensionHost(Running, Protocol):
 
     @property
     def outbox(self) -> Outbox: ...
+
+    @property
+    def inbox(self) -> Inbox: ...
 
     def take_alarm(self, name: str, shown: Callable[[], int | None]) -> WakeSlot:
         """Replace the object's alarm, in its constructor. `get_alarm` then gives what `shown` does."""

@@ -85,7 +85,7 @@ async def delete(
         rows = await _read_outbox(id, store, reporter)
     # What it has sent to itself goes with its other data.
     kept = [row for row in rows if row.state is not State.FAILED and row.digits != id.hex]
-    own = {row.id for row in rows if row.digits == id.hex}
+    own = {each for row in rows if row.digits == id.hex for each in row.ids}
     receipts.rows = [receipt for receipt in receipts.rows if receipt[0] not in own]
     if kept or receipts.rows:
         await _leave_tombstone(id, kept, receipts, store, now)

@@ -18,7 +18,8 @@ MIGRATIONS = [["CREATE TABLE _ah_receipts (id TEXT NOT NULL UNIQUE, status TEXT 
 ACKNOWLEDGED = "inbox:acknowledged"
 """The key in the metadata of the highest stamp that has been acknowledged."""
 _INSERT = "INSERT INTO _ah_receipts VALUES (?, ?, ?)"
-_DONE = Outcome(Status.RETURNED)
+_CONCLUDE = f"UPDATE _ah_receipts SET status = ?, outcome = ? WHERE id = ? AND status = '{Status.PENDING}'"
+_DONE, _ABSENT = Outcome(Status.RETURNED), Outcome(Status.ABSENT)
 
 
 @attrs.define
@@ -29,41 +30,96 @@ class Receipts:
     acknowledged: int = 0
 
 
+@attrs.define
+class Arrival:
+    """What a command is told of its message."""
+
+    id: str
+    withdrawn: bool
+    is_repeat: bool
+    """The command has run for it before, and gave `PENDING`."""
+
+
+@attrs.define
+class _HeldAnswer:
+    given: trio.Event = attrs.Factory(trio.Event)
+    outcome: Outcome = _ABSENT
+
+
 class Inbox:
     def __init__(self, file: ObjectFile, transactions: Transactions) -> None:
         self._file = file
+        self._transactions = transactions
         self._tables = Tables(file, transactions, PART, MIGRATIONS)
         self._running: dict[str, trio.Event | None] = {}
         """The messages that are running now, each with an event if a repeat of it waits."""
+        self._held: dict[str, _HeldAnswer] = {}
         self._set_aside = Receipts()
 
-    async def receive(self, request: Request, run: Callable[[Request], Awaitable[Outcome]]) -> Outcome:
-        """Run a message unless it has been run, and store its receipt in the turn in which `run` returns."""
+    async def receive(self, request: Request, run: Callable[[Request, bool], Awaitable[Outcome]]) -> Outcome:
+        """Run a message unless it has been run, and store its receipt in the turn in which `run` returns.
+
+        `run` is also told whether this is a repeat of a command that is pending.
+        """
         while request.id in self._running:
             ended = self._running[request.id] = self._running[request.id] or trio.Event()
             await ended.wait()
-        if (known := self.answer_without_running(request)) is not None:
+        if (known := self._known_outcome(request)) is not None and known.status is not Status.PENDING:
             return known
-        self._running[request.id] = None
+        self._running[request.id], held = None, self._held.get(request.id)
         try:
-            outcome = await run(request)
-            if not holds_up_the_rest(request, outcome):
+            outcome = await run(request, known is not None)
+            if known is not None:
+                self._conclude(request.id, outcome)
+            elif not holds_up_the_rest(request, outcome):
                 receipt = request.id, str(outcome.status), outcome.text
                 if self._file.revoked:  # It may have destroyed its object.
                     self._set_aside.rows.append(receipt)
                 else:
                     self._tables.write(_INSERT, receipt)
-            return outcome
         finally:
             if (waiting := self._running.pop(request.id)) is not None:
                 waiting.set()
+        if held := held or self._held.get(request.id):
+            await held.given.wait()
+            return held.outcome
+        return outcome
 
-    def answer_without_running(self, request: Request) -> Outcome | None:
+    def hold_answer(self, id: str) -> None:
+        """For a command that is about to give `PENDING`: have its delivery wait for `answer`."""
+        self._held[id] = _HeldAnswer()
+
+    @property
+    def holds_answers(self) -> bool:
+        return bool(self._held)
+
+    def answer(self, id: str, outcome: Outcome) -> None:
+        """Store the outcome of a command whose answer is held, and let that go."""
+
+        def give() -> None:
+            if (held := self._held.pop(id, None)) is not None:
+                held.outcome = outcome
+                held.given.set()
+
+        self._conclude(id, outcome)
+        self._transactions.unless_undone(give)
+
+    def _conclude(self, id: str, outcome: Outcome) -> None:
+        if outcome.status not in (Status.PENDING, Status.INTERRUPTED):
+            self._tables.write(_CONCLUDE, (str(outcome.status), outcome.text, id))
+
+    def answer_without_object(self, request: Request) -> Outcome | None:
+        """For an object that does not exist. None for a message that is to bring it into being."""
+        if (known := self._known_outcome(request)) is None:
+            return _ABSENT if request.purpose is Purpose.NOTICE else None
+        return _ABSENT if known.status is Status.PENDING else known
+
+    def _known_outcome(self, request: Request) -> Outcome | None:
         """None for a message that has yet to be run."""
         acknowledged = self._file.metadata.get(ACKNOWLEDGED, 0)
         if request.purpose is Purpose.ACKNOWLEDGEMENT:
-            if self._tables.exist:
-                self._tables.write("DELETE FROM _ah_receipts WHERE id = ?", (request.id,))
+            for id in request.arguments.split() if self._tables.exist else ():
+                self._tables.write("DELETE FROM _ah_receipts WHERE id = ?", (id,))
             if self._file.backing.exists or self._file.dirty:
                 self._file.set_metadata(ACKNOWLEDGED, max(acknowledged, request.stamp))
             return _DONE

@@ -11,14 +11,17 @@ from actorhost.host.messaging.table import OutboxTable, Row, State
 ACKNOWLEDGED_EVERY = 4 * SECOND
 """Well within the default `hibernate_after`, so that neither end has to be woken for it."""
 
-_LANES = {Purpose.SEND: "s", Purpose.COMMAND: "c", Purpose.NOTICE: "c", Purpose.ACKNOWLEDGEMENT: "a"}
-"""A call has no lane: it waits for no other, and so calls can go round in a cycle."""
+_LANES = {Purpose.SEND: "s", Purpose.NOTICE: "n", Purpose.ACKNOWLEDGEMENT: "a"}
+"""A call or a command has no lane: it waits for no other, and so they can go round in a cycle."""
+
+
+def lane_of(purpose: Purpose, digits: str) -> str | None:
+    return _LANES[purpose] + digits[:32] if purpose in _LANES else None
 
 
 def join(table: OutboxTable, row: Row, when: int) -> None:
     """Store a message at the end of its lane. Only the first of a lane is ever due, so a backlog costs nothing."""
-    row.number, row.time, row.standing = None, when, False
-    row.lane = _LANES[row.purpose] + row.digits[:32] if row.purpose in _LANES else None
+    row.number, row.time, row.standing, row.lane = None, when, False, lane_of(row.purpose, row.digits)
     row.state, row.due = (State.QUEUED, None) if row.lane and table.has_lane(row.lane) else (State.READY, when)
     table.add(row)
 
@@ -35,14 +38,18 @@ def advance(table: OutboxTable, lane: str | None) -> None:
         table.set_state(first, State.READY, first.time)
 
 
-def acknowledge(table: OutboxTable, row: Row, now: int) -> None:
-    """Have the receipt of a message that has left the table removed.
+def acknowledge(table: OutboxTable, row: Row, now: int, sent_through: int) -> bool:
+    """Have the receipt of a message that has left the table removed. Say whether that took a new row.
 
     This is put off, so that acknowledgements travel together, and so that the messages which were stamped before this
-    one have arrived. It would otherwise make them stale.
+    one have arrived. It would otherwise make them stale. Those for times up to `sent_through` may be on their way.
     """
-    acknowledgement = Row(None, row.id, row.stamp, Purpose.ACKNOWLEDGEMENT, row.namespace, row.digits, row.name)
-    join(table, acknowledgement, now - now % ACKNOWLEDGED_EVERY + ACKNOWLEDGED_EVERY + SECOND)
+    when = now - now % ACKNOWLEDGED_EVERY + ACKNOWLEDGED_EVERY + SECOND
+    if when > sent_through and table.append_id(lane_of(Purpose.ACKNOWLEDGEMENT, row.digits) or "", when, row):
+        return False
+    to = row.namespace, row.digits, row.name
+    join(table, Row(None, row.id, row.stamp, Purpose.ACKNOWLEDGEMENT, *to, arguments=row.id), when)
+    return True
 
 
 def withdraw(table: OutboxTable, row: Row, now: int) -> None:

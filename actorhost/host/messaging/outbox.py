@@ -57,6 +57,12 @@ class Slot(Protocol):
     @property
     def held_by_earlier_host(self) -> bool: ...
 
+    @property
+    def stored(self) -> int | None: ...
+
+    @property
+    def may_begin(self) -> bool: ...
+
     def store(self, when: int | None, *, held: bool = False) -> None: ...
 
     def changed(self) -> None: ...
@@ -76,7 +82,8 @@ class Outbox:
         self.table = OutboxTable(Tables(sender.file, sender.transactions, PART, MIGRATIONS))
         self._deliveries = 0
         self._in_flight: set[str] = set()
-        self._earliest: tuple[int | None, int | None, bool] | None = None
+        self._acknowledged_through = 0
+        self._earliest: tuple[int | None, bool] | None = None
 
     def resume(self) -> None:
         """Take up the messages that an earlier activation has left."""
@@ -105,14 +112,23 @@ class Outbox:
         time = None if after is None else now + after
         row = Row(None, id, now, purpose, to.namespace, to.hex, name_to_column(to.name), method, tag, time)
         row.withdrawn, row.arguments = withdrawn, arguments
-        if after == 0:
-            lanes.join(self.table, row, now)
-        else:
+        self._slot.attach(self)
+        if after != 0:
             row.due, row.standing = time, tag is not None
             self.table.add(row)
-        self._slot.attach(self)
-        self._changed()
+            self._changed()
+        elif lanes.lane_of(purpose, row.digits) is None and self._may_send_now():
+            row.state, row.due = State.SENDING, now
+            self.table.add(row)
+            self._send([row])
+            self._slot.changed()
+        else:
+            lanes.join(self.table, row, now)
+            self._changed()
         return id
+
+    def _may_send_now(self) -> bool:
+        return self._slot.may_begin and self._deliveries < MAX_DELIVERIES and not self._sender.transactions.active
 
     def withdraw(self, rows: list[Row]) -> None:
         """Each is still delivered, so that its outcome says whether it had begun."""
@@ -120,6 +136,8 @@ class Outbox:
             if not row.withdrawn:
                 lanes.withdraw(self.table, row, self._sender.now())
                 self._changed()
+                if row.purpose is Purpose.COMMAND and row.id in self._in_flight:
+                    self._hand_to_gate([row]).abandon()  # Its answer may be held, and what it began is to stop now.
 
     def close(self, tag: str) -> list[Row]:
         """Stop following the messages with a tag, and give them. Those that were delayed are never sent."""
@@ -145,7 +163,7 @@ class Outbox:
         self.table.remove(row)
         lanes.advance(self.table, row.lane)
         if row.state not in (State.DELAYED, State.FAILED):
-            lanes.acknowledge(self.table, row, self._sender.now())
+            self._acknowledge(row)
         self._changed()
         if row.tag is not None and self._sender.on_outcome is not None:
             self._sender.on_outcome(row, Outcome.of_error(UsageError(f"its message to {row.to!r} was cancelled")))
@@ -163,7 +181,7 @@ class Outbox:
     def next_wake(self) -> int | None:
         return None if self._deliveries >= MAX_DELIVERIES else self._times()[0]
 
-    def _times(self) -> tuple[int | None, int | None, bool]:
+    def _times(self) -> tuple[int | None, bool]:
         """This is asked at each commit that has moved any wake, and is only asked outside of transactions."""
         if self._earliest is None:
             self._earliest = self.table.earliest()
@@ -179,8 +197,11 @@ class Outbox:
         self._changed()
 
     def save(self) -> None:
-        _, wake, held = self._times()
-        if wake is None and is_spent(self._sender.file):
+        wake, held = self._times()
+        if self._deliveries:  # They are due for as long as they are in flight, and any time that has passed says so.
+            now, stored = self._sender.now(), self._slot.stored
+            wake = now if stored is None else min(stored, now)
+        elif wake is None and is_spent(self._sender.file):
             wake = 0  # All that is left to do is to remove the file, which a crash must not prevent.
         self._slot.store(wake, held=held)
 
@@ -188,7 +209,8 @@ class Outbox:
         self._changed()
 
     def stop(self, ending: object) -> None:
-        self._earliest = None  # The turn may have been rolled back.
+        # The turn may have been rolled back.
+        self._earliest, self._deliveries = None, int(self.table.has(State.SENDING))
 
     # One delivery
 
@@ -197,13 +219,23 @@ class Outbox:
         if first.lane is not None and first.failing_since is None:
             batch += self.table.behind(first, now, BATCH_MESSAGES - 1, BATCH_BYTES)
         self.table.set_state(first, State.SENDING, first.due)
+        if first.purpose is Purpose.ACKNOWLEDGEMENT:
+            self._acknowledged_through = max(self._acknowledged_through, *(row.time or 0 for row in batch))
+        self._send(batch)
+
+    def _send(self, batch: list[Row]) -> None:
+        call = self._hand_to_gate(batch)
         self._deliveries += 1
         self._in_flight.update(row.id for row in batch)
+        self._sender.spawn(self._await_outcomes, call, batch)
+
+    def _hand_to_gate(self, batch: list[Row]) -> Call:
         # Only a call has code waiting for it, and so gets in where others wait for room.
-        message = Message(first.to, Kind.DELIVERY, "delivery", tuple(row.request for row in batch), first.lane is None)
+        is_call = batch[0].purpose in (Purpose.CALL, Purpose.EFFECT)
+        message = Message(batch[0].to, Kind.DELIVERY, "delivery", tuple(row.request for row in batch), is_call)
         call = Call(self.client)
         self._sender.send(lambda dropped: call.release(dropped) if dropped else call.send_now(message))
-        self._sender.spawn(self._await_outcomes, call, batch)
+        return call
 
     async def _await_outcomes(self, call: Call, batch: list[Row]) -> None:
         answer: list[Outcome] | Exception
@@ -241,19 +273,33 @@ class Outbox:
                 else:
                     self._finish(sent, outcome)
         lanes.advance(self.table, batch[0].lane)
-        self._changed()
+        self._slot.changed() if batch[0].lane is None else self._changed()
 
-    def _finish(self, sent: Row, outcome: Outcome) -> None:
-        row = self.table.reread(sent) if sent.tag is not None else sent
-        assert row is not None
-        if row.tag is not None and self._sender.on_outcome is None and not self._sender.is_tombstone:
-            self._put_off(row, UsageError(f"{self._sender.id!r} no longer installs what has sent it"))
+    def _finish(self, row: Row, outcome: Outcome) -> None:
+        sender = self._sender
+        if row.tag is not None and sender.on_outcome is None and not sender.is_tombstone:
+            self._put_off(row, UsageError(f"{sender.id!r} no longer installs what has sent it"))
             return
-        self.table.remove(row)
-        lanes.acknowledge(self.table, row, self._sender.now())
-        self._sender.progressed()
-        if row.tag is not None and self._sender.on_outcome is not None:
-            self._sender.on_outcome(row, outcome)
+        if not self.table.remove_unless_changed(row):
+            sent, row = row, self._reread(row)
+            if outcome.status is Status.PENDING and row.withdrawn and not sent.withdrawn:
+                lanes.rejoin(self.table, row, sender.now())  # What it has begun has yet to hear.
+                self._changed()
+                return
+            self.table.remove(row)
+        self._acknowledge(row)
+        sender.progressed()
+        if row.tag is not None and sender.on_outcome is not None:
+            sender.on_outcome(row, outcome)
+
+    def _acknowledge(self, row: Row) -> None:
+        if lanes.acknowledge(self.table, row, self._sender.now(), self._acknowledged_through):
+            self._changed()
+
+    def _reread(self, sent: Row) -> Row:
+        row = self.table.reread(sent)
+        assert row is not None
+        return row
 
     def _restamp(self, batch: list[Row], acknowledged: int) -> None:
         now = self._sender.now()
@@ -261,11 +307,11 @@ class Outbox:
             row.stamp = max(row.stamp, now, acknowledged + SECOND)
             row.state = State.READY if row.state is State.SENDING else row.state
             self.table.save(row)
+        self._changed()
 
     def _put_off(self, sent: Row, error: Exception | ErrorInfo) -> None:
         """The receiver has not answered. That spends no retry, and the wait grows with the length of the outage."""
-        row, now = self.table.reread(sent), self._sender.now()
-        assert row is not None
+        row, now = self._reread(sent), self._sender.now()
         row.failing_since = row.failing_since or now
         lasted = now - row.failing_since
         row.error = (ErrorInfo._of(error) if isinstance(error, Exception) else error)._to_json()
@@ -279,11 +325,11 @@ class Outbox:
             row.reported = True
             self._report("message:held", row, error if isinstance(error, Exception) else row.as_error())
         self.table.save(row)
+        self._changed()
 
     def _count_failure(self, sent: Row, outcome: Outcome) -> None:
         """The method of a `ctx.send` has raised. Its lane waits for it until it is out of attempts."""
-        row = self.table.reread(sent)
-        assert row is not None
+        row = self._reread(sent)
         row.failures, row.error = row.failures + 1, outcome.text
         row.failing_since, row.standing, row.reported = None, False, False
         if (wait := outcome.retry_wait(row.failures, SEND_RETRY)) is not None:

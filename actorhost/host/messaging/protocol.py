@@ -10,6 +10,9 @@ A copy of the message may still be on its way after that, from a host that was p
 *stamp*, and a receiver keeps one number: the highest stamp that has been acknowledged to it. A message that has no
 receipt and no higher stamp is refused as stale. A sender that is alive then stores a higher stamp, and tries again. The
 stamps are times only so that this is rare: nothing rests on any clock being right.
+
+A command may only begin something. Its receipt then says `PENDING`, and a repeat is given to the command again, which
+can answer with the end of it, or learn that it has been withdrawn since.
 """
 
 from __future__ import annotations
@@ -33,6 +36,7 @@ class Purpose(enum.StrEnum):
     NOTICE = "notice"
     """A command that concerns only an object that exists, and so never brings one into being."""
     ACKNOWLEDGEMENT = "acknowledgement"
+    """Its arguments are the ids of messages, with spaces between them."""
 
 
 class Request(NamedTuple):
@@ -46,10 +50,6 @@ class Request(NamedTuple):
     withdrawn: bool
     """Its sender no longer wants it. A method that has not begun never will, and a command decides for itself."""
 
-    @property
-    def needs_object(self) -> bool:
-        return self.purpose not in (Purpose.NOTICE, Purpose.ACKNOWLEDGEMENT)
-
 
 class Status(enum.StrEnum):
     RETURNED = "returned"
@@ -62,8 +62,6 @@ class Status(enum.StrEnum):
     """What it is about does not exist."""
     PENDING = "pending"
     """A command has begun something whose outcome will follow."""
-    STOPPING = "stopping"
-    """Likewise, and it has seen that it was withdrawn."""
     # The outbox deals with these two itself.
     STALE = "stale"
     """It has not been run. The text is the stamp that it has to exceed."""

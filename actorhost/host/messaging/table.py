@@ -98,6 +98,11 @@ class Row:
         return Request(self.id, self.stamp, self.purpose, self.method, self.arguments, bool(self.withdrawn))
 
     @property
+    def ids(self) -> list[str]:
+        """Those of the receipts that it stands for."""
+        return self.arguments.split() if self.purpose is Purpose.ACKNOWLEDGEMENT else [self.id]
+
+    @property
     def summary(self) -> dict[str, object]:
         """What an event says of it."""
         return {"id": self.id, "to": repr(self.to), "method": self.method}
@@ -115,11 +120,13 @@ _INSERT = f"INSERT INTO _ah_outbox ({', '.join(_COLUMNS)}) VALUES ({', '.join('?
 _SAVE = f"UPDATE _ah_outbox SET {', '.join(f'{column} = ?' for column in _CHANGING)} WHERE number = ?"
 _EARLIEST = "SELECT min(due) FROM _ah_outbox WHERE state = '{}' AND due IS NOT NULL"
 _TIMED = (State.DELAYED, State.READY, State.HELD)
-_EARLIEST_OF_EACH = "SELECT " + ", ".join(f"({_EARLIEST.format(state)})" for state in (*_TIMED, State.SENDING))
+_EARLIEST_OF_EACH = "SELECT " + ", ".join(f"({_EARLIEST.format(state)})" for state in _TIMED)
 _DUE = " UNION ALL ".join(
     f"SELECT * FROM ({_SELECT} WHERE state = '{state}' AND due <= ?1 ORDER BY due, number LIMIT ?2)"
     for state in reversed(_TIMED)
 )
+_APPEND = """UPDATE _ah_outbox SET arguments = arguments || ' ' || ?, stamp = max(stamp, ?)
+    WHERE number = (SELECT max(number) FROM _ah_outbox WHERE lane = ?) AND time = ? AND length(arguments) < 1000"""
 _TAGGED = "WHERE tag >= ?1 AND tag < ?1 || char(1114111)"
 
 
@@ -142,20 +149,31 @@ class OutboxTable:
     def remove(self, row: Row) -> None:
         self._tables.write("DELETE FROM _ah_outbox WHERE number = ?", (row.number,))
 
+    def remove_unless_changed(self, row: Row) -> bool:
+        """Remove a row, unless it has been withdrawn or has lost its tag since it was read. Say whether it is gone."""
+        query = "DELETE FROM _ah_outbox WHERE number = ? AND ifnull(tag, '') = ? AND withdrawn = ?"
+        return self._tables.write(query, (row.number, row.tag or "", int(row.withdrawn))).rowcount > 0
+
+    def append_id(self, lane: str, time: int, row: Row) -> bool:
+        """Add a message to the last acknowledgement of a lane, if that is for `time` and has room."""
+        return self._tables.write(_APPEND, (row.id, row.stamp, lane, time)).rowcount > 0
+
     def remove_through(self, last: Row) -> None:
         """Remove a row, and those ahead of it in its lane."""
         self._tables.write("DELETE FROM _ah_outbox WHERE lane = ? AND number <= ?", (last.lane, last.number))
 
+    def has(self, state: State) -> bool:
+        return self._tables.exist and self._tables.read(_EARLIEST.format(state))[0][0] is not None
+
     def make_ready(self, state: State, now: int) -> None:
-        if self._tables.read(_EARLIEST.format(state))[0][0] is not None:
+        if self.has(state):
             query = "UPDATE _ah_outbox SET state = 'ready', due = min(due, ?) WHERE state = ? AND due IS NOT NULL"
             self._tables.write(query, (now, state))
 
-    def earliest(self) -> tuple[int | None, int | None, bool]:
-        """The next due time, the earliest of those being sent too, and whether any message is held."""
-        delayed, ready, held, sending = (self._tables.read(_EARLIEST_OF_EACH) or [(None,) * 4])[0]
-        times = [when for when in (delayed, ready, held) if when is not None]
-        return min(times, default=None), min(times if sending is None else [*times, sending], default=None), bool(held)
+    def earliest(self) -> tuple[int | None, bool]:
+        """The next due time of those that are not being sent, and whether any message is held."""
+        delayed, ready, held = (self._tables.read(_EARLIEST_OF_EACH) or [(None,) * 3])[0]
+        return min((when for when in (delayed, ready, held) if when is not None), default=None), bool(held)
 
     def due(self, now: int, limit: int) -> list[Row]:
         """Earliest first within each state, and the delayed last, since those join lanes that may be ready."""

@@ -66,7 +66,7 @@ class WakeTimer:
         checkout.note_wake(self._stored)
 
     def slot(self, name: str) -> Slot:
-        return Slot(name, self._file, self._incarnation, self._sources, self.changed)
+        return Slot(name, self._file, self._incarnation, self._sources, self)
 
     # Starting
 
@@ -100,6 +100,10 @@ class WakeTimer:
         self._running = False
 
     # Timing
+
+    @property
+    def may_begin(self) -> bool:
+        return self._running and self._checkout.durable.awake and self._checkout.entry.resume <= self._now()
 
     def changed(self, name: str) -> None:
         self._next_wakes.pop(name, None)
@@ -218,13 +222,13 @@ class Slot:
         file: ObjectFile,
         incarnation: int,
         sources: dict[str, WakeSource],
-        changed: Callable[[str], None],
+        timer: WakeTimer,
     ) -> None:
         self._name = name
         self._file = file
         self._incarnation = incarnation
         self._sources = sources
-        self._changed = changed
+        self._timer = timer
 
     def attach(self, source: WakeSource) -> None:
         self._sources[self._name] = source
@@ -242,7 +246,11 @@ class Slot:
         self._file.set_metadata(HELD + self._name, self._incarnation if held else None)
 
     def changed(self) -> None:
-        self._changed(self._name)
+        self._timer.changed(self._name)
+
+    @property
+    def may_begin(self) -> bool:
+        return self._timer.may_begin
 
 
 class _AbsentSource:

@@ -21,6 +21,7 @@ from actorhost.core.checks import check_name
 from actorhost.core.errors import as_object_error
 from actorhost.core.fence import current_fence
 from actorhost.core.wakeup import Wakeup
+from actorhost.host.messaging.protocol import Outcome as Reply
 from actorhost.lifecycle.capability import Services
 
 STALLED = Park("interrupted", None, frozenset({b""}))
@@ -150,10 +151,10 @@ class Attempt(CancelHandle):
         if self.over:
             await self.unwind()
 
-    async def wait(self, park: Park) -> None:
+    async def wait(self, park: Park, take: Callable[[Reply], None] | None = None) -> None:
         """Wait durably. The run parks if it can, and then this does not return."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        wait = Wait(park)
+        wait = Wait(park, take)
         if self.over:
             pass
         elif self.branches.alone and not wait.awaits_reply and (allowed := self.branches.park_for(wait)):

@@ -18,6 +18,7 @@ from actorhost.capabilities.tasks.tables.events import EventType
 from actorhost.core.times import SECOND
 from actorhost.core.trio_internals import deadline_of, descendants, has_exited, waits_for_children
 from actorhost.core.wakeup import Wakeup
+from actorhost.host.messaging.protocol import Outcome
 from actorhost.lifecycle.capability import Services
 
 _MAX_ROUNDS_UNTIL_IDLE = 100
@@ -58,6 +59,8 @@ class Wait:
     """A task in a durable wait. It is the task's `custom_sleep_data`, which trio clears when it is rescheduled."""
 
     park: Park
+    take: Callable[[Outcome], None] | None = None
+    """If it awaits a reply, what to do with one that is handed over."""
     task: trio.lowlevel.Task = attrs.field(factory=trio.lowlevel.current_task)
 
     @property
@@ -212,6 +215,17 @@ class Branches:
         """Resume the branches that wait in memory for this type of event."""
         for wait in self._waits_by_event.get(event_type, ()):
             wait.resume()
+
+    def hand_over(self, event_type: EventType, reply: Outcome) -> bool:
+        """Give a reply to the handler and resume it, if it waits for that and has no branch to race with."""
+        wait = None if self._root is None or self._root.child_nurseries else self._root.custom_sleep_data
+        if not isinstance(wait, Wait) or wait.take is None or event_type not in wait.park.events:
+            return False
+        if wait.park.until is not None and wait.park.until < self._services._host.now():
+            return False
+        wait.take(reply)
+        wait.resume()
+        return True
 
     def _allows_park(self, task: trio.lowlevel.Task) -> bool:
         wait = task.custom_sleep_data

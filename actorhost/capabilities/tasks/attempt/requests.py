@@ -1,19 +1,16 @@
 """A run's calls and children, as messages in its object's outbox.
 
-The messages of one step share a tag. The step's request is *open* for as long as any has it, and its reply is stored as
-an event in the turn that closes it. So a step that has neither an open request nor a reply has yet to be sent.
+A step's request is *open* for as long as a message has the step's tag. In the turn that closes it, the step takes its
+reply, or that is stored as an event. So an unfinished step that has neither has yet to be sent.
 """
 
 from __future__ import annotations
 
-import json
 from typing import NamedTuple
 
 from actorhost.capabilities.tasks.tables.runs import Run
-from actorhost.core.ids import ObjectId
 from actorhost.core.times import DAY
 from actorhost.host.messaging.outbox import Outbox
-from actorhost.host.messaging.protocol import Purpose
 
 START, WATCH, REPORT = "tasks:start", "tasks:watch", "tasks:report"
 """The commands by which a parent starts a child, asks after it or cancels it, and is told how it has ended."""
@@ -53,8 +50,3 @@ def withdraw_request(outbox: Outbox, run: Run, step: str) -> None:
 
 def withdraw_requests(outbox: Outbox, run: Run) -> None:
     outbox.withdraw(outbox.table.under_tag(f"{run.token}/"))
-
-
-def watch(outbox: Outbox, on: ObjectId, run_id: str, tag: str) -> None:
-    """Keep a child's request open. It is in the lane of the child's start, so a cancellation cannot overtake that."""
-    outbox.add(Purpose.NOTICE, on, WATCH, json.dumps({"run_id": run_id}), tag=tag, after=WATCH_INTERVAL)

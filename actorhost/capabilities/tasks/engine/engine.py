@@ -7,11 +7,12 @@ from collections.abc import Awaitable, Callable
 
 from actorhost.capabilities.tasks.attempt.attempt import Attempt
 from actorhost.capabilities.tasks.attempt.journal import Journal
-from actorhost.capabilities.tasks.attempt.requests import has_open_requests, reply_type, withdraw_requests
+from actorhost.capabilities.tasks.attempt.requests import Tag, has_open_requests, reply_type, withdraw_requests
 from actorhost.capabilities.tasks.engine.collector import Collector
 from actorhost.capabilities.tasks.engine.failures import OnError
 from actorhost.capabilities.tasks.engine.live import LiveAttempts
 from actorhost.capabilities.tasks.engine.queue import RUN_JOB, RunQueue
+from actorhost.capabilities.tasks.engine.reports import Reports
 from actorhost.capabilities.tasks.engine.settler import Settler
 from actorhost.capabilities.tasks.engine.views import emit_run
 from actorhost.capabilities.tasks.errors import RunNotRetryableError
@@ -34,6 +35,7 @@ from actorhost.core.errors import FencedError
 from actorhost.core.ids import attributes_of
 from actorhost.core.times import to_datetime
 from actorhost.core.tracing import span
+from actorhost.host.messaging.protocol import Outcome as Reply
 from actorhost.lifecycle.capability import Services
 from actorhost.lifecycle.jobs import Job
 from actorhost.lifecycle.registry import Registry
@@ -64,7 +66,10 @@ class Engine:
         self._options = options
         self._attempts = LiveAttempts()
         self._queue = RunQueue(services, self.runs)
-        self.settler = Settler(services, self._handlers, self._attempts, self._queue, options.retain_for, on_error)
+        self.reports = Reports(services)
+        self.settler = Settler(
+            services, self._handlers, self._attempts, self._queue, self.reports, options.retain_for, on_error
+        )
         services._host.when_draining(self._park_waiting_attempts)
 
     # The object's lifecycle
@@ -102,10 +107,13 @@ class Engine:
 
     # What users ask for
 
+    def new_token(self) -> str:
+        return self._services.random.randbytes(12).hex()
+
     def accept(self, run: Run, metadata: str, input: str) -> Run:
         run.behind = self._queue.is_taken(run.queue)
         run = self.runs.add(run, metadata, input)
-        self._queue.schedule(run)
+        self._queue.begin(run)
         self.emit("task:accepted", run)
         return run
 
@@ -115,8 +123,17 @@ class Engine:
         self.emit("task:event", run, event_type=type, id=id)
         self._resume_for(run, type)
 
+    def hand_over_reply(self, tag: Tag, reply: Reply) -> bool:
+        """Give a reply straight to its step, if that is all that a handler waits for. It then need not be stored."""
+        host, attempt = self._services._host, self._attempts.get(tag.token)
+        if attempt is None or attempt.frozen or attempt.run.generation != tag.generation or host.transactions.active:
+            return False
+        if taken := attempt.branches.hand_over(reply_type(tag.step), reply):
+            host.expect_more_writes()
+        return taken
+
     def deliver_reply(self, run: Run, step: str | None, payload: str, *, is_error: bool) -> None:
-        """The same for a request that has closed. It has no `step` if the run has continued as new since."""
+        """Like `deliver`, for a request that has closed. It has no `step` if the run has continued as new since."""
         host, type = self._services._host, reply_type(step or "")
         if step is not None:
             self.events.add(run.number, type, None, host.now(), payload)
@@ -190,7 +207,10 @@ class Engine:
         attempt = self._attempts[run.token] = Attempt(self._services, self, run)
         if due.queued and self._slot_free:
             self._queue.offer_slot()
-        await self._services.storage.sync()
+        if due.parent is not None and not due.attempt:
+            self._services._host.expect_more_writes()  # Its start is durable in its parent's outbox.
+        else:
+            await self._services.storage.sync()
         handler: Callable[[], Awaitable[object]]
         if run.cause is None:
             journal = Journal(attempt, self.steps, self.events, records)
@@ -254,6 +274,7 @@ class Engine:
         run = self.runs.save(rules.park(run, park, self._options.max_concurrent, steps, self._services._host.now()))
         self._queue.schedule(run, standing=park.only_events)
         self._queue.offer_slot()
+        self.reports.stop_holding(run)
         wake_at = None if park.until is None else to_datetime(park.until)
         self.emit("task:waiting", run, reason=park.reason, wake_at=wake_at)
         self._attempts.stop(run, FencedError(f"run {run.run_id!r} has parked ({park.reason}), and will be replayed"))

@@ -7,19 +7,18 @@ from collections.abc import Callable
 
 from actorhost.capabilities.tasks.attempt.requests import REPORT, START, WATCH, WATCH_INTERVAL, Tag
 from actorhost.capabilities.tasks.engine.engine import Engine
-from actorhost.capabilities.tasks.engine.reports import REPORT_TAG, outcome_of, promise_report, will_report
+from actorhost.capabilities.tasks.engine.reports import ABSENT, PENDING, REPORT_TAG, outcome_of
 from actorhost.capabilities.tasks.errors import RunNotFoundError
 from actorhost.capabilities.tasks.rules.retry import Resumption
 from actorhost.capabilities.tasks.rules.verdicts import Cancel
 from actorhost.capabilities.tasks.tables.links import Link
 from actorhost.capabilities.tasks.tables.runs import Run, RunState
 from actorhost.core.errors import InvalidInputError
-from actorhost.host.messaging.protocol import Outcome, Status
+from actorhost.host.messaging.inbox import Arrival
+from actorhost.host.messaging.protocol import Outcome, Purpose, Status
 from actorhost.host.messaging.table import Row
 from actorhost.lifecycle.capability import Services
 from actorhost.lifecycle.registry import Registry
-
-_PENDING = Outcome(Status.PENDING)
 
 
 class Family:
@@ -38,6 +37,7 @@ class Family:
 
     def _start(
         self,
+        arrival: Arrival,
         run_id: str,
         definition: str | None,
         function: str,
@@ -45,23 +45,24 @@ class Family:
         parent: str,
         retain: bool,
         again: bool,
-        withdrawn: bool,
     ) -> Outcome:
-        if withdrawn:
+        if arrival.is_repeat:
+            return self._watch(arrival, run_id)
+        if arrival.withdrawn:
             return Outcome(Status.WITHDRAWN)
         run = self._engine.runs.by_id(run_id)
         if again and run is not None and run.state in (RunState.FAILED, RunState.CANCELLED):
             run = self._resume(run)
         if run is None:
             name = definition or self._name_of(function)
-            token, now = self._services.random.randbytes(12).hex(), self._services._host.now()
+            token, now = self._engine.new_token(), self._services._host.now()
             run = self._engine.accept(Run(0, run_id, None, token, name, retain, now, parent=parent), "null", input)
         if Link.from_json(parent).tag is None:
             return Outcome(Status.RETURNED)
         if run.settled_at is not None:
             return outcome_of(run)
-        promise_report(self._outbox, run)
-        return _PENDING
+        self._engine.reports.hold_start(run, arrival.id)
+        return PENDING
 
     def _resume(self, run: Run) -> Run | None:
         """Its parent has been retried. It goes on from where it stopped; or, if it has been undone, makes way."""
@@ -77,46 +78,45 @@ class Family:
             return self._definitions.name_of(found[0])
         raise InvalidInputError(f"{self._services.id!r} has not registered {function}() as a task")
 
-    def _watch(self, run_id: str, withdrawn: bool) -> Outcome:
+    def _watch(self, arrival: Arrival, run_id: str) -> Outcome:
         run = self._engine.runs.by_id(run_id)
         if run is not None and run.settled_at is None:
-            if withdrawn and not run.is_compensating:
+            self._engine.reports.promise(run)
+            if arrival.withdrawn and not run.is_compensating:
                 self._engine.settler.settle(run, Cancel("its parent no longer waits for it"))
-        elif not will_report(self._outbox, run_id):
-            return Outcome(Status.ABSENT) if run is None else outcome_of(run)
-        return Outcome(Status.STOPPING) if withdrawn else _PENDING
+        elif not self._engine.reports.will_report(run_id):
+            return ABSENT if run is None else outcome_of(run)
+        return PENDING
 
     # On the object of the parent or the caller
 
-    def _report(self, tag: str, status: str, text: str, withdrawn: bool) -> Outcome:
+    def _report(self, arrival: Arrival, tag: str, status: str, text: str) -> Outcome:
         if rows := self._outbox.close(tag):
-            self._reply(tag, Outcome(Status(status), text), rows)
+            self._reply(tag, Outcome(Status(status), text), rows[0])
         return Outcome(Status.RETURNED)
 
     def on_outcome(self, row: Row, outcome: Outcome) -> None:
         assert row.tag is not None
         if row.tag.startswith(REPORT_TAG):
             return
-        if outcome.status not in (Status.PENDING, Status.STOPPING):
-            self._reply(row.tag, outcome, [row, *self._outbox.close(row.tag)] if row.lane else [row])
-        elif row.method == WATCH and self._run_of(Tag.parse(row.tag)) is not None:
-            # It may have been withdrawn only after the child had answered it.
-            after = 0 if row.withdrawn and outcome.status is Status.PENDING else WATCH_INTERVAL
+        if outcome.status is not Status.PENDING:
+            self._reply(row.tag, outcome, row)
+        elif self._run_of(Tag.parse(row.tag)) is not None:  # This keeps the request open, and can cancel the child.
+            arguments = json.dumps({"run_id": json.loads(row.arguments)["run_id"]})
             self._outbox.add(
-                row.purpose, row.to, WATCH, row.arguments, tag=row.tag, after=after, withdrawn=row.withdrawn
+                Purpose.NOTICE, row.to, WATCH, arguments, tag=row.tag, after=WATCH_INTERVAL, withdrawn=row.withdrawn
             )
 
-    def _reply(self, text: str, outcome: Outcome, closed: list[Row]) -> None:
+    def _reply(self, text: str, outcome: Outcome, closed: Row) -> None:
         """Give a step its reply. To a step that had not withdrawn its request, a child that is no more is an error."""
-        if (run := self._run_of(tag := Tag.parse(text))) is None:
-            return
-        if outcome.status in (Status.WITHDRAWN, Status.ABSENT) and not any(row.withdrawn for row in closed):
-            gone = RunNotFoundError(f"the child on {closed[0].to!r} is gone: that was deleted, emptied or restored")
-            outcome = (
-                Outcome.of_error(gone) if outcome.status is Status.ABSENT else Outcome(Status.RAISED, outcome.text)
-            )
-        step = tag.step if tag.generation == run.generation else None
-        self._engine.deliver_reply(run, step, json.dumps(outcome), is_error=outcome.status is not Status.RETURNED)
+        if outcome.status is Status.ABSENT and not closed.withdrawn:
+            gone = RunNotFoundError(f"the child on {closed.to!r} is gone: that was deleted, emptied or restored")
+            outcome = Outcome.of_error(gone)
+        elif outcome.status is Status.WITHDRAWN and not closed.withdrawn:
+            outcome = Outcome(Status.RAISED, outcome.text)
+        if not self._engine.hand_over_reply(tag := Tag.parse(text), outcome) and (run := self._run_of(tag)):
+            step = tag.step if tag.generation == run.generation else None
+            self._engine.deliver_reply(run, step, json.dumps(outcome), is_error=outcome.status is not Status.RETURNED)
 
     def _run_of(self, tag: Tag) -> Run | None:
         run = self._engine.runs.by_number(tag.number)

@@ -39,6 +39,10 @@ class RunQueue:
         while (first := self._runs.first_queued()) and is_backing_off(first, self._services._host.now()):
             self._runs.save(dequeue(first))
 
+    def begin(self, run: Run) -> None:
+        """Schedule a run that has just been accepted."""
+        self.schedule(run) if run.behind else self._services.jobs._push_now(RUN_JOB, str(run.number))
+
     def schedule(self, run: Run, *, standing: bool = False) -> None:
         when = next_wake(run, self._services._host.now())
         if when is None:

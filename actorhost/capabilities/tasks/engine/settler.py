@@ -13,7 +13,7 @@ from actorhost.capabilities.tasks.engine.endings import Ending, ending_after_com
 from actorhost.capabilities.tasks.engine.failures import FAILURE_JOB, Failures, OnError
 from actorhost.capabilities.tasks.engine.live import LiveAttempts
 from actorhost.capabilities.tasks.engine.queue import RunQueue
-from actorhost.capabilities.tasks.engine.reports import report
+from actorhost.capabilities.tasks.engine.reports import Reports
 from actorhost.capabilities.tasks.engine.retention import Retention
 from actorhost.capabilities.tasks.engine.views import emit_run, run_snapshot
 from actorhost.capabilities.tasks.engine.waiters import Waiters
@@ -49,6 +49,7 @@ class Settler:
         handlers: Mapping[str, Callable[..., object]],
         attempts: LiveAttempts,
         queue: RunQueue,
+        reports: Reports,
         retain_for: timedelta | None,
         on_error: OnError | None,
     ) -> None:
@@ -56,6 +57,7 @@ class Settler:
         self._handlers = handlers
         self._attempts = attempts
         self._queue = queue
+        self._reports = reports
         self._runs, self._steps, self._events = Runs(services.tables), Steps(services.tables), Events(services.tables)
         self._retention = Retention(services, self._runs, retain_for)
         self._failures = Failures(services, on_error)
@@ -123,7 +125,7 @@ class Settler:
         emit_run(self._services, f"task:{ending.state}", run, ending.reason if failed else None, **ending.fields)
         if failed:
             self._failures.schedule(cast(FailedRun, self.snapshot(run, metadata)), ending.reason)
-        report(host.outbox, run)
+        self._reports.report(run)
         is_half_undone = run.cause is not None and plan is not None and plan.refusal is None
         if run.retain or is_half_undone:
             self._retention.note_settled()

@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 
 from actorhost.capabilities.tasks.attempt.attempt import Attempt
-from actorhost.capabilities.tasks.attempt.requests import START, watch
+from actorhost.capabilities.tasks.attempt.requests import START
 from actorhost.capabilities.tasks.steps.request import Request
 from actorhost.capabilities.tasks.tables.links import Link
 from actorhost.capabilities.tasks.tables.runs import INPUT, RESULT
@@ -90,7 +90,5 @@ def child_request(
             "again": again,
         }
         outbox.add(Purpose.COMMAND, on, START, json.dumps(arguments), tag=tag)
-        if wait:
-            watch(outbox, on, run_id, tag)
 
     return Request(Link(on, run_id=run_id), send)

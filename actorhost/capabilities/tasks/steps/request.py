@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Callable
 
@@ -51,7 +52,7 @@ async def ask(attempt: Attempt, journal: Journal, name: str, kind: StepKind, req
         if record.finished_at is None:
             if record.state is StepState.NEW and not record.attempts:
                 await _send(attempt, journal, record, request, request.timeout_at)
-                await _wait(attempt, journal, record)
+                await _wait(attempt, journal, record, request)
             else:
                 journal.begin_wait(record, request.timeout_at)
         while record.finished_at is None:
@@ -68,13 +69,14 @@ async def _go_on(attempt: Attempt, journal: Journal, record: StepRecord, request
         await attempt.stall()
     if (reply := journal.event_for(record, reply_type(record.name))) is not None:
         await _probe(attempt, record, "after")
-        _take(attempt, journal, record, request, reply)
+        journal.consume(reply)
+        _take(attempt, journal, record, request, outcome_in(reply))
     elif not is_retried and record.until is not None and record.until <= host.now():
         withdraw_request(host.outbox, attempt.run, record.name)
         late = f"{request.target.id!r} has not answered in time, and may or may not have run the method"
         journal.fail(record, ErrorInfo(StepTimeoutError.__name__, late), counts=True)
     elif host.outbox.table.has_tag(tag_of(attempt.run, record.name)):
-        await _wait(attempt, journal, record)
+        await _wait(attempt, journal, record, request)
     else:
         if is_retried:
             await attempt.wait_until(record.until, "retry")
@@ -90,20 +92,20 @@ async def _send(attempt: Attempt, journal: Journal, record: StepRecord, request:
         emit_step(attempt, "task:step:started", record)
 
 
-async def _wait(attempt: Attempt, journal: Journal, record: StepRecord) -> None:
+async def _wait(attempt: Attempt, journal: Journal, record: StepRecord, request: Request) -> None:
     type = reply_type(record.name)
-    await attempt.wait(
-        Park("child" if record.kind == "run" else "call", record.until, frozenset({type}), True, record.started_at)
-    )
-    # When branches race, the one whose reply came first wins.
-    await journal.wait_for_earlier_steps(record, type)
-    await trio.lowlevel.checkpoint_if_cancelled()
+    park = Park("child" if record.kind == "run" else "call", record.until, frozenset({type}), True, record.started_at)
+    await attempt.wait(park, functools.partial(_take, attempt, journal, record, request))
+    if record.finished_at is not None:
+        await _probe(attempt, record, "after")
+    else:
+        # When branches race, the one whose reply came first wins.
+        await journal.wait_for_earlier_steps(record, type)
+        await trio.lowlevel.checkpoint_if_cancelled()
 
 
-def _take(attempt: Attempt, journal: Journal, record: StepRecord, request: Request, reply: PendingEvent) -> None:
+def _take(attempt: Attempt, journal: Journal, record: StepRecord, request: Request, outcome: Outcome) -> None:
     """A request that was withdrawn, and is wanted after all because its run has been retried, is sent again."""
-    journal.consume(reply)
-    outcome = outcome_in(reply)
     if outcome.status is Status.RETURNED:
         journal.complete(record, outcome.text)
         if attempt.services._host.listening:
