@@ -6,7 +6,7 @@ import enum
 import operator
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -36,6 +36,9 @@ LATEST_FINITE_JOB = "SELECT max(due) FROM _ah_jobs WHERE state IN ('ready', 'run
 
 _SELECT = "SELECT owner, id, name, state, time, due, standing, failures, retry, error, details, payload FROM _ah_jobs"
 _ONE = "WHERE owner = ? AND id = ?"
+_EARLIEST_WAITING = "SELECT " + ", ".join(
+    f"(SELECT min(due) FROM _ah_jobs WHERE state = '{state}')" for state in ("ready", "next", "held")
+)
 _DETAILS = Codec("a job's details", "plain JSON")
 
 
@@ -95,6 +98,7 @@ class Job:
 
 
 _columns = operator.attrgetter(*(field.name for field in attrs.fields(Job)))
+_due = operator.attrgetter("_due")
 
 
 def read_jobs(tables: Tables, owner: str, *, others: bool = False, limit: int = -1) -> list[Job]:
@@ -107,7 +111,17 @@ def count_jobs(tables: Tables) -> dict[str, int]:
     return dict(tables.read("SELECT owner, count(*) FROM _ah_jobs GROUP BY owner"))
 
 
+class Earliest(NamedTuple):
+    """The earliest due time in each state in which a job waits."""
+
+    ready: int | None
+    next: int | None
+    held: int | None
+
+
 class JobTable:
+    """It remembers the jobs that are running and when the others are due, since each commit asks."""
+
     def __init__(self, host: Running, changed: Callable[[], None]) -> None:
         """`changed` is called after each write."""
         self.host = host
@@ -115,12 +129,23 @@ class JobTable:
         self._tables = Tables(host.file, host.transactions, "lifecycle", MIGRATIONS)
 
     def get(self, owner: str, id: str) -> Job | None:
+        if (job := self._running().get((owner, id))) is not None:
+            return job
         rows = self._tables.read(f"{_SELECT} {_ONE}", (owner, id))
         return Job(*rows[0]) if rows else None
 
     def state_of(self, owner: str, id: str) -> JobState | None:
+        if (owner, id) in self._running():
+            return JobState.RUNNING
         rows = self._tables.read(f"SELECT state FROM _ah_jobs {_ONE}", (owner, id))
         return JobState(rows[0][0]) if rows else None
+
+    def _running(self) -> dict[tuple[str, str], Job]:
+        if "running" not in (cache := self._tables._cached()):
+            jobs = [Job(*row) for row in self._tables.read(f"{_SELECT} WHERE state = 'running'")]
+            cache["running"] = {(job.owner, job.id): job for job in jobs}
+        running: dict[tuple[str, str], Job] = cache["running"]
+        return running
 
     def of_owner(self, owner: str) -> list[Job]:
         return read_jobs(self._tables, owner)
@@ -133,40 +158,66 @@ class JobTable:
             raise CorruptFileError(self.host.file.path, "a job that is due cannot be found by its id")
         return [(owner, id) for owner, id, _ in rows]
 
-    def earliest(self, *states: JobState) -> int | None:
-        query = " UNION ALL ".join(["SELECT min(due) FROM _ah_jobs WHERE state = ?"] * len(states))
-        return min((due for (due,) in self._tables.read(query, states) if due is not None), default=None)
+    def earliest_waiting(self) -> Earliest:
+        if "earliest" not in (cache := self._tables._cached()):
+            cache["earliest"] = Earliest(*(self._tables.read(_EARLIEST_WAITING) or [(None,) * 3])[0])
+        earliest: Earliest = cache["earliest"]
+        return earliest
+
+    def earliest(self) -> int | None:
+        """Of all the jobs that are neither held nor failed."""
+        ready, next, _ = self.earliest_waiting()
+        running = min(map(_due, self._running().values()), default=None)
+        return min([due for due in (ready, next, running) if due is not None], default=None)
 
     def put(self, job: Job) -> None:
-        self._write(f"INSERT OR REPLACE INTO _ah_jobs VALUES (?{', ?' * 11})", *_columns(job))
+        self._write(f"INSERT OR REPLACE INTO _ah_jobs VALUES (?{', ?' * 11})", *_columns(job), key=(job.owner, job.id))
+
+    def add_running(self, job: Job) -> bool:
+        """Store a job of no payload that has begun, unless its id is taken. Say whether it is stored."""
+        query = """INSERT OR IGNORE INTO _ah_jobs (owner, id, name, state, time, due, standing, failures, payload)
+            VALUES (?, ?, ?, 'running', ?4, ?4, 0, 0, 'null')"""
+        if stored := self._tables.write(query, (job.owner, job.id, job.name, job._due)).rowcount > 0:
+            self._running()[job.owner, job.id] = job
+            self._changed()
+        return stored
 
     def delete(self, owner: str, id: str) -> None:
-        self._write(f"DELETE FROM _ah_jobs {_ONE}", owner, id)
+        was_running = self._running().get((owner, id)) is not None
+        self._write(f"DELETE FROM _ah_jobs {_ONE}", owner, id, key=(owner, id), moves_waiting=not was_running)
 
     def set_state(self, owner: str, id: str, state: JobState) -> None:
-        self._write(f"UPDATE _ah_jobs SET state = ? {_ONE}", state, owner, id)
+        self._write(f"UPDATE _ah_jobs SET state = ? {_ONE}", state, owner, id, key=(owner, id))
+        if state is JobState.RUNNING and (job := self.get(owner, id)) is not None:
+            self._running()[owner, id] = job
 
     def restart(self, owner: str, id: str, when: int) -> None:
         query = f"UPDATE _ah_jobs SET state = 'ready', time = ?, due = ?, failures = 0, error = NULL {_ONE}"
-        self._write(query, when, when, owner, id)
+        self._write(query, when, when, owner, id, key=(owner, id))
 
     def note_error(self, job: Job, state: JobState, error: BaseException, *, due: int, failures: int) -> None:
-        query = f"UPDATE _ah_jobs SET state = ?, due = ?, failures = ?, error = ? {_ONE}"
-        self._write(query, state, due, failures, ErrorInfo._of(error)._to_json(), job.owner, job.id)
+        query, key = f"UPDATE _ah_jobs SET state = ?, due = ?, failures = ?, error = ? {_ONE}", (job.owner, job.id)
+        self._write(query, state, due, failures, ErrorInfo._of(error)._to_json(), *key, key=key)
 
     def make_ready(self, state: JobState) -> None:
-        if self.earliest(state) is not None:
-            self._write("UPDATE _ah_jobs SET state = 'ready' WHERE state = ?", state)
+        if self._tables.read("SELECT 1 FROM _ah_jobs WHERE state = ? LIMIT 1", (state,)):
+            self._tables.write("UPDATE _ah_jobs SET state = 'ready' WHERE state = ?", (state,))
+            self._tables._cached().clear()
+            self._changed()
 
-    def _write(self, sql: str, *parameters: object) -> None:
+    def _write(self, sql: str, *parameters: object, key: tuple[str, str], moves_waiting: bool = True) -> None:
+        """Change one job, which then no longer counts as running."""
         self._tables.write(sql, parameters)
+        self._running().pop(key, None)
+        if moves_waiting:
+            self._tables._cached().pop("earliest", None)
         self._changed()
 
 
 class Jobs:
     """One capability's jobs. A change made while a job is running wins over the outcome of that run."""
 
-    def __init__(self, table: JobTable, owner: str, begin: Callable[[Job], None]) -> None:
+    def __init__(self, table: JobTable, owner: str, begin: Callable[[Job], bool]) -> None:
         self._table = table
         self._owner = owner
         self._begin = begin
@@ -210,7 +261,8 @@ class Jobs:
     def _push_now(self, name: str, id: str) -> None:
         """Push a job that is due, and that may begin before this turn is durable. It syncs before any side effect."""
         now = self._table.host.now()
-        self._begin(Job(self._owner, id, name, JobState.READY, now, now, False, 0, None, None, None, "null"))
+        if not self._begin(Job(self._owner, id, name, JobState.RUNNING, now, now, False, 0, None, None, None, "null")):
+            self.push(name, to_datetime(now), id=id)
 
     def get(self, id: str) -> Job | None:
         return self._table.get(self._owner, check_text(id, "an id"))

@@ -62,7 +62,7 @@ class Lifecycle:
         if capability._services is not None:
             raise UsageError(f"this {type(capability).__name__} belongs to another instance. Create it in __init__.")
         tables = Tables(host.file, host.transactions, name, capability.migrations)
-        capability._services = Services(name, host, self._storage, Jobs(driver.table, name, driver.push_now), tables)
+        capability._services = Services(name, host, self._storage, Jobs(driver.table, name, driver.begin_now), tables)
         driver.capabilities[name] = capability
         if cls.on_request is not Capability.on_request:
             host.endpoints.request_handlers.append(capability.on_request)
@@ -95,7 +95,7 @@ class _Driver:
         slot.attach(self)
 
     def stored_wake(self) -> int | None:
-        return self.table.earliest(JobState.READY, JobState.RUNNING, JobState.NEXT)
+        return self.table.earliest()
 
     # As a wake source
 
@@ -105,7 +105,7 @@ class _Driver:
             await call(capability.on_start)
 
     def next_wake(self) -> int | None:
-        return None if self._is_full else self.table.earliest(JobState.READY)
+        return None if self._is_full else self.table.earliest_waiting().ready
 
     @property
     def _is_full(self) -> bool:
@@ -119,19 +119,14 @@ class _Driver:
                 self.table.set_state(*key, JobState.RUNNING)
                 self._post(key, gated=True)
 
-    def push_now(self, job: Job) -> None:
-        """Store a job that is due. Unless another is ahead of it, it begins in this turn, which saves a commit."""
-        key = job.owner, job.id
-        may_begin = self._slot.may_begin and not (self._is_full or self.host.transactions.active)
-        if may_begin and key not in self._running and not self._has_earlier(job):
-            self.table.put(attrs.evolve(job, state=JobState.RUNNING))
+    def begin_now(self, job: Job) -> bool:
+        """Store a new job and begin it in this turn, which saves a commit. False if it would overtake another."""
+        key, ready = (job.owner, job.id), self.table.earliest_waiting().ready
+        is_next = not (self._posted_gated or key in self._running) and (ready is None or ready > job._due)
+        may_begin = is_next and self._slot.may_begin and not (self._is_full or self.host.transactions.active)
+        if begun := may_begin and self.table.add_running(job):
             self._post(key, gated=False)
-        else:
-            self.table.put(job)
-
-    def _has_earlier(self, job: Job) -> bool:
-        """Whether a job that is due, or that has been posted behind the gate, would be overtaken."""
-        return bool(self._posted_gated) or ((due := self.next_wake()) is not None and due <= job._due)
+        return begun
 
     def _post(self, key: tuple[str, str], *, gated: bool) -> None:
         self._running.add(key)
@@ -140,7 +135,7 @@ class _Driver:
         self.host.post(functools.partial(self._run, key, gated), gated=gated)
 
     def save(self) -> None:
-        self._slot.store(self.stored_wake(), held=self.table.earliest(JobState.HELD) is not None)
+        self._slot.store(self.stored_wake(), held=self.table.earliest_waiting().held is not None)
 
     def wiped(self) -> None:
         for capability in self.capabilities.values():

@@ -39,6 +39,9 @@ class _Reading:
     exist: bool
     as_if_migrated: str
 
+    def _cached(self) -> dict[Any, Any]:
+        return {}
+
     def read(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         return self.connection.execute(f"{self.as_if_migrated} {sql}", parameters).fetchall() if self.exist else []
 

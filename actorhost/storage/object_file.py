@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 import weakref
-from typing import NoReturn, Protocol
+from typing import Any, NoReturn, Protocol
 
 import trio
 
@@ -65,6 +65,8 @@ class ObjectFile(File):
         super().__init__(backing, owner)
         self.metadata = metadata
         self.cached_values: dict[str, str | None] = {}
+        self.cached_rows: dict[str, dict[Any, Any]] = {}
+        """For each part of the runtime, what it remembers of its tables."""
         self.foreign_keys = True
         self.cached_triggers: dict[str, bool] | None = None
         """The tables that have delete triggers, and whether each resolves conflicts by REPLACE."""
@@ -187,7 +189,8 @@ class ObjectFile(File):
 
     def forget_cached(self) -> None:
         """Call after writes have been undone."""
-        self.cached_values.clear()
+        for cache in (self.cached_values, *self.cached_rows.values()):
+            cache.clear()
         self.cached_triggers = None
         self.metadata = dict(self.read(ALL_METADATA))
 

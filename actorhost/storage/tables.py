@@ -21,6 +21,7 @@ class Tables:
         self._transactions = transactions
         self._key = f"schema:{part}"
         self._migrations = migrations
+        self._cache = file.cached_rows.setdefault(part, {})
         version = file.metadata.get(self._key, 0)
         if version > len(migrations):
             raise NewerFormatError(file.path, part, version, len(migrations))
@@ -30,6 +31,11 @@ class Tables:
     @property
     def exist(self) -> bool:
         return self._key in self._file.metadata
+
+    def _cached(self) -> dict[Any, Any]:
+        """What the part remembers of its tables. It is emptied whenever any write is undone."""
+        self._file.check()
+        return self._cache
 
     def read(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         """The rows of a query, as tuples. There are none while the tables do not exist."""

@@ -86,6 +86,7 @@ class Attempt(CancelHandle):
             outcome = Fail(as_object_error(error))
         if outcome is not None and not self.over:
             self.conclude(outcome)
+        self.branches.let_go()
 
     def idempotency_key(self, name: str) -> str:
         token = f"{self.run.token}/{self.run.generation}" if self.run.generation else self.run.token

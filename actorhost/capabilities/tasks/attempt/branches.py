@@ -112,6 +112,10 @@ class Branches:
         self._root = trio.lowlevel.current_task()
         _current.set(self)
 
+    def let_go(self) -> None:
+        """The handler has exited. These would form cycles, and leave each attempt to the garbage collector."""
+        self._root, self._shortest_park = None, int
+
     def end(self) -> None:
         """Resume every task that sleeps here, even a shielded one."""
         if self._waits or self._replay_heap:

@@ -201,7 +201,9 @@ class Engine:
         return self._options.max_concurrent is None or len(self._attempts) < self._options.max_concurrent
 
     async def _attempt(self, due: Run, verdict: Claim) -> None:
-        records = self.steps.read(due.number) if due.cause is None else []  # A `Collector` reads its own.
+        records = (
+            self.steps.read(due.number) if due.attempt and due.cause is None else []
+        )  # A `Collector` reads its own.
         run = self.runs.save(rules.claim(due, verdict, self._services._host.now()))
         self.emit("task:attempt:started", run, attempt=run.attempt)
         attempt = self._attempts[run.token] = Attempt(self._services, self, run)

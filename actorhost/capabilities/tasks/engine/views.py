@@ -28,7 +28,8 @@ from actorhost.lifecycle.capability import Services
 
 
 def emit_run(services: Services, type: str, run: Run, exception: Exception | None = None, **fields: object) -> None:
-    services.emit(type, {"run_id": run.run_id, "definition": run.definition, **fields}, exception)
+    if exception is not None or services._host.listening:
+        services.emit(type, {"run_id": run.run_id, "definition": run.definition, **fields}, exception)
 
 
 def run_snapshot(run: Run, metadata: str, handler: Callable[..., object] | None) -> RunSnapshot[Any]:

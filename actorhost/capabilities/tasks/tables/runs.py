@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import enum
+import functools
+import itertools
 import json
 import operator
 from collections.abc import Sequence
@@ -148,56 +150,71 @@ def awaited_as(event_type: EventType) -> str:
 
 
 _COLUMN_OF = {field.name: field.name for field in attrs.fields(Run)} | {"interruption_excused": "spared"}
-_FIXED = {
-    "number",
-    "run_id",
-    "key",
-    "token",
-    "definition",
-    "retain",
-    "created_at",
-    "interruption_policy",
-    "queue",
-    "parent",
-}
-"""The fields that never change. `save` leaves them out, since SQLite rewrites the indexes of every column it sets."""
-_INSERTED = {field: column for field, column in _COLUMN_OF.items() if field != "number"}
-_SAVED = {field: column for field, column in _COLUMN_OF.items() if field not in _FIXED}
+_COLUMNS = list(_COLUMN_OF.values())
 _values = operator.attrgetter(*_COLUMN_OF)
-_inserted_values = operator.attrgetter(*_INSERTED)
-_saved_values = operator.attrgetter(*_SAVED)
+_NOTHING = (0,) + (None,) * (len(_COLUMNS) - 1)
+CACHED_RUNS = 1_000
+_NONE_QUEUED = "none queued"
 
-_SELECT = f"SELECT {', '.join(_COLUMN_OF.values())} FROM _ah_runs"
+_SELECT = f"SELECT {', '.join(_COLUMNS)} FROM _ah_runs"
 _SELECT_WITHOUT_OUTCOME = _SELECT.replace("outcome", "NULL")
 _SHOWN_STATE = "iif(cause IS NOT NULL AND settled_at IS NULL, 'compensating', state)"
-_INSERT = f"INSERT INTO _ah_runs ({', '.join(_INSERTED.values())}) VALUES ({', '.join('?' * len(_INSERTED))})"
-_SAVE = f"UPDATE _ah_runs SET {', '.join(f'{column} = ?' for column in _SAVED.values())} WHERE number = ?"
+
+
+# A statement names only the columns that it changes. SQLite rewrites the indexes of every column that it sets, and
+# sqlite3 is slow to bind None.
+
+
+@functools.lru_cache(maxsize=256)
+def _insert(which: tuple[bool, ...]) -> str:
+    columns = list(itertools.compress(_COLUMNS, which))
+    return f"INSERT INTO _ah_runs ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+
+
+@functools.lru_cache(maxsize=256)
+def _update(which: tuple[bool, ...]) -> str:
+    return f"UPDATE _ah_runs SET {' = ?, '.join(itertools.compress(_COLUMNS, which))} = ? WHERE number = ?"
 
 
 class Runs:
+    """It remembers the rows of the runs that are about to begin or are running, and whether none is queued."""
+
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
 
     def add(self, run: Run, metadata: str, input: str) -> Run:
-        """Store a new run, and return it with its number."""
-        values = _inserted_values(run)
-        number = self._tables.write(_INSERT, values).lastrowid or 0
-        self._tables.write("INSERT INTO _ah_run_inputs VALUES (?, ?, ?)", (number, metadata, input))
-        return Run(number, *values)
+        """Store a new run, and give it its number."""
+        which = tuple(map(operator.ne, values := _values(run), _NOTHING))
+        run.number = self._tables.write(_insert(which), [*itertools.compress(values, which)]).lastrowid or 0
+        self._tables.write("INSERT INTO _ah_run_inputs VALUES (?, ?, ?)", (run.number, metadata, input))
+        return self._remember(run)
 
     def save(self, run: Run) -> Run:
         """Overwrite a run's row, and return `run`. It must derive from a row that was read since the last `await`."""
-        self._tables.write(_SAVE, (*_saved_values(run), run.number))
+        which = tuple(map(operator.ne, values := _values(run), _values(self.reread(run))))
+        if any(which):
+            self._tables.write(_update(which), [*itertools.compress(values, which), run.number])
+        return self._remember(run)
+
+    def _remember(self, run: Run) -> Run:
+        cache = self._tables._cached()
+        cache.pop(run.number, None)
+        if run.queued:
+            cache.pop(_NONE_QUEUED, None)
+        if run.settled_at is None and run.state is not RunState.WAITING and len(cache) < CACHED_RUNS:
+            cache[run.number] = run
         return run
 
     def excuse_running(self) -> None:
         """Set `interruption_excused` on every run that is running."""
         query = "UPDATE _ah_runs SET spared = 1 WHERE settled_at IS NULL AND state = ?"
         self._tables.write(query, (RunState.RUNNING,))
+        self._tables._cached().clear()
 
     def remove(self, number: int) -> None:
         self._tables.write("DELETE FROM _ah_runs WHERE number = ?", (number,))
         self._tables.write("DELETE FROM _ah_run_inputs WHERE run = ?", (number,))
+        self._tables._cached().pop(number, None)
 
     def reread(self, run: Run) -> Run:
         """The row as it is now, for a caller whose copy may be stale."""
@@ -206,7 +223,7 @@ class Runs:
         return current
 
     def by_number(self, number: int) -> Run | None:
-        return self._first("number", number)
+        return self._tables._cached().get(number) or self._first("number", number)
 
     def by_id(self, run_id: str) -> Run | None:
         return self._first("run_id", run_id)
@@ -244,8 +261,11 @@ class Runs:
         return self._all(f"{_SELECT} WHERE settled_at IS NULL ORDER BY number LIMIT ?", limit)
 
     def first_queued(self) -> Run | None:
-        rows = self._tables.read("SELECT number FROM _ah_runs WHERE queued ORDER BY number LIMIT 1")
-        return self.by_number(rows[0][0]) if rows else None
+        if _NONE_QUEUED not in (cache := self._tables._cached()):
+            if rows := self._tables.read("SELECT number FROM _ah_runs WHERE queued ORDER BY number LIMIT 1"):
+                return self.by_number(rows[0][0])
+            cache[_NONE_QUEUED] = True
+        return None
 
     def oldest_in(self, queue: str) -> Run | None:
         """Of the unsettled runs of a named queue."""
