@@ -136,8 +136,12 @@ class Outbox:
             if not row.withdrawn:
                 lanes.withdraw(self.table, row, self._sender.now())
                 self._changed()
-                if row.purpose is Purpose.COMMAND and row.id in self._in_flight:
-                    self._hand_to_gate([row]).abandon()  # Its answer may be held, and what it began is to stop now.
+                self._tell_if_in_flight(row)
+
+    def _tell_if_in_flight(self, row: Row) -> None:
+        """A command's answer may be held back, and what it has begun is to stop now. If this is lost, that is later."""
+        if row.purpose is Purpose.COMMAND and row.id in self._in_flight:
+            self._hand_to_gate([row]).abandon()
 
     def close(self, tag: str) -> list[Row]:
         """Stop following the messages with a tag, and give them. Those that were delayed are never sent."""
@@ -206,6 +210,8 @@ class Outbox:
         self._slot.store(wake, held=held)
 
     def wiped(self) -> None:
+        for row in self.table.under_tag(""):
+            self._tell_if_in_flight(row)
         self._changed()
 
     def stop(self, ending: object) -> None:
@@ -234,7 +240,7 @@ class Outbox:
         is_call = batch[0].purpose in (Purpose.CALL, Purpose.EFFECT)
         message = Message(batch[0].to, Kind.DELIVERY, "delivery", tuple(row.request for row in batch), is_call)
         call = Call(self.client)
-        self._sender.send(lambda dropped: call.release(dropped) if dropped else call.send_now(message))
+        self._sender.file.when_durable(lambda dropped: call.release(dropped) if dropped else call.send_now(message))
         return call
 
     async def _await_outcomes(self, call: Call, batch: list[Row]) -> None:
