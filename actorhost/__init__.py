@@ -64,6 +64,7 @@ from actorhost.core.errors import (
     TransactionError,
     UnknownMethodError,
     UsageError,
+    WrongAsyncLibraryError,
 )
 from actorhost.core.events import Event
 from actorhost.core.ids import ObjectId
@@ -178,6 +179,7 @@ __all__ = [
     "UsageError",
     "WaitingRun",
     "WebSocket",
+    "WrongAsyncLibraryError",
     "callback",
     "connect",
     "current_object",

@@ -14,10 +14,12 @@ from typing import Any, TypeVar, TypeVarTuple, Unpack
 
 import outcome
 import trio
+from trio.lowlevel import in_trio_task
 
 from actorhost import opening
-from actorhost.core import crossing
-from actorhost.core.crossing import LINGER_SECONDS, TrioTask, in_trio_task, to_the_end
+from actorhost.core.bridge import crossing
+from actorhost.core.bridge.crossing import TrioTask, to_the_end
+from actorhost.core.bridge.loop import LINGER_SECONDS
 from actorhost.core.errors import ObjectResetError, UsageError
 from actorhost.core.reply import guest_wakeup
 from actorhost.core.times import Duration
@@ -99,7 +101,7 @@ def _cancelled_by(ended: asyncio.Future[Any]) -> Iterator[None]:
 
 
 async def run_in_asyncio(fn: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
-    """From an object's code, await `fn(*args)` as a task on asyncio's loop.
+    """From trio code, await `fn(*args)` as an asyncio task: on the program's loop, or else on one that trio drives.
 
     Exceptions come back as they are. If the caller is cancelled, so is the task, and it is waited for.
     """

@@ -18,9 +18,10 @@ from typing import Any, ParamSpec, Self, TypeVar, Unpack
 
 import outcome
 import trio
+from trio.lowlevel import in_trio_task
 
 from actorhost import opening
-from actorhost.core.crossing import LINGER_SECONDS, in_trio_task
+from actorhost.core.bridge.loop import LINGER_SECONDS
 from actorhost.core.errors import HostClosedError, HostLockedError, InvalidInputError, UsageError
 from actorhost.core.events import logger
 from actorhost.core.ids import ObjectId

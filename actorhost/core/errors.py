@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import math
 import traceback
@@ -11,6 +12,8 @@ from pathlib import Path
 
 import attrs
 import trio
+
+from actorhost.core.mixups import advice_for
 
 MAX_RECORDED_CHARACTERS = 16_384
 
@@ -28,6 +31,10 @@ class InvalidInputError(ActorHostError, ValueError):
 
 class UsageError(ActorHostError, RuntimeError):
     """A call was made at a time or place where it cannot work."""
+
+
+class WrongAsyncLibraryError(UsageError):
+    """Code for asyncio was awaited under trio, or the other way round. No step or message is retried for it."""
 
 
 class SerializationError(InvalidInputError):
@@ -169,9 +176,16 @@ def is_transient(error: BaseException) -> bool:
     )
 
 
-def contains(error: BaseException, kind: type[BaseException]) -> bool:
+def contains(error: BaseException, kind: type[BaseException] | tuple[type[BaseException], ...]) -> bool:
     """Whether `error` is a `kind`, or is a group with one inside."""
     return isinstance(error, kind) or (isinstance(error, BaseExceptionGroup) and error.subgroup(kind) is not None)
+
+
+def is_cancellation(error: BaseException) -> bool:
+    """Whether it is that of the running task, and not one that has strayed from another."""
+    if trio.lowlevel.in_trio_task():
+        return contains(error, trio.Cancelled) and trio.current_effective_deadline() == -math.inf
+    return contains(error, asyncio.CancelledError) and bool((task := asyncio.current_task()) and task.cancelling())
 
 
 def as_object_error(error: BaseException) -> Exception:
@@ -179,10 +193,14 @@ def as_object_error(error: BaseException) -> Exception:
 
     Cancellation and Ctrl-C are no failures, and are raised again.
     """
+    wrapper: Exception
     if isinstance(error, Exception):
-        return error
-    cancelled = contains(error, trio.Cancelled) and trio.current_effective_deadline() == -math.inf
-    if cancelled or contains(error, KeyboardInterrupt):
+        if isinstance(error, ActorHostError) or (advice := advice_for(error)) is None:
+            return error
+        wrapper = WrongAsyncLibraryError(advice)
+        wrapper.__cause__ = error
+        return wrapper.with_traceback(error.__traceback__)
+    if is_cancellation(error) or contains(error, KeyboardInterrupt):
         raise error
     wrapper = ObjectFailedError(f"the object's code raised {only_leaf(error)!r}")
     wrapper.__cause__ = error

@@ -114,3 +114,8 @@ class Policy:
     @classmethod
     def from_json(cls, text: str) -> Policy:
         return cls(*json.loads(text))
+
+
+def is_never_retried(name: str) -> bool:
+    """Going by the name of an error's class, which is all that is stored, and which other libraries use as well."""
+    return name in ("NonRetryableError", "WrongAsyncLibraryError")

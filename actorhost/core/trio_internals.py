@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 import outcome
+import sniffio
 import trio
 from trio._core import _run
 
@@ -49,10 +50,22 @@ def is_cancelled() -> bool:
     return task._cancel_status.effectively_cancelled or (task._runner.ki_pending and task is task._runner.main_task)
 
 
-def enclosing_timeouts() -> list[trio.CancelScope]:
-    """The scopes whose deadlines apply to the current task, innermost first."""
+class outside_of_task:
+    """Within the block, neither trio nor the libraries that ask sniffio find a trio task."""
+
+    def __enter__(self) -> None:
+        self._task, self._library = _run.GLOBAL_RUN_CONTEXT.task, sniffio.thread_local.name
+        del _run.GLOBAL_RUN_CONTEXT.task
+        sniffio.thread_local.name = None
+
+    def __exit__(self, *_: object) -> None:
+        _run.GLOBAL_RUN_CONTEXT.task, sniffio.thread_local.name = self._task, self._library
+
+
+def enclosing_timeouts(task: trio.lowlevel.Task) -> list[trio.CancelScope]:
+    """The scopes whose deadlines apply to a task, innermost first."""
     scopes = []
-    status = trio.lowlevel.current_task()._cancel_status
+    status = task._cancel_status
     while True:
         if status._scope.deadline < math.inf:
             scopes.append(status._scope)

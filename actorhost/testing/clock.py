@@ -11,9 +11,11 @@ import trio.testing
 
 from actorhost.core.times import SECOND
 from actorhost.core.trio_internals import anyone_waits_for_idle
+from actorhost.testing.asyncio_loop import SimulatedLoop
 from actorhost.testing.threads import a_thread_is_working
 
 DEADLOCK_SECONDS = 2
+POLL_SECONDS = 0.001
 
 
 class VirtualTime(trio.abc.Instrument):
@@ -22,6 +24,7 @@ class VirtualTime(trio.abc.Instrument):
     def __init__(self, start: int, on_step: Callable[[trio.lowlevel.Task], None]) -> None:
         self.seconds = 0.0
         self.on_deadlock: Callable[[], None] | None = None
+        self.asyncio_loop: SimulatedLoop | None = None
         self._stuck_since = 0.0
         self._start = start
         self._on_step = on_step
@@ -58,7 +61,15 @@ class VirtualTime(trio.abc.Instrument):
         """trio asks this when no task is ready."""
         if deadline <= self.seconds:
             return 0
-        if a_thread_is_working():
+        if (loop := self.asyncio_loop) is None:
+            return self._wait_or_jump(deadline)
+        return 0 if loop.wake_for_news() else min(self._wait_or_jump(deadline), POLL_SECONDS)
+
+    def _outside_is_working(self) -> bool:
+        return a_thread_is_working() or (self.asyncio_loop is not None and self.asyncio_loop.awaits_outside)
+
+    def _wait_or_jump(self, deadline: float) -> float:
+        if self._outside_is_working():
             return math.inf
         if self._waiting_for_threads.unpark_all():
             return 0
@@ -86,7 +97,7 @@ class VirtualTime(trio.abc.Instrument):
         """Wait until nothing more can happen at this instant."""
         while True:
             await trio.testing.wait_all_tasks_blocked()
-            if a_thread_is_working():
+            if self._outside_is_working():
                 await self._waiting_for_threads.park()
                 continue
             # Deadlines that differ only by rounding are one instant.

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import os
+import site
+import sysconfig
+import weakref
 from types import FrameType
 from typing import Literal, TypeAlias, cast, get_args
 
@@ -11,6 +15,8 @@ import attrs
 import trio
 
 import actorhost
+from actorhost.core.bridge.tracking import TrackedTask
+from actorhost.core.bridge.waits import Awaited, awaited_by, frames_of
 from actorhost.core.checks import check_choice, check_count, check_text
 from actorhost.core.ids import ObjectId
 from actorhost.core.text import printable
@@ -26,6 +32,7 @@ HOST_FAULTS = frozenset({"crash", "power_loss", "torn_power_loss"})
 CLUSTER_FAULTS = frozenset({"node_crash", "node_pause", "partition", "store_outage"})
 
 _NOT_USERS = (*(os.path.dirname(package.__file__ or "") + os.sep for package in (actorhost, trio)), contextlib.__file__)
+_INSTALLED = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 
 
 def check_fault(name: object) -> Fault:
@@ -76,8 +83,37 @@ def await_point(task: trio.lowlevel.Task) -> tuple[str, ObjectId] | None:
     caller = task.context.get(current_caller)
     if caller is None or caller.stopped:
         return None
-    innermost: FrameType | None = None
-    for frame, _ in task.iter_await_frames():
-        if is_users(frame):
-            innermost = frame
-    return None if innermost is None else (f"await:{innermost.f_code.co_name}:{innermost.f_lineno}", caller.id)
+    users = [frame for frame, _ in task.iter_await_frames() if is_users(frame)]
+    return (_point_at(users[-1]), caller.id) if users else None
+
+
+def _point_at(frame: FrameType) -> str:
+    return f"await:{frame.f_code.co_name}:{frame.f_lineno}"
+
+
+class AsyncioAwaits:
+    """The same for asyncio tasks. An await is one point, however often its library suspends the task."""
+
+    def __init__(self) -> None:
+        self._last_awaited: weakref.WeakKeyDictionary[TrackedTask, object] = weakref.WeakKeyDictionary()
+
+    def point(self, task: TrackedTask, in_exchange: bool) -> tuple[str, ObjectId] | None:
+        """In an exchange with a socket, only the awaits that are sure to suspend the task count."""
+        caller = task.group.trio_task.context.get(current_caller)
+        if caller is None or caller.stopped:
+            return None
+        frames, package = frames_of(task), type(getattr(caller, "object", None)).__module__.partition(".")[0]
+        if not (users := [index for index, frame in enumerate(frames) if _is_programs_own(frame, package)]):
+            return None
+        frame, *below = frames[users[-1] :]
+        sleeps = below and below[0].f_code is asyncio.sleep.__code__
+        if in_exchange and not (sleeps or awaited_by(task) is Awaited.HOST):
+            return None
+        awaited, self._last_awaited[task] = self._last_awaited.get(task), below[0] if below else None
+        return None if below and below[0] is awaited else (_point_at(frame), caller.id)
+
+
+def _is_programs_own(frame: FrameType, package: str) -> bool:
+    """What is installed is a library, unless the object's class comes from its package."""
+    is_installed = frame.f_code.co_filename.startswith(_INSTALLED)
+    return is_users(frame) and (not is_installed or str(frame.f_globals.get("__name__")).partition(".")[0] == package)

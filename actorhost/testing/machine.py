@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Protocol
 import attrs
 import trio
 
+from actorhost.core.bridge.tracking import TrackedTask
 from actorhost.core.checks import suggest
 from actorhost.core.errors import ObjectResetError, UsageError
 from actorhost.core.events import Event
@@ -26,7 +27,7 @@ from actorhost.testing.clock import VirtualTime
 from actorhost.testing.deployment import Deployment, Stage
 from actorhost.testing.disk import DiskState
 from actorhost.testing.errors import SimulationError
-from actorhost.testing.faults import Fault, Trigger, await_point
+from actorhost.testing.faults import AsyncioAwaits, Fault, Trigger, await_point
 from actorhost.testing.invariants import Invariants
 from actorhost.testing.one_host import OneHost
 from actorhost.testing.spinning import SpinWatch
@@ -62,6 +63,7 @@ class Machine:
         self._stage = Stage(directory, seed, world, self.timeline, self._listened_to)
         self._disk_random = Random(f"disk {seed}")
         self._site: Site | None = None
+        self._asyncio_awaits = AsyncioAwaits()
         self._triggers: list[Trigger] = []
         self._postponed: list[tuple[Fault, ObjectId | None, str]] = []
         self._misplaced: Fault | None = None
@@ -145,15 +147,23 @@ class Machine:
             node.activation(id).end(Ending.KILLED, ObjectResetError(f"{id!r} was killed{where}"))
 
     def _task_stepped(self, task: trio.lowlevel.Task) -> None:
-        self.spin_watch.notice_step(task)
-        if self.deployment is not None and any(node.phase is Phase.DRAINING for node in self.deployment.nodes):
-            self._end_any_spinner(self.deployment, task)
+        self._watch_for_spinning(task)
         if self.thread_pacer is not None:
             self.thread_pacer.notice_step(task)
         if self.observer is not None:
             self.observer.stepped(task)
         if self.watching_awaits and (found := await_point(task)):
             self._probe(*found)
+
+    def asyncio_task_waits(self, task: TrackedTask, in_exchange: bool) -> None:
+        self._watch_for_spinning(task.group.trio_task)
+        if self.watching_awaits and (found := self._asyncio_awaits.point(task, in_exchange)):
+            self._probe(*found)
+
+    def _watch_for_spinning(self, task: trio.lowlevel.Task) -> None:
+        self.spin_watch.notice_step(task)
+        if self.deployment is not None and any(node.phase is Phase.DRAINING for node in self.deployment.nodes):
+            self._end_any_spinner(self.deployment, task)
 
     def _end_any_spinner(self, deployment: Deployment, task: trio.lowlevel.Task) -> None:
         if (id := self.spin_watch.spinner_in_drain(task)) and (node := deployment.node_of(id)):

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import trio
 
+from actorhost.core.bridge.tracking import Group
 from actorhost.core.errors import ActorHostError
 from actorhost.core.ids import ObjectId
 from actorhost.core.trio_internals import deadline_of, descendants
@@ -105,11 +106,16 @@ class Settling:
 def _code_on_a_timer(deployment: Deployment) -> str | None:
     for node in deployment.nodes:
         for activation in node.activations.values():
-            if not activation.ending and any(deadline_of(task) < math.inf for task in descendants(activation.task)):
+            if not activation.ending and any(map(_has_timer, descendants(activation.task))):
                 return repr(activation.id)
         if node.residency.anyone_waiting:
             return "an object that waits for room"
     return None
+
+
+def _has_timer(task: trio.lowlevel.Task) -> bool:
+    group = task.custom_sleep_data
+    return deadline_of(task) < math.inf or (isinstance(group, Group) and group.next_timer < math.inf)
 
 
 def _never_ends(reason: str) -> NoReturn:

@@ -25,6 +25,7 @@ from actorhost.host.api.object import Classes
 from actorhost.host.calling.stub import id_of
 from actorhost.host.handle import Host, Target
 from actorhost.host.settings import Settings, check_settings
+from actorhost.testing.asyncio_loop import SimulatedLoop
 from actorhost.testing.faults import Fault, Strike, Trigger, check_fault
 from actorhost.testing.machine import Machine
 from actorhost.testing.settling import Settling
@@ -75,6 +76,10 @@ class Sim(VirtualClock):
             finally:
                 sim._machine.disk_state.close_all()  # A run that blew up has left its files open.
                 random.setstate(outside)
+
+    def _new_asyncio_loop(self) -> SimulatedLoop:
+        self._time.asyncio_loop = loop = SimulatedLoop(self._machine.asyncio_task_waits)
+        return loop
 
     # Hosts
 

@@ -15,8 +15,7 @@ from collections.abc import Iterator
 
 import anyio
 import uvicorn
-
-from actorhost.core.crossing import in_trio_task
+from trio.lowlevel import in_trio_task
 
 POLL_SECONDS = 0.1
 

@@ -10,12 +10,10 @@ from actorhost import (
     ObjectFailedError,
     ObjectResetError,
     TransactionError,
-    UsageError,
     current_object,
-    open_host,
 )
 from actorhost.aio import run_in_asyncio
-from tests.bridges.subjects import CLASSES, Subject, until
+from tests.bridges.subjects import Subject, until
 
 
 @pytest.fixture
@@ -194,10 +192,3 @@ def test_a_coroutine_in_place_of_a_function_is_refused(hosted, env):
         env.act = lambda self: run_in_asyncio(asyncio.sleep(0))
         with pytest.raises(InvalidInputError, match="a function and its arguments"):
             await stub.act()
-
-
-async def test_under_a_trio_host_it_says_which_host_to_open(tmp_path, env):
-    env.act = lambda self: run_in_asyncio(asyncio.sleep, 0)
-    async with open_host(tmp_path, CLASSES, env=env) as host:
-        with pytest.raises(UsageError, match=r"actorhost\.aio\.open_host"):
-            await host.get(Subject, "a").act()

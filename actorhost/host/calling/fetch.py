@@ -9,8 +9,8 @@ import trio
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope
+from trio.lowlevel import in_trio_task
 
-from actorhost.core.crossing import in_trio_task
 from actorhost.core.errors import InvalidInputError
 from actorhost.core.ids import ObjectId
 from actorhost.core.trio_internals import is_cancelled

@@ -10,8 +10,9 @@ from typing import Any
 import trio
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Message, Receive, Scope
+from trio.lowlevel import in_trio_task
 
-from actorhost.core.crossing import in_trio_task, run_in_asyncio
+from actorhost.core.bridge.crossing import run_in_asyncio
 from actorhost.core.errors import SerializationError
 from actorhost.core.trio_internals import is_cancelled
 from actorhost.host.calling.encoding import StubMaker, decode, encode

@@ -6,8 +6,9 @@ import contextlib
 from typing import Any
 
 import trio
+from trio.lowlevel import in_trio_task
 
-from actorhost.core.crossing import checkpoint, in_trio_task
+from actorhost.core.bridge.either import checkpoint
 from actorhost.core.errors import UsageError
 from actorhost.core.reply import Reply
 from actorhost.host.calling.caller import Caller, send_from, senders_for

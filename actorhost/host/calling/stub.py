@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable
 from typing import Any, Generic, TypeVar, cast
 
+from actorhost.core.bridge.either import checkpoint
 from actorhost.core.checks import suggest
-from actorhost.core.crossing import checkpoint
 from actorhost.core.errors import InvalidInputError, UnknownMethodError
 from actorhost.core.ids import ObjectId, named_id, parse_id, unique_id
 from actorhost.host.calling.caller import Caller

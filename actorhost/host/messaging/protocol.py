@@ -21,7 +21,7 @@ import enum
 from typing import NamedTuple
 
 from actorhost.core.errors import ErrorInfo
-from actorhost.core.retry import Policy, wait_asked_for
+from actorhost.core.retry import Policy, is_never_retried, wait_asked_for
 
 
 class Purpose(enum.StrEnum):
@@ -81,7 +81,7 @@ class Outcome(NamedTuple):
 
     def retry_wait(self, failures: int, policy: Policy) -> int | None:
         """How long after its nth failure a method that has raised this runs again; None if it does not."""
-        if failures >= policy.limit or ErrorInfo._from_json(self.text).name == "NonRetryableError":
+        if failures >= policy.limit or is_never_retried(ErrorInfo._from_json(self.text).name):
             return None
         return policy.wait_after(failures) if self.wait is None else self.wait
 

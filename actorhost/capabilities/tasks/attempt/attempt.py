@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
 import math
 from collections.abc import Awaitable, Callable, Sequence
@@ -17,6 +18,7 @@ from actorhost.capabilities.tasks.rules.runs import overdue
 from actorhost.capabilities.tasks.rules.verdicts import Complete, Fail, Outcome, Park
 from actorhost.capabilities.tasks.snapshots import WaitReason
 from actorhost.capabilities.tasks.tables.runs import Run
+from actorhost.core.bridge import either
 from actorhost.core.checks import check_name
 from actorhost.core.errors import as_object_error
 from actorhost.core.fence import current_fence
@@ -139,8 +141,10 @@ class Attempt(CancelHandle):
         self._wakeup.notify()
 
     async def unwind(self) -> NoReturn:
-        """Leave an attempt that is over: raise `Cancelled`, or `FencedError` if the code has shielded itself."""
-        await trio.lowlevel.checkpoint()
+        """Leave an attempt that is over: raise a cancellation, or `FencedError` if trio code has shielded itself."""
+        await either.checkpoint()
+        if not trio.lowlevel.in_trio_task():
+            raise asyncio.CancelledError  # asyncio cancels only once, and that may have been swallowed.
         self.fence.check()
         raise AssertionError("the attempt is not over")
 
@@ -148,13 +152,13 @@ class Attempt(CancelHandle):
 
     async def checkpoint(self) -> None:
         """Let other tasks run, and unwind if the attempt has ended meanwhile."""
-        await trio.lowlevel.checkpoint()
+        await either.checkpoint()
         if self.over:
             await self.unwind()
 
     async def wait(self, park: Park, take: Callable[[Reply], None] | None = None) -> None:
         """Wait durably. The run parks if it can, and then this does not return."""
-        await trio.lowlevel.checkpoint_if_cancelled()
+        await either.checkpoint_if_cancelled()
         wait = Wait(park, take)
         if self.over:
             pass

@@ -1,20 +1,24 @@
-"""Watches the trio tasks of one attempt: to replay their steps in order, and to see when all of them only wait."""
+"""Watches the tasks of one attempt: to replay their steps in order, and to see when all of them only wait."""
 
 from __future__ import annotations
 
 import heapq
 import itertools
 import math
-from collections.abc import Callable
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable
 
 import attrs
 import trio
 
+from actorhost.capabilities.tasks.attempt.current import running_step
+from actorhost.capabilities.tasks.attempt.guests import Guests
 from actorhost.capabilities.tasks.rules.runs import joint_park
 from actorhost.capabilities.tasks.rules.steps import UNJOURNALED, ReplayKey
 from actorhost.capabilities.tasks.rules.verdicts import Park
 from actorhost.capabilities.tasks.tables.events import EventType
+from actorhost.core.bridge.either import Task, current_task, resume, suspend
+from actorhost.core.bridge.tracking import Group, TrackedTask, current_handler
+from actorhost.core.errors import UsageError
 from actorhost.core.times import SECOND
 from actorhost.core.trio_internals import deadline_of, descendants, has_exited, waits_for_children
 from actorhost.core.wakeup import Wakeup
@@ -27,7 +31,6 @@ _MAX_ROUNDS_UNTIL_IDLE = 100
 REPLY_SECONDS = 1
 """A run waits in memory at least this long for a reply. Most come sooner even on a busy host, and cost no replay."""
 
-_current: ContextVar[Branches] = ContextVar("actorhost.branches")
 _watcher: trio.lowlevel.RunVar[_Watcher | None] = trio.lowlevel.RunVar("actorhost.watcher", default=None)
 
 
@@ -50,18 +53,18 @@ class _Watcher(trio.abc.Instrument):
             (trio.lowlevel.remove_instrument if was_installed else trio.lowlevel.add_instrument)(self)
 
     def after_task_step(self, task: trio.lowlevel.Task) -> None:
-        if (branches := task.context.get(_current)) is not None and branches in self._watched:
+        if isinstance(branches := task.context.get(current_handler), Branches) and branches in self._watched:
             branches.task_ran(task)
 
 
 @attrs.define(eq=False)
 class Wait:
-    """A task in a durable wait. It is the task's `custom_sleep_data`, which trio clears when it is rescheduled."""
+    """A task in a durable wait. It is the task's `custom_sleep_data`, which is cleared when it is resumed."""
 
     park: Park
     take: Callable[[Outcome], None] | None = None
     """If it awaits a reply, what to do with one that is handed over."""
-    task: trio.lowlevel.Task = attrs.field(factory=trio.lowlevel.current_task)
+    task: Task = attrs.field(factory=current_task)
 
     @property
     def awaits_reply(self) -> bool:
@@ -69,11 +72,11 @@ class Wait:
 
     def resume(self) -> None:
         if self.task.custom_sleep_data is self:
-            trio.lowlevel.reschedule(self.task)
+            resume(self.task)
 
 
 class Branches:
-    """The trio tasks of one attempt: the handler's own, and all that run in its nurseries. Each is a *branch*.
+    """The tasks of one attempt: the handler's own, all that run in its nurseries, and its guests. Each is a *branch*.
 
     Parking. A branch in a durable wait sleeps in `wait`. The run may park once every branch does that or only waits
     for its children, which the supervisor asks of `ready_to_park`.
@@ -82,7 +85,7 @@ class Branches:
     that reaches a step sleeps in `wait_in_order`. In `release_in_order` the supervisor waits until no branch is
     running, resumes the one with the lowest key, and repeats.
 
-    A handler with no open nursery is `alone`, and needs none of this.
+    A handler with no open nursery and at most one guest is `alone`, and needs none of this.
     """
 
     def __init__(self, services: Services, supervisor: Wakeup) -> None:
@@ -92,15 +95,16 @@ class Branches:
         self._shortest_park: Callable[[], int] = int
         self._is_watched = False
         self._root: trio.lowlevel.Task | None = None
+        self._guests: Guests | None = None
         self._waits: dict[Wait, None] = {}
         self._waits_by_event: dict[EventType, dict[Wait, None]] = {}
         self._last_request_at = -math.inf
         self.may_park_at = math.inf
         """When to ask `ready_to_park` again, on trio's clock."""
-        self._replay_heap: list[tuple[ReplayKey, int, trio.lowlevel.Task]] = []
+        self._replay_heap: list[tuple[ReplayKey, int, Task]] = []
         self._tiebreakers = itertools.count()
         self._any_task_ran = False
-        self._blockers: set[trio.lowlevel.Task] = set()
+        self._blockers: set[Task] = set()
         """The tasks that last kept the run from parking. The tree of tasks is not walked again while one is left."""
 
     def begin(self, shortest_park: Callable[[], int]) -> None:
@@ -110,11 +114,32 @@ class Branches:
         """
         self._shortest_park = shortest_park
         self._root = trio.lowlevel.current_task()
-        _current.set(self)
+        current_handler.set(self)
 
     def let_go(self) -> None:
-        """The handler has exited. These would form cycles, and leave each attempt to the garbage collector."""
-        self._root, self._shortest_park = None, int
+        """The handler has exited."""
+        if self._guests is not None:
+            self._guests.cancel_strays()
+        # These would form cycles, and leave each attempt to the garbage collector.
+        self._root, self._shortest_park, self._guests = None, int, None
+
+    def watcher_of_asyncio(self) -> Guests | None:
+        if self._root is None or running_step.get() is not None:
+            return None
+        self._guests = self._guests or Guests(self.task_ran)
+        return self._guests
+
+    @property
+    def has_guests(self) -> bool:
+        return self._guests is not None
+
+    def guest_reached_step(self) -> TrackedTask:
+        task = current_task()
+        if self._guests is None or not isinstance(task, TrackedTask) or task not in self._guests.tasks:
+            raise UsageError("a step can be awaited only by the tasks of its own handler")
+        self._guests.tasks[task] = True
+        task.mark()
+        return task
 
     def end(self) -> None:
         """Resume every task that sleeps here, even a shielded one."""
@@ -122,24 +147,34 @@ class Branches:
             for wait in self._waits:
                 wait.resume()
             for _, _, task in self._replay_heap:
-                trio.lowlevel.reschedule(task)
+                resume(task)
             self._replay_heap.clear()
             self._waits.clear()
             self._watch()
 
     @property
     def alone(self) -> bool:
-        return trio.lowlevel.current_task() is self._root and not self._root.child_nurseries
+        return current_task() is self._only_branch
+
+    @property
+    def _only_branch(self) -> Task | None:
+        """Leaving aside a handler that only waits for it."""
+        if (root := self._root) is None or root.child_nurseries:
+            return None
+        if self._guests is None or not self._guests.tasks:
+            return root
+        guest = next(iter(self._guests.tasks))
+        return guest if len(self._guests.tasks) == 1 and guest.parent is None else None
 
     @property
     def is_in_nursery(self) -> bool:
-        """Whether the running task is a branch other than the handler's own, and has no branches itself."""
-        task = trio.lowlevel.current_task()
-        return task is not self._root and not task.child_nurseries
+        """Whether the running task is a trio task other than the handler's own, and has no branches itself."""
+        task = current_task()
+        return isinstance(task, trio.lowlevel.Task) and task is not self._root and not task.child_nurseries
 
-    def task_ran(self, task: trio.lowlevel.Task) -> None:
+    def task_ran(self, task: Task) -> None:
         self._any_task_ran = True
-        if task in self._blockers and (has_exited(task) or self._allows_park(task)):
+        if task in self._blockers and (_has_ended(task) or self._allows_park(task)):
             self._blockers.remove(task)
         if self._waits and not self._blockers:
             self._notify_supervisor()
@@ -167,9 +202,8 @@ class Branches:
             self._watch()
         if not self._services._host.draining:
             self._services._host.set_timer(wait.resume, wait.park.until)
-        wait.task.custom_sleep_data = wait
         try:
-            await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.SUCCEEDED)
+            await suspend(wait.task, wait, cancellable=True)
         finally:
             self._services._host.set_timer(wait.resume, None)
             self._waits.pop(wait, None)
@@ -184,10 +218,16 @@ class Branches:
 
         A shutdown loses it anyway, so then the run parks only until the next host can replay it.
         """
-        now, until = self._services._host.now(), wait.park.until
-        left = deadline_of(wait.task) - trio.current_time()
-        if left == float("inf") if until is None else left * SECOND > until - now:
-            return wait.park
+        if isinstance(task := wait.task, TrackedTask):
+            deadline = min([deadline_of(task.group.trio_task), *task.deadlines_around()])
+        else:
+            deadline = deadline_of(task)
+        return self._park_unless_after(deadline, wait.park)
+
+    def _park_unless_after(self, deadline: float, park: Park) -> Park | None:
+        now, left = self._services._host.now(), deadline - trio.current_time()
+        if left == math.inf if park.until is None else left * SECOND > park.until - now:
+            return park
         return Park("interrupted", now) if self._services._host.draining else None
 
     def ready_to_park(self) -> Park | None:
@@ -201,10 +241,18 @@ class Branches:
             return None
         if length and any(wait.park.until is not None and wait.park.until < soon for wait in self._waits):
             return None
-        self._blockers = {task for task in descendants(self._root) if not self._allows_park(task)}
+        guests = self._guests
+        branches: Iterable[Task] = itertools.chain(descendants(self._root), guests.tasks if guests else ())
+        self._blockers = {task for task in branches if not self._allows_park(task)}
         if self._blockers:
             return None
-        return joint_park([self.park_for(wait) or wait.park for wait in self._waits])
+        park = joint_park([self.park_for(wait) or wait.park for wait in self._waits])
+        if guests is None:
+            return park
+        if not self._services._host.draining and (until := guests.signals_expected_by()) > trio.current_time():
+            self.may_park_at = until
+            return None
+        return self._park_unless_after(guests.next_timer, park)
 
     def _reply_expected_by(self, shortest_park: int) -> float:
         """Nobody knows when a reply will come, so the latest request is given a while."""
@@ -222,7 +270,7 @@ class Branches:
 
     def hand_over(self, event_type: EventType, reply: Outcome) -> bool:
         """Give a reply to the handler and resume it, if it waits for that and has no branch to race with."""
-        wait = None if self._root is None or self._root.child_nurseries else self._root.custom_sleep_data
+        wait = None if (branch := self._only_branch) is None else branch.custom_sleep_data
         if not isinstance(wait, Wait) or wait.take is None or event_type not in wait.park.events:
             return False
         if wait.park.until is not None and wait.park.until < self._services._host.now():
@@ -231,9 +279,14 @@ class Branches:
         wait.resume()
         return True
 
-    def _allows_park(self, task: trio.lowlevel.Task) -> bool:
-        wait = task.custom_sleep_data
-        return self.park_for(wait) is not None if isinstance(wait, Wait) else waits_for_children(task)
+    def _allows_park(self, task: Task) -> bool:
+        if isinstance(wait := task.custom_sleep_data, Wait):
+            return self.park_for(wait) is not None
+        if isinstance(task, TrackedTask):
+            return self._guests is not None and self._guests.only_waits_for_others(task)
+        if isinstance(wait, Group):
+            return self._guests in wait.watchers and any(each.parent is None for each in wait.tasks)
+        return waits_for_children(task)
 
     # Replay
 
@@ -248,23 +301,36 @@ class Branches:
         """
         if not self._replay_heap:
             self._notify_supervisor()
-        heapq.heappush(self._replay_heap, (key, next(self._tiebreakers), trio.lowlevel.current_task()))
+        heapq.heappush(self._replay_heap, (key, next(self._tiebreakers), task := current_task()))
         self._watch()
-        await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
+        await suspend(task, cancellable=False)
 
     async def release_in_order(self) -> None:
-        """Resume the branches in `wait_in_order` one at a time, and those at steps with no outcome all together."""
-        while self._replay_heap:
-            for _ in range(_MAX_ROUNDS_UNTIL_IDLE):
-                self._any_task_ran = False
-                # Only the second of two rounds is sure to come after every task that was ready.
-                await trio.lowlevel.checkpoint()
-                await trio.lowlevel.checkpoint()
-                if not self._any_task_ran:
-                    break
+        """Resume the branches in `wait_in_order` one at a time, and those at steps with no outcome all together.
+
+        An asyncio task may look blocked while what wakes it is on its way, so this also waits before any park.
+        """
+        while self._replay_heap or (self._guests and self._waits and self._any_task_ran and not self._blockers):
+            await self._wait_until_idle()
             while self._replay_heap:
                 key, _, task = heapq.heappop(self._replay_heap)
-                trio.lowlevel.reschedule(task)
+                resume(task)
                 if key != UNJOURNALED:
                     break
             self._watch()
+
+    async def _wait_until_idle(self) -> None:
+        for _ in range(_MAX_ROUNDS_UNTIL_IDLE):
+            self._any_task_ran = False
+            if self._guests is not None:
+                await self._guests.let_them_run()
+            # Only the second of two rounds is sure to come after every task that was ready.
+            await trio.lowlevel.checkpoint()
+            await trio.lowlevel.checkpoint()
+            if not self._any_task_ran:
+                break
+        self._any_task_ran = False
+
+
+def _has_ended(task: Task) -> bool:
+    return task.has_ended if isinstance(task, TrackedTask) else has_exited(task)

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from typing import TypeAlias
 
-import trio
+from trio.lowlevel import in_trio_task
 
 from actorhost.capabilities.tasks.attempt.attempt import Attempt, check_step_name
 from actorhost.capabilities.tasks.attempt.current import running_step
@@ -23,10 +23,12 @@ from actorhost.capabilities.tasks.errors import (
     StepInterruptedError,
     TaskReplayDivergedError,
 )
-from actorhost.capabilities.tasks.rules.steps import replay_key
+from actorhost.capabilities.tasks.rules.steps import ReplayKey, replay_key
 from actorhost.capabilities.tasks.snapshots import StepKind
 from actorhost.capabilities.tasks.tables.events import Events, EventType, PendingEvent
 from actorhost.capabilities.tasks.tables.steps import StepRecord, Steps, StepState
+from actorhost.core.bridge import either
+from actorhost.core.bridge.tracking import TrackedTask
 from actorhost.core.errors import ErrorInfo, InvalidInputError, contains
 from actorhost.core.fence import current_fence
 
@@ -75,6 +77,7 @@ class Journal:
         attempt = self._attempt
         if attempt.over or attempt.run.deadline is not None or current_fence.get() is not attempt.fence:
             await self.check_may_go_on(name)
+        guest = None if in_trio_task() else attempt.branches.guest_reached_step()
         if (handled := sys.exception()) is not None:
             attempt.note_reaction(handled, name)
         record = self._record_for(check_step_name(name), kind)
@@ -83,10 +86,10 @@ class Journal:
             await self.wait_for_earlier_steps(record, event_type)
         if record.finished_at is None:
             if record.expired is not None and record.state is StepState.ABANDONED:
-                expire_timeout(record.expired)
+                await self._expire_timeout(record, record.expired, guest)
             try:
-                await trio.lowlevel.checkpoint_if_cancelled()
-            except trio.Cancelled as raised:
+                await either.checkpoint_if_cancelled()
+            except either.CANCELLED as raised:
                 if record.state is not StepState.ABANDONED:
                     self.abandon(record, raised)
                 raise
@@ -94,6 +97,18 @@ class Journal:
                 await attempt.stall()
             self._reached_unfinished = True
         return record
+
+    async def _expire_timeout(self, record: StepRecord, index: int, guest: TrackedTask | None) -> None:
+        if guest is None:
+            expire_timeout(index)
+        elif not guest.is_cancelled:
+            expire_timeout(index)
+            await self._wait_in_order(replay_key(record, None, self._now()))  # The cancellation takes some rounds.
+
+    async def take_turn(self, record: StepRecord) -> None:
+        """After a step has finished. asyncio would show steps that end together as one, and a replay one by one."""
+        if not in_trio_task():
+            await self.wait_for_earlier_steps(record, None)
 
     async def check_may_go_on(self, name: str) -> None:
         """Unwind if the attempt is over, and raise if the running code is not the handler's own."""
@@ -105,7 +120,7 @@ class Journal:
         if (fence := current_fence.get()) is not attempt.fence and fence is not None:
             # This may be inside a transaction, which fails at its first await. It has to fail before the step writes
             # anything, because its rollback would undo a park, and with it the job that wakes the run.
-            await trio.lowlevel.cancel_shielded_checkpoint()
+            await either.cancel_shielded_checkpoint()
             fence.check()
             attempt.fence.check()
 
@@ -145,9 +160,7 @@ class Journal:
         for later in [each for each in self._not_yet_replayed.values() if each.position > since]:
             if later.kind != "patch" and later.name in self._not_yet_replayed:
                 if not attempt.branches.alone:
-                    await attempt.branches.wait_in_order((0, later.position))
-                    if attempt.over:
-                        await attempt.unwind()
+                    await self._wait_in_order((0, later.position))
                 if later.name in self._not_yet_replayed:
                     return True
         return False
@@ -177,12 +190,15 @@ class Journal:
 
     async def wait_for_earlier_steps(self, record: StepRecord, event_type: EventType | None) -> None:
         """Let the steps of other branches go first, if they ended first."""
-        attempt = self._attempt
-        if not attempt.branches.alone:
+        if not self._attempt.branches.alone:
             event = self.event_for(record, event_type) if event_type and record.finished_at is None else None
-            await attempt.branches.wait_in_order(replay_key(record, event, self._now()))
-            if attempt.over:
-                await attempt.unwind()
+            await self._wait_in_order(replay_key(record, event, self._now()))
+
+    async def _wait_in_order(self, key: ReplayKey) -> None:
+        if not self._attempt.over:
+            await self._attempt.branches.wait_in_order(key)
+        if self._attempt.over:
+            await self._attempt.unwind()
 
     # Events
 
@@ -227,7 +243,7 @@ class Journal:
 
     def abandon(self, record: StepRecord, raised: BaseException) -> None:
         """If `raised` is a cancellation by the handler's own scope, store it, so that a replay ends the step alike."""
-        if contains(raised, trio.Cancelled) and not (self._attempt.over or self._attempt.frozen):
+        if contains(raised, either.CANCELLED) and not (self._attempt.over or self._attempt.frozen):
             record.abandon(next(self._sequence), expired_timeout())
             self._steps.save(self._run, record)
             if record.target is not None:

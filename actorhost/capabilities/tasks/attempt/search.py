@@ -15,6 +15,7 @@ from actorhost.capabilities.tasks.snapshots import StepKind
 from actorhost.capabilities.tasks.tables.events import Events, EventType
 from actorhost.capabilities.tasks.tables.runs import Run
 from actorhost.capabilities.tasks.tables.steps import StepRecord, Steps, StepState
+from actorhost.core.bridge.either import Task, current_task
 from actorhost.core.errors import FencedError
 from actorhost.core.trio_internals import ignore_in
 from actorhost.lifecycle.capability import Services
@@ -23,7 +24,7 @@ FIRST_LOOK_SECONDS = 0.05
 PATIENCE_SECONDS = 300
 """How long a search waits for a handler that is awaiting something other than a step."""
 
-_has_replayed: ContextVar[trio.lowlevel.Task | None] = ContextVar("actorhost.has_replayed", default=None)
+_has_replayed: ContextVar[Task | None] = ContextVar("actorhost.has_replayed", default=None)
 """The running task, if it has been given a step's result."""
 
 
@@ -114,13 +115,13 @@ class SearchJournal(Journal):
             while any(each.position < stored.sequence for each in self._missing.values()):
                 await self._attempt.wait(STALLED)
         record = await super().reach(name, kind, event_type)
-        _has_replayed.set(trio.lowlevel.current_task())
+        _has_replayed.set(current_task())
         return record
 
     def _registered(self, record: StepRecord, undo: Undo, is_new: bool) -> None:
         """One that is new counts if it follows a step, which may have ended only after the run was cancelled."""
         if is_new:
-            if self._search.skipping or _has_replayed.get() is not trio.lowlevel.current_task():
+            if self._search.skipping or _has_replayed.get() is not current_task():
                 return
             self._steps.save(self._run, record)
         self._found.setdefault(record.name, undo)

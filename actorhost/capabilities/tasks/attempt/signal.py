@@ -4,6 +4,8 @@ import functools
 
 import trio
 
+from actorhost.core.bridge.crossing import run_in_trio
+from actorhost.core.bridge.either import CancelScope, new_cancel_scope
 from actorhost.core.errors import FencedError
 from actorhost.core.fence import Fence, current_fence
 
@@ -26,6 +28,9 @@ class Signal:
 
     async def wait(self) -> None:
         """Return once it is set. The cancellation comes right behind, so wait in a shielded scope."""
+        await run_in_trio(self._wait)
+
+    async def _wait(self) -> None:
         if self.reason is not None:
             await trio.lowlevel.checkpoint()
         else:
@@ -48,11 +53,11 @@ class CancelHandle:
         self.signal = Signal()
         self.fence = Fence(current_fence.get())
         self.stopped_by: Exception | None = None
-        self._scope: trio.CancelScope | None = None
+        self._scope: CancelScope | None = None
 
-    def scope(self) -> trio.CancelScope:
+    def scope(self) -> CancelScope:
         """The cancel scope to run the code in. It is made on demand, because code that never awaits needs none."""
-        self._scope = trio.CancelScope()
+        self._scope = new_cancel_scope()
         if self.stopped_by is not None:
             self._scope.cancel()
         return self._scope

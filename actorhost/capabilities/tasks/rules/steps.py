@@ -10,7 +10,7 @@ from actorhost.capabilities.tasks.snapshots import InterruptedStep
 from actorhost.capabilities.tasks.tables.events import PendingEvent
 from actorhost.capabilities.tasks.tables.steps import StepRecord, StepState
 from actorhost.core.errors import leaves
-from actorhost.core.retry import Policy, RetryAfterError
+from actorhost.core.retry import Policy, RetryAfterError, is_never_retried
 
 ReplayKey: TypeAlias = tuple[int, ...]
 RetryOn: TypeAlias = type[BaseException] | tuple[type[BaseException], ...]
@@ -49,6 +49,6 @@ def retry_wait(error: Exception, failures: int, policy: Policy, retry_on: RetryO
 
 
 def _is_final(error: BaseException, retry_on: RetryOn) -> bool:
-    if isinstance(error, NonRetryableError | TaskSerializationError) or type(error).__name__ == "NonRetryableError":
+    if isinstance(error, NonRetryableError | TaskSerializationError) or is_never_retried(type(error).__name__):
         return True
     return not isinstance(error, retry_on) and not isinstance(error, RetryAfterError)

@@ -17,6 +17,7 @@ from actorhost.capabilities.tasks.errors import NonRetryableError
 from actorhost.capabilities.tasks.rules.steps import RetryOn
 from actorhost.capabilities.tasks.tables.steps import RESULT, StepRecord
 from actorhost.core.annotations import result_type
+from actorhost.core.bridge.tracking import running
 from actorhost.core.errors import FencedError, InvalidInputError, as_object_error
 from actorhost.core.fence import current_fence
 from actorhost.core.retry import Policy
@@ -46,6 +47,9 @@ class Callback:
 
     async def call(self, attempt: Attempt, record: StepRecord) -> str | Exception:
         """Call the function once, and give its encoded result or its error. If it was stopped, give the reason."""
+        guest = running.task
+        if guest is not None:
+            guest.step_aside()
         handle = CancelHandle()
         outcome: str | Exception
         fence = current_fence.set(handle.fence)
@@ -67,6 +71,8 @@ class Callback:
                 handle.stop(FencedError(f"step {record.name!r} was cancelled"))
                 raise
         finally:
+            if guest is not None:
+                guest.step_back()
             attempt.remove_callback(handle)
             running_step.reset(step)
             current_fence.reset(fence)

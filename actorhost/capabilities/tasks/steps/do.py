@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import trio
-
 from actorhost.capabilities.tasks.attempt.attempt import Attempt
 from actorhost.capabilities.tasks.attempt.journal import Journal, result_of
 from actorhost.capabilities.tasks.errors import StepInterruptedError, StepTimeoutError
@@ -14,6 +12,7 @@ from actorhost.capabilities.tasks.rules.verdicts import Fail, Park
 from actorhost.capabilities.tasks.snapshots import StepKind
 from actorhost.capabilities.tasks.steps.callback import Callback
 from actorhost.capabilities.tasks.tables.steps import StepRecord, StepState
+from actorhost.core.bridge import either
 from actorhost.core.errors import ErrorInfo, ObjectResetError, contains, is_storage_fault
 from actorhost.core.retry import outage_wait
 from actorhost.core.tracing import span
@@ -23,7 +22,7 @@ async def perform(attempt: Attempt, journal: Journal, name: str, kind: StepKind,
     """Try a step until it has finished, and give its result as a replay would."""
     record = await journal.reach(name, kind)
     error = None
-    if record.finished_at is None:
+    if is_new := record.finished_at is None:
         record.set_at_most_once(callback.at_most_once)
         if callback.at_most_once and record.attempts and record.state in (StepState.RUNNING, StepState.ABANDONED):
             journal.fail(record, _interruption("was cut off"))
@@ -41,6 +40,8 @@ async def perform(attempt: Attempt, journal: Journal, name: str, kind: StepKind,
     except BaseException as raised:
         journal.abandon(record, raised)
         raise
+    if is_new and attempt.branches.has_guests:
+        await journal.take_turn(record)
     return callback.decode(result_of(record, error))
 
 
@@ -59,7 +60,7 @@ async def _try_once(attempt: Attempt, journal: Journal, record: StepRecord, call
         emit_step(attempt, "task:step:started", record)
     try:
         await host.file.sync()
-    except trio.Cancelled:
+    except either.CANCELLED:
         record.uncount_attempt()  # The callback has not begun, so it has had no effect.
         raise
     if host.probing and not attempt.over:

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import trio
-
 from actorhost.capabilities.tasks.attempt.attempt import Attempt
 from actorhost.capabilities.tasks.attempt.journal import Journal, result_of
 from actorhost.capabilities.tasks.errors import EventTimeoutError, TaskSerializationError
 from actorhost.capabilities.tasks.rules.verdicts import Park
 from actorhost.capabilities.tasks.tables.events import PAYLOAD
 from actorhost.capabilities.tasks.tables.steps import StepRecord
+from actorhost.core.bridge import either
 from actorhost.core.errors import ErrorInfo
 
 
@@ -24,6 +23,7 @@ async def receive(attempt: Attempt, journal: Journal, name: str, type: str, unti
         except BaseException as raised:
             journal.abandon(record, raised)
             raise
+        await journal.take_turn(record)
     return PAYLOAD.decode(result_of(record), hint)
 
 
@@ -36,7 +36,7 @@ async def _consume_event(attempt: Attempt, journal: Journal, record: StepRecord,
         await attempt.wait(Park("event", record.until, frozenset({type}), only_events=True))
         # When branches race, the one whose event was sent first wins. The others are cancelled and consume nothing.
         await journal.wait_for_earlier_steps(record, type)
-        await trio.lowlevel.checkpoint_if_cancelled()
+        await either.checkpoint_if_cancelled()
     try:
         PAYLOAD.decode(event.payload, hint)
     except TaskSerializationError as error:

@@ -7,7 +7,6 @@ import json
 from collections.abc import Callable
 
 import attrs
-import trio
 
 from actorhost.capabilities.tasks.attempt.attempt import Attempt
 from actorhost.capabilities.tasks.attempt.journal import Journal, result_of
@@ -19,6 +18,7 @@ from actorhost.capabilities.tasks.steps.do import emit_step
 from actorhost.capabilities.tasks.tables.events import PendingEvent
 from actorhost.capabilities.tasks.tables.links import Link
 from actorhost.capabilities.tasks.tables.steps import StepRecord, StepState
+from actorhost.core.bridge import either
 from actorhost.core.errors import ErrorInfo
 from actorhost.core.retry import Policy
 from actorhost.host.messaging.arguments import StoredCall
@@ -48,18 +48,20 @@ def call_request(call: StoredCall, purpose: Purpose, timeout_at: int | None, pol
 async def ask(attempt: Attempt, journal: Journal, name: str, kind: StepKind, request: Request) -> str:
     """Send a request once, and give the stored value that is its reply."""
     record = await journal.reach(name, kind, reply_type(name) if isinstance(name, str) else None)
+    if record.finished_at is not None:
+        return result_of(record)
     try:
-        if record.finished_at is None:
-            if record.state is StepState.NEW and not record.attempts:
-                await _send(attempt, journal, record, request, request.timeout_at)
-                await _wait(attempt, journal, record, request)
-            else:
-                journal.begin_wait(record, request.timeout_at)
+        if record.state is StepState.NEW and not record.attempts:
+            await _send(attempt, journal, record, request, request.timeout_at)
+            await _wait(attempt, journal, record, request)
+        else:
+            journal.begin_wait(record, request.timeout_at)
         while record.finished_at is None:
             await _go_on(attempt, journal, record, request)
     except BaseException as raised:
         journal.abandon(record, raised)
         raise
+    await journal.take_turn(record)
     return result_of(record)
 
 
@@ -101,7 +103,7 @@ async def _wait(attempt: Attempt, journal: Journal, record: StepRecord, request:
     else:
         # When branches race, the one whose reply came first wins.
         await journal.wait_for_earlier_steps(record, type)
-        await trio.lowlevel.checkpoint_if_cancelled()
+        await either.checkpoint_if_cancelled()
 
 
 def _take(attempt: Attempt, journal: Journal, record: StepRecord, request: Request, outcome: Outcome) -> None:

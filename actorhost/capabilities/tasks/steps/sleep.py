@@ -17,3 +17,4 @@ async def sleep_until(attempt: Attempt, journal: Journal, name: str, until: int)
     except BaseException as raised:
         journal.abandon(record, raised)
         raise
+    await journal.take_turn(record)

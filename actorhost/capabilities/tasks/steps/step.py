@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Generic, Literal, NoReturn, TypeVarTuple, overload
 
 import attrs
-import trio
+from trio.lowlevel import in_trio_task
 from typing_extensions import TypeVar
 
 from actorhost.capabilities.tasks.attempt.attempt import Attempt
@@ -26,7 +26,10 @@ from actorhost.capabilities.tasks.steps.event import receive
 from actorhost.capabilities.tasks.steps.request import ask, call_request
 from actorhost.capabilities.tasks.steps.sleep import sleep_until
 from actorhost.capabilities.tasks.tables.runs import INPUT
+from actorhost.core import calling
 from actorhost.core.annotations import input_type
+from actorhost.core.bridge import either
+from actorhost.core.bridge.crossing import run_in_asyncio
 from actorhost.core.checks import check_message, check_name
 from actorhost.core.errors import InvalidInputError
 from actorhost.core.retry import Retry
@@ -48,6 +51,7 @@ MAX_STATUS_CHARACTERS = 16_384
 class Step(Generic[InputT]):
     """The handler runs from its first line at every attempt. Steps, each with its own name, are what it remembers.
 
+    Inside `aio.run_in_asyncio`, it can be used from any asyncio task, and its callbacks are then asyncio code too.
     Annotate it as `Step[Input]` to have the input of `continue_as_new` checked.
     """
 
@@ -260,6 +264,8 @@ class Step(Generic[InputT]):
             self._journal.register(name, functools.partial(ask, name=name, kind="compensation", request=request))
         else:
             callback = Callback(fn, args, None, policy, self._timeout, keeps_result=False)
+            if not in_trio_task():  # It will be called from trio.
+                callback.fn, callback.args = run_in_asyncio, (calling.call, fn, *args)
             self._journal.register(name, functools.partial(perform, name=name, kind="compensation", callback=callback))
 
     # Runs that last
@@ -275,7 +281,7 @@ class Step(Generic[InputT]):
         """
         attempt = self._attempt
         await self._journal.check_may_go_on("continue_as_new")
-        await trio.lowlevel.checkpoint_if_cancelled()
+        await either.checkpoint_if_cancelled()
         if attempt.frozen:
             await attempt.stall()
         attempt.conclude(Continue(INPUT.encode(input, input_type(self._definitions.functions[attempt.run.definition]))))

@@ -1,4 +1,4 @@
-"""Crossing between trio and asyncio, which share one thread when trio is asyncio's guest."""
+"""Crossing between trio and asyncio, which share one thread."""
 
 from __future__ import annotations
 
@@ -10,20 +10,14 @@ from typing import Generic, TypeVar, TypeVarTuple
 
 import outcome
 import trio
+from trio.lowlevel import in_trio_task
 
-from actorhost.core.errors import HostClosedError, InvalidInputError, UsageError
+from actorhost.core.bridge.loop import current_loop
+from actorhost.core.bridge.tracking import Group, TrackedTask
+from actorhost.core.errors import HostClosedError, InvalidInputError
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
-
-LINGER_SECONDS = 1
-"""How long a closed host's trio run is waited for. Threads and shielded tasks of dead objects can keep it going."""
-
-in_trio_task = trio.lowlevel.in_trio_task
-
-
-def checkpoint() -> Awaitable[None]:
-    return trio.lowlevel.checkpoint() if in_trio_task() else asyncio.sleep(0)
 
 
 class TrioTask(Generic[T]):
@@ -77,37 +71,35 @@ async def run_in_trio(fn: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
 
 
 async def run_in_asyncio(fn: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
-    """From an object's code, await `fn(*args)` as a task on asyncio's loop.
-
-    Exceptions come back as they are. If the caller is cancelled, so is the task, and it is waited for.
-    """
+    """Await asyncio code, from a task of either kind. A caller that is cancelled cancels it, and waits for it."""
     if inspect.iscoroutine(fn):
         fn.close()
     if not callable(fn):
         raise InvalidInputError("run_in_asyncio takes a function and its arguments: run_in_asyncio(client.get, url)")
-    try:
-        loop = asyncio.get_running_loop()
-    except RuntimeError:
-        raise UsageError("there is no asyncio loop to run it on. Open the host with actorhost.aio.open_host.") from None
     if not in_trio_task():
         return await fn(*args)
     await trio.lowlevel.checkpoint_if_cancelled()
+    loop, caller = current_loop(), trio.lowlevel.current_task()
+    cancellations: list[trio.lowlevel.RaiseCancelT] = []
 
-    async def call() -> outcome.Outcome[T]:
-        async def awaited() -> T:
-            return await fn(*args)
+    @trio.lowlevel.disable_ki_protection
+    async def awaited() -> T:
+        return await fn(*args)
 
-        return await outcome.acapture(awaited)  # A SystemExit that left the task would stop the whole loop.
-
-    done = trio.Event()
-    # Not `create_task`: an eager factory would begin it here, where libraries would take it for trio's.
-    task = asyncio.Task(call(), loop=loop)
-    task.add_done_callback(lambda _: done.set())
-    try:
-        await done.wait()
-    except BaseException:
+    def cancel(raise_cancel: trio.lowlevel.RaiseCancelT) -> trio.lowlevel.Abort:
+        cancellations.append(raise_cancel)
         task.cancel()
-        with trio.CancelScope(shield=True):
-            await done.wait()
-        raise
-    return task.result().unwrap()
+        return trio.lowlevel.Abort.FAILED
+
+    call = outcome.acapture(awaited)  # A SystemExit that left the task would stop the whole loop.
+    caller.custom_sleep_data = group = Group.for_current_task(loop)
+    # Not `create_task`: an eager factory would begin it here, where libraries would take it for trio's.
+    task = asyncio.Task(call, loop=loop) if group is None else TrackedTask(call, group, None).task
+    task.add_done_callback(lambda _: trio.lowlevel.reschedule(caller))
+    await trio.lowlevel.wait_task_rescheduled(cancel)
+    if group is not None:
+        group.is_open = False
+    for raise_cancel in cancellations:
+        raise_cancel()
+    result: T = task.result().unwrap()
+    return result

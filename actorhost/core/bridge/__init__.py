@@ -1,0 +1,1 @@
+"""asyncio code on the thread of trio's objects."""

@@ -1,0 +1,201 @@
+"""The asyncio loop of a simulation."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable
+from contextvars import Context, copy_context
+from typing import Any
+
+import attrs
+import trio
+
+from actorhost.core.bridge.loop import Loop
+from actorhost.core.bridge.tracking import Group, TrackedTask, running, simulator
+from actorhost.core.bridge.waits import Awaited, awaited_by
+
+BLOCKING_SECONDS = 1
+"""The whole simulation waits this long for an answer from outside. One that takes longer may need trio's tasks."""
+PATIENCE_SECONDS = 5
+"""Virtual time waits this long. Then the answer is taken never to come, and timeouts can expire."""
+ROUNDS_FOR_A_COMMIT = 8
+MAX_BUSY_ROUNDS = 100
+"""A task that never blocks keeps other work waiting for no more than this."""
+
+
+@attrs.frozen
+class _Held:
+    handle: asyncio.Handle
+    callback: Callable[..., object]
+    args: tuple[object, ...]
+    context: Context
+
+    def run(self) -> None:
+        if not self.handle.cancelled():
+            self.callback(*self.args)
+
+
+class SimulatedLoop(Loop):
+    """It runs alike every time, although its libraries use real sockets and threads.
+
+    Whatever trio or a timer gives it to do is *held*, and begun one at a time. When that comes to wait for the outside,
+    the simulation blocks until the answer is there. How often a socket has to be read varies, so once a group of tasks
+    has heard from one, it is in an *exchange*, and trio gets no turn until it waits for something else.
+    """
+
+    def __init__(self, on_await: Callable[[TrackedTask, bool], None]) -> None:
+        """`on_await` is told of each suspension, and whether that is in an exchange."""
+        self._held: deque[_Held] = deque()
+        self._from_threads: deque[_Held] = deque()
+        self._outside: dict[TrackedTask | asyncio.Future[Any], float] = {}
+        """The tasks that wait for the outside, and the jobs of executors, each with since when in real time."""
+        self._polling: set[TrackedTask] = set()
+        self._exchanging: weakref.WeakSet[Group] = weakref.WeakSet()
+        self._is_in_exchange = False
+        self._on_await = on_await
+        super().__init__()
+        [self._wakeup_descriptor] = self.selector.get_map()
+        simulator.set(self)
+
+    # What it is given to do
+
+    def call_soon(self, callback: Any, *args: Any, context: Context | None = None) -> asyncio.Handle:  # type: ignore[override]
+        if self.is_running():
+            return super().call_soon(callback, *args, context=context)
+        self.wakeup.notify()
+        return self._hold(self._held, callback, args, context)
+
+    def call_soon_threadsafe(self, callback: Any, *args: Any, context: Context | None = None) -> asyncio.Handle:  # type: ignore[override]
+        handle = self._hold(self._from_threads, callback, args, context)
+        super().call_soon_threadsafe(int)  # This ends a wait for the outside, or raises if the loop is closed.
+        return handle
+
+    def call_at(self, when: float, callback: Any, *args: Any, context: Context | None = None) -> asyncio.TimerHandle:  # type: ignore[override]
+        own = context or copy_context()
+        handle: asyncio.TimerHandle = super().call_at(
+            when, lambda: self._held.append(_Held(handle, callback, args, own))
+        )
+        return handle
+
+    def _hold(self, queue: deque[_Held], callback: Any, args: Any, context: Context | None) -> asyncio.Handle:
+        queue.append(held := _Held(asyncio.Handle(callback, args, self), callback, args, context or copy_context()))
+        return held.handle
+
+    def _release(self, held: _Held) -> None:
+        super().call_soon(held.run, context=held.context)
+
+    # Who waits for the outside
+
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        job: asyncio.Future[Any] = super().run_in_executor(executor, func, *args)
+        self._outside[job] = time.monotonic()
+        return job
+
+    def add_reader(self, fd: Any, callback: Any, *args: Any) -> None:  # type: ignore[override]
+        self._note_polling()
+        super().add_reader(fd, callback, *args)
+
+    def add_writer(self, fd: Any, callback: Any, *args: Any) -> None:  # type: ignore[override]
+        self._note_polling()
+        super().add_writer(fd, callback, *args)
+
+    def _note_polling(self) -> None:
+        """Whatever a task awaits next, it is waiting for that descriptor."""
+        if running.task is not None:
+            self._polling.add(running.task)
+
+    def task_began(self, task: TrackedTask) -> None:
+        pass
+
+    def task_ran(self, task: TrackedTask) -> None:
+        self._outside.pop(task, None)
+        is_polling = task in self._polling
+        self._polling.discard(task)
+        self._is_in_exchange |= (in_exchange := task.children_group in self._exchanging)
+        if not task.has_ended:
+            if is_polling or awaited_by(task) is Awaited.OUTSIDE:
+                self._outside[task] = time.monotonic()
+            self._on_await(task, in_exchange)
+
+    def _patience_left(self, seconds: float) -> float:
+        """How much longer to wait for the outside, if each wait is given this long."""
+        self._outside = {waiter: since for waiter, since in self._outside.items() if _still_waits(waiter)}
+        could_answer = threading.active_count() > 1 or self._from_threads or len(self.selector.get_map()) > 1
+        if not (self._outside and could_answer):
+            return 0
+        return max(max(self._outside.values()) + seconds - time.monotonic(), 0)
+
+    @property
+    def awaits_outside(self) -> bool:
+        return not self.is_closed() and self._patience_left(PATIENCE_SECONDS) > 0
+
+    def wake_for_news(self) -> bool:
+        """Call it when trio is idle, so that the order of its tasks does not depend on when the news came."""
+        if has_news := not self.is_closed() and bool(self._from_threads or self.selector.events(0)):
+            self._take_news()
+            self.wakeup.notify()
+        return has_news
+
+    def _take_news(self) -> None:
+        if any(key.fd != self._wakeup_descriptor for key, _ in self.selector.events(0)):
+            groups = [each.children_group for each in self._outside if isinstance(each, TrackedTask)]
+            self._exchanging.update(filter(None, groups))
+            self._is_in_exchange = True
+        self.has_events = True
+        while self._from_threads:
+            self._release(self._from_threads.popleft())
+
+    # Running
+
+    async def drive(self) -> None:
+        busy_rounds = 0
+        while True:
+            idle_for = self._run_exchange() if self._is_in_exchange else self.run_rounds(1)
+            if self._is_in_exchange:
+                continue
+            if not idle_for and (busy_rounds := busy_rounds + 1) % MAX_BUSY_ROUNDS:
+                await trio.lowlevel.checkpoint()
+                continue
+            busy_rounds = 0
+            if self._patience_left(BLOCKING_SECONDS):
+                for _ in range(ROUNDS_FOR_A_COMMIT):
+                    await trio.lowlevel.checkpoint()
+                self._block()
+            elif self._held:
+                self._release(self._held.popleft())
+                await trio.lowlevel.checkpoint()
+            else:
+                if not idle_for:
+                    self._take_news()
+                await self.rest(idle_for)
+
+    def _block(self) -> bool:
+        """Wait for the outside, and say whether there was a reason to."""
+        if not (seconds := self._patience_left(BLOCKING_SECONDS)):
+            return False
+        while seconds and not self._from_threads:
+            if any(key.fd != self._wakeup_descriptor for key, _ in self.selector.events(seconds)):
+                break
+            if not self._from_threads:  # Only the wakeup of an earlier answer, which a round clears away.
+                self.has_events = True
+                self.run_rounds(1)
+            seconds = self._patience_left(BLOCKING_SECONDS)
+        self._take_news()
+        return True
+
+    def _run_exchange(self) -> float:
+        while (idle_for := self.run_rounds(MAX_BUSY_ROUNDS * MAX_BUSY_ROUNDS)) and self._block():
+            pass
+        self._is_in_exchange = False
+        return idle_for
+
+
+def _still_waits(waiter: TrackedTask | asyncio.Future[Any]) -> bool:
+    if not isinstance(waiter, TrackedTask):
+        return not waiter.done()
+    is_wanted = waiter.children_group is not None and waiter.children_group.is_open
+    return is_wanted and waiter.waiter is not None and not waiter.waiter.done()
