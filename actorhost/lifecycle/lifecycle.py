@@ -157,7 +157,10 @@ class _Driver:
     # One job
 
     async def _run(self, key: tuple[str, str], gated: bool) -> None:
+        self._posted -= 1
         self._posted_gated -= gated
+        if self._posted == JOBS_PER_TURN - 1:
+            self._slot.changed()
         try:
             await self._run_to_its_outcome(key)
         except Exception as error:
@@ -166,9 +169,6 @@ class _Driver:
                 self.host.file.fail_for(error, f"the job {key[1]!r} could not be read or recorded")
 
     async def _run_to_its_outcome(self, key: tuple[str, str]) -> None:
-        self._posted -= 1
-        if self._posted == JOBS_PER_TURN - 1:
-            self._slot.changed()
         job = self.table.get(*key)
         outcome: Outcome | _Outage = None
         if job is not None and job.state is JobState.RUNNING:

@@ -1,6 +1,7 @@
 """Time workloads.json on actorhost and print the rates as JSON. It follows the order of run_workerd.py."""
 
 import contextlib
+import functools
 import json
 import math
 import os
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import trio
 
-from actorhost import Agent, DurableObject, Lifecycle, Tasks, open_host, task
+from actorhost import Agent, DurableObject, Lifecycle, Tasks, aio, open_host, task
 from objects.counter import Counter
 from tests.benchmarks.wide.processes import resident_kib
 from tests.benchmarks.workloads import LOADS
@@ -23,11 +24,17 @@ from tests.benchmarks.workloads import LOADS
 class Runner(DurableObject):
     def __init__(self, ctx, env):
         super().__init__(ctx, env)
-        self.tasks = Tasks({"job": self._job})
+        self.tasks = Tasks({"run": self._job, "run_in_asyncio": functools.partial(aio.run_in_asyncio, self._job)})
         self.lifecycle = Lifecycle.install(self).use(self.tasks)
 
     async def run(self, steps):
-        run = await self.tasks.wait(self.tasks.run("job", steps))
+        await self._finish("run", steps)
+
+    async def run_in_asyncio(self, steps):
+        await self._finish("run_in_asyncio", steps)
+
+    async def _finish(self, definition, steps):
+        run = await self.tasks.wait(self.tasks.run(definition, steps))
         assert run.state == "completed", run
 
     async def _job(self, steps, step):
@@ -77,7 +84,7 @@ async def rate(host, *, op, callers, objects, calls, prefix, steps=None, cold=Fa
                 break
 
     done, started = 0, time.perf_counter()
-    cls, args = (Counter, []) if steps is None else (Runner if op == "run" else Composer, [steps])
+    cls, args = (Counter, []) if steps is None else (Runner if op.startswith("run") else Composer, [steps])
     stubs = [host.get(cls, f"{prefix}{i}") for i in range(objects)]
     async with trio.open_nursery() as nursery:
         for first in range(callers):

@@ -108,10 +108,12 @@ class Fetcher(Agent):
     @task("job")
     async def job(self, words: list[str], step: Step) -> list[str]:
         async def fetch(word: str) -> str:
-            writer = self.streams.open(word)
-            async with httpx.AsyncClient(verify=False, trust_env=False, timeout=None) as client:
-                async with client.stream("GET", f"{self.env}/{word}") as response:
-                    return "".join([writer.append(text) * "" + text async for text in response.aiter_text()])
+            writer, client = self.streams.open(word), httpx.AsyncClient(verify=False, trust_env=False, timeout=None)
+            async with client, client.stream("GET", f"{self.env}/{word}") as response:
+                async for text in response.aiter_text():
+                    writer.append(text)
+            writer.close()
+            return "".join([each.chunk async for each in self.streams.read(word)])
 
         async def all_at_once() -> list[str]:
             return await asyncio.gather(*(step.do(word, fetch, word, timeout=1, at_most_once=True) for word in words))

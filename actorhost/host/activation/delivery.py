@@ -12,7 +12,7 @@ from actorhost.host.calling.encoding import StubMaker
 from actorhost.host.calling.message import Answer, Encoded, Message
 from actorhost.host.calling.methods import Method, Methods
 from actorhost.host.messaging.arguments import load_arguments, store_result
-from actorhost.host.messaging.inbox import Arrival
+from actorhost.host.messaging.inbox import Arrival, Inbox
 from actorhost.host.messaging.protocol import Outcome, Purpose, Request, Status, holds_up_the_rest
 
 BATCH_TIME = SECOND
@@ -20,6 +20,8 @@ BATCH_TIME = SECOND
 
 
 class DeliveryInvocation(Invocation):
+    _inbox: Inbox | None = None
+
     def __init__(self, message: Message, answer: Answer, methods: Methods, stubs: StubMaker) -> None:
         super().__init__(message, answer, {message.name: _DELIVER}, stubs)
         self._requests = cast("tuple[Request, ...]", message.arguments)
@@ -39,11 +41,18 @@ class DeliveryInvocation(Invocation):
     async def _call(self) -> list[Outcome]:
         callee, outcomes = self.callee, []
         enough = callee.now() + BATCH_TIME
+        self._inbox = callee.inbox
+        self._inbox.unanswered.add(self)
         for request in self._requests:
-            outcomes.append(outcome := await callee.inbox.receive(request, self._run))
+            outcomes.append(outcome := await self._inbox.receive(request, self._run))
             if holds_up_the_rest(request, outcome) or not callee.takes_events or callee.now() > enough:
                 break
         return outcomes
+
+    def release(self, reason: Exception | None) -> None:
+        if self._inbox is not None:
+            self._inbox.unanswered.discard(self)
+        super().release(reason)
 
     async def _run(self, request: Request, is_repeat: bool) -> Outcome:
         try:
@@ -69,7 +78,7 @@ class DeliveryInvocation(Invocation):
         callee = self.callee
         if (command := callee.endpoints.commands.get(request.method)) is None:
             raise UsageError(f"{type(callee.object).__name__} has no {request.method.partition(':')[0]} installed")
-        arrival = Arrival(request.id, request.withdrawn, is_repeat)
+        arrival = Arrival(request.id, request.withdrawn, request.may_wait, is_repeat)
         return cast(Outcome, command(arrival, **json.loads(request.arguments)))
 
     def _encode(self, value: Any) -> Encoded:

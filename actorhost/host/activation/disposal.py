@@ -9,7 +9,6 @@ import attrs
 from actorhost.core.errors import ActorHostError, ObjectResetError
 from actorhost.core.events import Reporter
 from actorhost.core.ids import ObjectId
-from actorhost.host.activation.delivery import DeliveryInvocation
 from actorhost.host.activation.instance import Instance
 from actorhost.host.activation.invocation import Invocation
 from actorhost.host.messaging import deletion
@@ -35,8 +34,7 @@ class Disposal:
         if instance is not None:
             with contextlib.suppress(ActorHostError):  # The file is read again once it is closed.
                 self._messages = instance.outbox.table.all()
-                if isinstance(self.last_call, DeliveryInvocation) or instance.inbox.holds_answers:
-                    self._receipts = instance.inbox.set_aside()
+                self._receipts = deletion.receipts_to_keep(instance.file, instance.inbox)
 
     def note_clean_end(self, instance: Instance) -> None:
         if deletion.is_deleted(instance.file.metadata):

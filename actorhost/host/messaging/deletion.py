@@ -1,7 +1,7 @@
 """What becomes of an object's messages when it is emptied or deleted.
 
 A message that has been sent is delivered, whatever happens to its sender. So a deleted object that has some leaves a
-*tombstone*: a file with nothing but its outbox. So does one that a message has destroyed, for its receipts. A tombstone
+*tombstone*: a file with nothing but its outbox. So does one that expects a repeat, for its receipts. A tombstone
 is woken without any of the object's code, and is removed once it is empty. A call to it finds an empty object, as after
 any deletion.
 """
@@ -77,12 +77,18 @@ def put_back(table: OutboxTable, rows: list[Row], now: int) -> None:
             lanes.withdraw(table, row, now)
 
 
+def receipts_to_keep(file: ObjectFile, inbox: Inbox) -> Receipts:
+    """Deleting a tombstone keeps none, since that is the way to be rid of one whose senders are gone."""
+    is_needed = inbox.unanswered or (inbox.has_pending and not is_tombstone(file))
+    return inbox.set_aside() if is_needed else Receipts()
+
+
 async def delete(
     id: ObjectId, rows: list[Row] | None, receipts: Receipts, store: Store, reporter: Reporter, now: int
 ) -> None:
     """Remove an object that is closed, or leave its tombstone. `rows` is its outbox, if that has been read."""
     if rows is None:
-        rows = await _read_outbox(id, store, reporter)
+        rows, receipts = await _read_messages(id, store, reporter)
     # What it has sent to itself goes with its other data.
     kept = [row for row in rows if row.state is not State.FAILED and row.digits != id.hex]
     own = {each for row in rows if row.digits == id.hex for each in row.ids}
@@ -96,17 +102,17 @@ async def delete(
             reporter.report("message:dropped", id, row.summary, row.as_error())
 
 
-async def _read_outbox(id: ObjectId, store: Store, reporter: Reporter) -> list[Row]:
+async def _read_messages(id: ObjectId, store: Store, reporter: Reporter) -> tuple[list[Row], Receipts]:
     """Deleting is one way to mend a damaged file or a full disk, so neither may prevent it."""
     try:
         async with _opened(id, store) as file:
-            return table_of(file).all()
+            return table_of(file).all(), receipts_to_keep(file, Inbox(file, Transactions(file)))
     except (CorruptFileError, NewerFormatError, StorageFaultError) as error:
         if isinstance(error, StorageFaultError) and not isinstance(error.__cause__, OSError | sqlite3.Error):
             raise
         lost = ActorHostError(f"{id!r} is deleted with any messages that it had yet to deliver, since {error}")
         reporter.report("message:dropped", id, {}, lost)
-        return []
+        return [], Receipts()
 
 
 async def _leave_tombstone(id: ObjectId, rows: list[Row], receipts: Receipts, store: Store, now: int) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 import attrs
 import trio
 
-from actorhost.host.messaging.protocol import Outcome, Purpose, Request, Status, holds_up_the_rest
+from actorhost.host.messaging.protocol import ABSENT, DONE, Outcome, Purpose, Request, Status, holds_up_the_rest
 from actorhost.storage.object_file import ObjectFile
 from actorhost.storage.tables import Tables
 from actorhost.storage.transactions import Transactions
@@ -19,7 +19,6 @@ ACKNOWLEDGED = "inbox:acknowledged"
 """The key in the metadata of the highest stamp that has been acknowledged."""
 _INSERT = "INSERT INTO _ah_receipts VALUES (?, ?, ?)"
 _CONCLUDE = f"UPDATE _ah_receipts SET status = ?, outcome = ? WHERE id = ? AND status = '{Status.PENDING}'"
-_DONE, _ABSENT = Outcome(Status.RETURNED), Outcome(Status.ABSENT)
 
 
 @attrs.define
@@ -36,6 +35,7 @@ class Arrival:
 
     id: str
     withdrawn: bool
+    may_wait: bool
     is_repeat: bool
     """The command has run for it before, and gave `PENDING`."""
 
@@ -43,7 +43,7 @@ class Arrival:
 @attrs.define
 class _HeldAnswer:
     given: trio.Event = attrs.Factory(trio.Event)
-    outcome: Outcome = _ABSENT
+    outcome: Outcome = ABSENT
 
 
 class Inbox:
@@ -54,6 +54,8 @@ class Inbox:
         self._running: dict[str, trio.Event | None] = {}
         """The messages that are running now, each with an event if a repeat of it waits."""
         self._held: dict[str, _HeldAnswer] = {}
+        self.unanswered: set[object] = set()
+        """The deliveries that have begun, and whose answers have yet to leave."""
         self._set_aside = Receipts()
 
     async def receive(self, request: Request, run: Callable[[Request, bool], Awaitable[Outcome]]) -> Outcome:
@@ -90,8 +92,8 @@ class Inbox:
         self._held[id] = _HeldAnswer()
 
     @property
-    def holds_answers(self) -> bool:
-        return bool(self._held)
+    def has_pending(self) -> bool:
+        return bool(self._tables.read(f"SELECT 1 FROM _ah_receipts WHERE status = '{Status.PENDING}' LIMIT 1"))
 
     def answer(self, id: str, outcome: Outcome) -> None:
         """Store the outcome of a command whose answer is held, and let that go."""
@@ -111,8 +113,8 @@ class Inbox:
     def answer_without_object(self, request: Request) -> Outcome | None:
         """For an object that does not exist. None for a message that is to bring it into being."""
         if (known := self._known_outcome(request)) is None:
-            return _ABSENT if request.purpose is Purpose.NOTICE else None
-        return _ABSENT if known.status is Status.PENDING else known
+            return ABSENT if request.purpose is Purpose.NOTICE else None
+        return ABSENT if known.status is Status.PENDING else known
 
     def _known_outcome(self, request: Request) -> Outcome | None:
         """None for a message that has yet to be run."""
@@ -122,7 +124,7 @@ class Inbox:
                 self._tables.write("DELETE FROM _ah_receipts WHERE id = ?", (id,))
             if self._file.backing.exists or self._file.dirty:
                 self._file.set_metadata(ACKNOWLEDGED, max(acknowledged, request.stamp))
-            return _DONE
+            return DONE
         if found := self._tables.read("SELECT status, outcome FROM _ah_receipts WHERE id = ?", (request.id,)):
             return Outcome(Status(found[0][0]), found[0][1])
         return Outcome(Status.STALE, str(acknowledged)) if request.stamp <= acknowledged else None

@@ -32,6 +32,15 @@ def rejoin(table: OutboxTable, row: Row, now: int) -> None:
     join(table, attrs.evolve(row, stamp=max(row.stamp, now), failures=0, failing_since=None, reported=False), now)
 
 
+def line_up(table: OutboxTable, row: Row) -> None:
+    """Move a command whose receiver does not answer to a lane, so that only one of many is tried."""
+    table.remove(row)
+    row.number, row.lane = None, "c" + row.digits[:32]
+    if table.has_lane(row.lane):
+        row.state, row.due = State.QUEUED, None
+    table.add(row)
+
+
 def advance(table: OutboxTable, lane: str | None) -> None:
     """Make the first of a lane due, now that those before it have left."""
     if lane is not None and (first := table.first_of(lane)) is not None and first.state is State.QUEUED:

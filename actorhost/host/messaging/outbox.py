@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from random import Random
 from typing import Protocol
 
+import attrs
+
 from actorhost.core.errors import ErrorInfo, UsageError, is_transient
 from actorhost.core.ids import ObjectId, name_to_column
 from actorhost.core.retry import Policy, outage_wait, with_jitter
@@ -27,6 +29,8 @@ REPORTED_OUTAGE = 60 * SECOND
 LONGEST_HOLD = 3600 * SECOND
 MAX_DELIVERIES = 1_000
 """How many one object has in flight at once."""
+MAX_WAITING_DELIVERIES = 500
+"""Beyond these, no answer is held back, so that a fan-out leaves room for other messages."""
 DELIVERIES_PER_TURN = 128
 BATCH_MESSAGES = 128
 BATCH_BYTES = 1 << 20
@@ -144,10 +148,15 @@ class Outbox:
             self._hand_to_gate([row]).abandon()
 
     def close(self, tag: str) -> list[Row]:
-        """Stop following the messages with a tag, and give them. Those that were delayed are never sent."""
+        """Stop following the messages with a tag, and give them. Those that were delayed are never sent.
+
+        Nor is any still withdrawn, which could stop what a later message with the tag has begun.
+        """
         for row in (rows := self.table.with_tag(tag)):
-            row.tag = None
-            (self.table.remove if row.state is State.DELAYED else self.table.save)(row)
+            if row.state is State.DELAYED:
+                self.table.remove(row)
+            else:
+                self.table.save(attrs.evolve(row, tag=None, withdrawn=False))
             self._changed()
         return rows
 
@@ -216,7 +225,7 @@ class Outbox:
 
     def stop(self, ending: object) -> None:
         # The turn may have been rolled back.
-        self._earliest, self._deliveries = None, int(self.table.has(State.SENDING))
+        self._earliest, self._deliveries = None, self.table.count_sending()
 
     # One delivery
 
@@ -238,7 +247,10 @@ class Outbox:
     def _hand_to_gate(self, batch: list[Row]) -> Call:
         # Only a call has code waiting for it, and so gets in where others wait for room.
         is_call = batch[0].purpose in (Purpose.CALL, Purpose.EFFECT)
-        message = Message(batch[0].to, Kind.DELIVERY, "delivery", tuple(row.request for row in batch), is_call)
+        may_wait = batch[0].lane is None and self._deliveries < MAX_WAITING_DELIVERIES
+        message = Message(
+            batch[0].to, Kind.DELIVERY, "delivery", tuple(row.request(may_wait) for row in batch), is_call
+        )
         call = Call(self.client)
         self._sender.file.when_durable(lambda dropped: call.release(dropped) if dropped else call.send_now(message))
         return call
@@ -274,12 +286,14 @@ class Outbox:
                     self._restamp(batch, int(outcome.text))
                 elif outcome.status is Status.INTERRUPTED:
                     self._put_off(sent, ErrorInfo._from_json(outcome.text))
-                elif holds_up_the_rest(sent.request, outcome):
+                elif holds_up_the_rest(sent.request(), outcome):
                     self._count_failure(sent, outcome)
                 else:
                     self._finish(sent, outcome)
-        lanes.advance(self.table, batch[0].lane)
-        self._slot.changed() if batch[0].lane is None else self._changed()
+        if batch[0].lane is not None:
+            lanes.advance(self.table, batch[0].lane)
+            self._earliest = None
+        self._slot.changed()
 
     def _finish(self, row: Row, outcome: Outcome) -> None:
         sender = self._sender
@@ -318,6 +332,11 @@ class Outbox:
     def _put_off(self, sent: Row, error: Exception | ErrorInfo) -> None:
         """The receiver has not answered. That spends no retry, and the wait grows with the length of the outage."""
         row, now = self._reread(sent), self._sender.now()
+        self._changed()
+        if row.purpose is Purpose.COMMAND and row.lane is None:
+            lanes.line_up(self.table, row)
+            if row.state is State.QUEUED:
+                return
         row.failing_since = row.failing_since or now
         lasted = now - row.failing_since
         row.error = (ErrorInfo._of(error) if isinstance(error, Exception) else error)._to_json()
@@ -331,7 +350,6 @@ class Outbox:
             row.reported = True
             self._report("message:held", row, error if isinstance(error, Exception) else row.as_error())
         self.table.save(row)
-        self._changed()
 
     def _count_failure(self, sent: Row, outcome: Outcome) -> None:
         """The method of a `ctx.send` has raised. Its lane waits for it until it is out of attempts."""

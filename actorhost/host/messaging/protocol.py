@@ -49,6 +49,8 @@ class Request(NamedTuple):
     arguments: str
     withdrawn: bool
     """Its sender no longer wants it. A method that has not begun never will, and a command decides for itself."""
+    may_wait: bool = False
+    """Its answer may be held back, since no other message waits for it."""
 
 
 class Status(enum.StrEnum):
@@ -84,6 +86,9 @@ class Outcome(NamedTuple):
         if failures >= policy.limit or is_never_retried(ErrorInfo._from_json(self.text).name):
             return None
         return policy.wait_after(failures) if self.wait is None else self.wait
+
+
+DONE, PENDING, ABSENT = Outcome(Status.RETURNED), Outcome(Status.PENDING), Outcome(Status.ABSENT)
 
 
 def holds_up_the_rest(request: Request, outcome: Outcome) -> bool:

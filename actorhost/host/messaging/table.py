@@ -93,9 +93,8 @@ class Row:
     def to(self) -> ObjectId:
         return ObjectId(self.namespace, self.digits, name_from_column(self.name))
 
-    @property
-    def request(self) -> Request:
-        return Request(self.id, self.stamp, self.purpose, self.method, self.arguments, bool(self.withdrawn))
+    def request(self, may_wait: bool = False) -> Request:
+        return Request(self.id, self.stamp, self.purpose, self.method, self.arguments, bool(self.withdrawn), may_wait)
 
     @property
     def ids(self) -> list[str]:
@@ -162,11 +161,12 @@ class OutboxTable:
         """Remove a row, and those ahead of it in its lane."""
         self._tables.write("DELETE FROM _ah_outbox WHERE lane = ? AND number <= ?", (last.lane, last.number))
 
-    def has(self, state: State) -> bool:
-        return self._tables.exist and self._tables.read(_EARLIEST.format(state))[0][0] is not None
+    def count_sending(self) -> int:
+        query = "SELECT count(*) FROM _ah_outbox WHERE state = 'sending' AND due IS NOT NULL"
+        return sum(count for (count,) in self._tables.read(query))
 
     def make_ready(self, state: State, now: int) -> None:
-        if self.has(state):
+        if self._tables.read(_EARLIEST.format(state))[0][0] is not None:
             query = "UPDATE _ah_outbox SET state = 'ready', due = min(due, ?) WHERE state = ? AND due IS NOT NULL"
             self._tables.write(query, (now, state))
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from actorhost.capabilities.tasks.attempt.requests import REPORT, START, WATCH, WATCH_INTERVAL, Tag
 from actorhost.capabilities.tasks.engine.engine import Engine
-from actorhost.capabilities.tasks.engine.reports import ABSENT, PENDING, REPORT_TAG, outcome_of
+from actorhost.capabilities.tasks.engine.reports import REPORT_TAG, outcome_of
 from actorhost.capabilities.tasks.errors import RunNotFoundError
 from actorhost.capabilities.tasks.rules.retry import Resumption
 from actorhost.capabilities.tasks.rules.verdicts import Cancel
@@ -15,7 +15,7 @@ from actorhost.capabilities.tasks.tables.links import Link
 from actorhost.capabilities.tasks.tables.runs import Run, RunState
 from actorhost.core.errors import InvalidInputError
 from actorhost.host.messaging.inbox import Arrival
-from actorhost.host.messaging.protocol import Outcome, Purpose, Status
+from actorhost.host.messaging.protocol import ABSENT, DONE, PENDING, Outcome, Purpose, Status
 from actorhost.host.messaging.table import Row
 from actorhost.lifecycle.capability import Services
 from actorhost.lifecycle.registry import Registry
@@ -58,10 +58,10 @@ class Family:
             token, now = self._engine.new_token(), self._services._host.now()
             run = self._engine.accept(Run(0, run_id, None, token, name, retain, now, parent=parent), "null", input)
         if Link.from_json(parent).tag is None:
-            return Outcome(Status.RETURNED)
+            return DONE
         if run.settled_at is not None:
             return outcome_of(run)
-        self._engine.reports.hold_start(run, arrival.id)
+        self._engine.reports.hold_start(run, arrival)
         return PENDING
 
     def _resume(self, run: Run) -> Run | None:
@@ -93,7 +93,7 @@ class Family:
     def _report(self, arrival: Arrival, tag: str, status: str, text: str) -> Outcome:
         if rows := self._outbox.close(tag):
             self._reply(tag, Outcome(Status(status), text), rows[0])
-        return Outcome(Status.RETURNED)
+        return DONE
 
     def on_outcome(self, row: Row, outcome: Outcome) -> None:
         assert row.tag is not None

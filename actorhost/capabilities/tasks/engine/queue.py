@@ -41,7 +41,10 @@ class RunQueue:
 
     def begin(self, run: Run) -> None:
         """Schedule a run that has just been accepted."""
-        self.schedule(run) if run.behind else self._services.jobs._push_now(RUN_JOB, str(run.number))
+        if run.behind:
+            self.schedule(run)
+        else:
+            self._services.jobs._push_now(RUN_JOB, str(run.number))
 
     def schedule(self, run: Run, *, standing: bool = False) -> None:
         when = next_wake(run, self._services._host.now())

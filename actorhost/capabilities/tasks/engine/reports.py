@@ -10,12 +10,12 @@ from actorhost.capabilities.tasks.errors import TaskCancelledError
 from actorhost.capabilities.tasks.tables.links import Link
 from actorhost.capabilities.tasks.tables.runs import METADATA, Run, RunState
 from actorhost.core.times import SECOND
-from actorhost.host.messaging.protocol import Outcome, Purpose, Status
+from actorhost.host.messaging.inbox import Arrival
+from actorhost.host.messaging.protocol import ABSENT, PENDING, Outcome, Purpose, Status
 from actorhost.lifecycle.capability import Services
 
 REPORT_TAG = "report/"
-LONGEST_HOLD = SECOND
-PENDING, ABSENT = Outcome(Status.PENDING), Outcome(Status.ABSENT)
+START_HELD_FOR = SECOND
 
 
 class _Start(NamedTuple):
@@ -38,14 +38,14 @@ class Reports:
         self._has_timer = False
         host.when_draining(self._release_due)
 
-    def hold_start(self, run: Run, message: str) -> None:
+    def hold_start(self, run: Run, arrival: Arrival) -> None:
         """The command that starts an unsettled child is about to give `PENDING`."""
         self.stop_holding(run)
-        if self._host.draining or self.will_report(run.run_id):
+        if self._host.draining or not arrival.may_wait or self.will_report(run.run_id):
             self._send(run, ABSENT, after=None)
         else:
-            self._host.inbox.hold_answer(message)
-            self._starts[run.run_id] = _Start(message, run, self._host.now() + LONGEST_HOLD)
+            self._host.inbox.hold_answer(arrival.id)
+            self._starts[run.run_id] = _Start(arrival.id, run, self._host.now() + START_HELD_FOR)
             if not self._has_timer:
                 self._release_due()
 

@@ -79,7 +79,7 @@ class Run:
     """A run's row. Only `rules.runs` makes changed copies; the class is not frozen because that is slow to build."""
 
     number: int
-    """The rowid. A later run may be given it once this one is removed."""
+    """The rowid. Once this run is removed, a later activation may give it to another."""
     run_id: str
     key: str | None
     token: str
@@ -181,12 +181,15 @@ class Runs:
 
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
+        self._last_added = 0
 
     def add(self, run: Run, metadata: str, input: str) -> Run:
-        """Store a new run, and give it its number."""
+        """Store a new run, and give it its number. Not that of one just removed, whose job may still be running."""
+        run.number = self._last_added and self._last_added + 1
         which = tuple(map(operator.ne, values := _values(run), _NOTHING))
         run.number = self._tables.write(_insert(which), [*itertools.compress(values, which)]).lastrowid or 0
         self._tables.write("INSERT INTO _ah_run_inputs VALUES (?, ?, ?)", (run.number, metadata, input))
+        self._last_added = run.number
         return self._remember(run)
 
     def save(self, run: Run) -> Run:
