@@ -44,6 +44,9 @@ def input_type(function: Callable[..., object], skipped: int = 0) -> Any:
     if inspect.ismethod(function):
         return input_type(function.__func__, skipped + 1)
     if isinstance(function, functools.partial):
+        bound = function.args
+        if bound and callable(bound[0]) and _runs_first_argument(function.func, _resolve(function.func, "return")):
+            return input_type(bound[0], skipped + len(bound) - 1)
         return input_type(function.func, skipped + len(function.args))
     if hasattr(function, "__wrapped__"):
         return input_type(function.__wrapped__, skipped)
@@ -69,12 +72,16 @@ def result_type(function: Callable[..., object], args: Sequence[object] = ()) ->
     hint = _resolve(function, "return")
     if typing.get_origin(hint) in (Awaitable, Coroutine):
         hint = (Any, *typing.get_args(hint))[-1]
-    # A function such as `run_in_asyncio(fn, ...) -> T` gives what `fn` does.
-    if args and callable(args[0]) and (isinstance(hint, typing.TypeVar) or function in _RUNNERS):
+    if args and callable(args[0]) and _runs_first_argument(function, hint):
         return result_type(args[0], args[1:])
     if hint is typing.Self and inspect.ismethod(function):
         return function.__self__ if isinstance(function.__self__, type) else type(function.__self__)
     return hint
+
+
+def _runs_first_argument(function: object, result: object) -> bool:
+    """A function such as `run_in_asyncio(fn, *args) -> T` takes and gives what `fn` does."""
+    return isinstance(result, typing.TypeVar) or function in _RUNNERS
 
 
 def _find_parameter(function: Callable[..., object], position: int) -> Any:

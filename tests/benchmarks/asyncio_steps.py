@@ -2,7 +2,7 @@
 
     python -m tests.benchmarks.asyncio_steps
 
-The two take turns in short batches, and each ratio is the median of those pairs, so that a noisy machine matters little.
+The two take turns in short batches, and each ratio is the median of those pairs, so that noise matters little.
 """
 
 import asyncio

@@ -17,6 +17,8 @@ from typing_extensions import TypeVar
 
 from actorhost.capabilities.streams.errors import StreamSerializationError
 from actorhost.capabilities.streams.log import Log, Stream, StreamState
+from actorhost.core.bridge import either
+from actorhost.core.bridge.crossing import run_in_trio
 from actorhost.host.api.current import watching
 
 T = TypeVar("T", default=Any)
@@ -37,6 +39,11 @@ class Audience:
         self.kept: tuple[int, list[str]] = (0, [])
         """What a reader had yet to read when the stream was discarded: the first seq, and the chunks."""
         self.discarded: Stream | None = None
+        self.changes = 0
+
+    def wake(self) -> None:
+        self.changes += 1
+        self.lot.unpark_all()
 
 
 class BatchReader(Generic[T]):
@@ -64,7 +71,7 @@ class BatchReader(Generic[T]):
         return self
 
     async def __anext__(self) -> list[Chunk[T]]:
-        await trio.lowlevel.checkpoint()
+        await either.checkpoint()
         while not self._closed:
             if self._reached_tail and self._on_up_to_date is not None:
                 notify, self._on_up_to_date = self._on_up_to_date, None
@@ -80,15 +87,19 @@ class BatchReader(Generic[T]):
             if self._on_up_to_date is None:
                 if state != "streaming":
                     break
-                with watching():
-                    await self._audience.lot.park()
+                await run_in_trio(self._wait_for_change, self._audience.changes)
         raise StopAsyncIteration
+
+    async def _wait_for_change(self, seen: int) -> None:
+        if self._audience.changes == seen:  # From asyncio, this begins a round later.
+            with watching():
+                await self._audience.lot.park()
 
     async def aclose(self) -> None:
         self._closed = True
         self._audience.readers.discard(self)
-        self._audience.lot.unpark_all()
-        await trio.lowlevel.checkpoint()
+        self._audience.wake()
+        await either.checkpoint()
 
     @property
     def ending(self) -> tuple[StreamState | None, str | None]:
@@ -126,7 +137,7 @@ class Reader(Generic[T]):
 
     async def __anext__(self) -> Chunk[T]:
         if self._ready:
-            await trio.lowlevel.checkpoint_if_cancelled()
+            await either.checkpoint_if_cancelled()
         else:
             self._ready.extend(await anext(self._batches))
         return self._ready.popleft()

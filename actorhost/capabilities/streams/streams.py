@@ -140,7 +140,7 @@ class Streams(Capability):
 
     def on_wipe(self) -> None:
         for audience in self._audiences.values():
-            audience.lot.unpark_all()
+            audience.wake()
 
     def on_stop(self, *, clean: bool) -> None:
         self.on_wipe()  # A reader that has shielded itself would wait for ever.
@@ -211,7 +211,7 @@ class Streams(Capability):
     def _wake_readers(self, stream: Stream) -> None:
         # A reader looks for itself when it wakes, so waking it for a write that is then undone does no harm.
         if (audience := self._audiences.get(stream.token)) is not None:
-            audience.lot.unpark_all()
+            audience.wake()
 
     def _emit(self, type: str, stream: Stream, **more: object) -> None:
         self.services.emit(type, {"stream_id": stream.stream_id, **more})

@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any, cast
 
-import trio
-
 from actorhost.capabilities.tasks.attempt.requests import withdraw_requests
 from actorhost.capabilities.tasks.engine.endings import Ending, ending_after_compensation, ending_of
 from actorhost.capabilities.tasks.engine.failures import FAILURE_JOB, Failures, OnError
@@ -30,6 +28,7 @@ from actorhost.capabilities.tasks.snapshots import FailedRun, RunSnapshot, Settl
 from actorhost.capabilities.tasks.tables.events import Events
 from actorhost.capabilities.tasks.tables.runs import Run, Runs, RunState
 from actorhost.capabilities.tasks.tables.steps import Steps
+from actorhost.core.bridge import either
 from actorhost.lifecycle.capability import Services
 from actorhost.lifecycle.jobs import Job
 
@@ -151,7 +150,7 @@ class Settler:
     async def wait(self, run: Run) -> SettledRun[Any]:
         if run.settled_at is not None:
             settled = self.snapshot(run)
-            await trio.lowlevel.checkpoint()
+            await either.checkpoint()
             return cast(SettledRun[Any], settled)
         if (last := await self._waiters.wait(run)) is None:
             await self._services.storage.sync()  # Raises if the object has died.

@@ -6,6 +6,7 @@ import attrs
 import trio
 
 from actorhost.capabilities.tasks.tables.runs import Run
+from actorhost.core.bridge.crossing import run_in_trio
 from actorhost.host.api.current import watching
 
 
@@ -24,8 +25,7 @@ class Waiters:
     async def wait(self, run: Run) -> tuple[Run, str] | None:
         """Wait until the run settles. Give None if `dismiss` is called first."""
         ending = self._endings.setdefault(run.token, _Ending())
-        with watching():
-            await ending.done.wait()
+        await run_in_trio(_watch, ending.done)
         return ending.last
 
     def notify(self, run: Run, metadata: str) -> None:
@@ -37,3 +37,8 @@ class Waiters:
         endings, self._endings = self._endings, {}
         for ending in endings.values():
             ending.done.set()
+
+
+async def _watch(event: trio.Event) -> None:
+    with watching():
+        await event.wait()
