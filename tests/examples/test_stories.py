@@ -29,6 +29,15 @@ STORIES = {
         "user:      Thanks!",
         "assistant: Any time.",
     ],
+    "pydantic_agent": [
+        "[request 2 to the model]",
+        "awaiting approval: refund {'order_id': 'order-1', 'cents': 1900}",
+        "the host is shut down",
+        "[request 3 to the model]",
+        "agent: Let me look.",
+        "agent: I have refunded order-1. Sorry about that!",
+        "refunds: [1900]",
+    ],
 }
 
 
