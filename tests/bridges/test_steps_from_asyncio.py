@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import sys
+import types
 
 import anyio
 import pytest
@@ -146,7 +147,13 @@ async def as_completed(work):
         await task
 
 
-@pytest.mark.parametrize("together", [by_gather, by_task_group, by_anyio, by_wait, by_awaiting_each, as_completed])
+by_gather_in_an_integration = types.FunctionType(by_gather.__code__, {"__name__": "actorhost.x", "asyncio": asyncio})
+
+
+@pytest.mark.parametrize(
+    "together",
+    [by_gather, by_gather_in_an_integration, by_task_group, by_anyio, by_wait, by_awaiting_each, as_completed],
+)
 async def test_tasks_that_all_wait_leave_memory(sim, world, together):
     async def job(it, input, step):
         async def branch(days):

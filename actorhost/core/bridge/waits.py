@@ -51,12 +51,12 @@ def awaited_by(task: TrackedTask) -> Awaited:
     frames = frames_of(task)
     if frames and (_module(frames[-1]), frames[-1].f_code.co_name) == ("asyncio.tasks", "wait_for"):
         waiter = frames.pop().f_locals["fut"]
+    if type(waiter).__module__ == "asyncio.tasks":  # `gather` has its own kind of future.
+        return Awaited.TASKS
     if frames and _module(frames[-1]).startswith("actorhost."):
         return Awaited.HOST
     if isinstance(waiter, asyncio.Task):
         return Awaited.TASKS if getattr(waiter.get_coro(), "group", None) is task.children_group else Awaited.OUTSIDE
-    if type(waiter).__module__ == "asyncio.tasks":  # `gather` has its own kind of future.
-        return Awaited.TASKS
     plumbing = list(itertools.takewhile(lambda each: _module(each).startswith(("asyncio.", "anyio.")), frames[::-1]))
     owners = [frame.f_code.co_qualname.partition(".")[0] for frame in plumbing]
     if not owners or any("Socket" in owner for owner in owners):
