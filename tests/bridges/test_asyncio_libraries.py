@@ -6,6 +6,7 @@ import http.server
 import threading
 import time
 
+import anyio
 import httpx
 import pytest
 import sqlalchemy
@@ -148,6 +149,16 @@ def test_an_answer_that_never_comes_lets_timeouts_expire(monkeypatch):
         run, seconds = fetching(url, ["x"]).result
         answer.set()
     assert (run.error.name, seconds) == ("StepInterruptedError", 1)
+
+
+async def test_virtual_time_waits_for_a_thread_of_anyios(sim):
+    async def work():
+        async with asyncio.timeout(60):
+            await anyio.to_thread.run_sync(time.sleep, 0.05)
+
+    began = sim.now()
+    await aio.run_in_asyncio(work)
+    assert sim.now() == began
 
 
 class Sleeper(DurableObject):

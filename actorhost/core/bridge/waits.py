@@ -67,6 +67,8 @@ def awaited_by(task: TrackedTask) -> Awaited:
         return Awaited.SIGNAL
     if owners[0] == "sleep":
         return Awaited.TIME
+    if owners[0] == "_wait" and all(type(each) is asyncio.Future for each in plumbing[0].f_locals["fs"]):
+        return Awaited.OUTSIDE  # `asyncio.wait` with no task among its futures, which is how anyio waits for a thread.
     return Awaited.TASKS if owners[0] == "TaskGroup" or _module(plumbing[0]) == "asyncio.tasks" else Awaited.OUTSIDE
 
 
