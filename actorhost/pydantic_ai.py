@@ -302,19 +302,13 @@ class _Model(WrapperModel):
         return response
 
 
-@pydantic.with_config(ser_json_bytes="base64", val_json_bytes="base64")
-@dataclass
-class _ToolOutcome:
-    """What a tool's step stores: a result, or else one of the exceptions with which a tool steers its agent."""
-
-    usage: ai.RunUsage
-    """What agents that the tool has run have added to `ctx.usage`."""
-    result: ai.ToolReturn[Any] | None = None
-    raised: tuple[str, dict[str, Any]] | None = None
-
-
-_OUTCOME = pydantic.TypeAdapter(_ToolOutcome)
+_OUTCOME = pydantic.TypeAdapter(
+    tuple[ai.ToolReturn[Any] | None, tuple[str, dict[str, Any]] | None, ai.RunUsage],
+    config=pydantic.ConfigDict(ser_json_bytes="base64", val_json_bytes="base64"),
+)
+"""What a tool's step stores: its result, or the signal that it raised; and what it added to `ctx.usage`."""
 _SIGNALS: tuple[type[Exception], ...] = (ai.ModelRetry, ai.ToolFailed, ai.ApprovalRequired, ai.CallDeferred)
+"""The exceptions with which a tool steers its agent. They are no failures of its step."""
 _FIELDS: tuple[str, ...] = ("message", "metadata", "kind")
 
 
@@ -330,25 +324,24 @@ class _Toolset(ai.WrapperToolset[Any]):
         async def call() -> str:
             own, before = copy.copy(ctx), copy.deepcopy(ctx.usage)
             own.usage = copy.deepcopy(before)  # So that its share can be told from that of a parallel call.
-            outcome = _ToolOutcome(before)
+            result, raised = None, None
             try:
-                result = await self.wrapped.call_tool(name, tool_args, own, tool)
-                outcome.result = result if isinstance(result, ai.ToolReturn) else ai.ToolReturn(result)
+                value = await self.wrapped.call_tool(name, tool_args, own, tool)
+                result = value if isinstance(value, ai.ToolReturn) else ai.ToolReturn(value)
             except _SIGNALS as signal:
                 kind = next(each for each in _SIGNALS if isinstance(signal, each))
-                outcome.raised = kind.__name__, {key: value for key, value in vars(signal).items() if key in _FIELDS}
+                raised = kind.__name__, {key: value for key, value in vars(signal).items() if key in _FIELDS}
             except pydantic.ValidationError as invalid:  # pydantic-ai has the model try again after this too.
-                outcome.raised = ai.ModelRetry.__name__, {"message": str(invalid)}
-            outcome.usage = own.usage - before
-            return _OUTCOME.dump_json(outcome, by_alias=True).decode()
+                raised = ai.ModelRetry.__name__, {"message": str(invalid)}
+            return _OUTCOME.dump_json((result, raised, own.usage - before), by_alias=True).decode()
 
         options = {"retries": Retry(limit=1), **(tool.tool_def.metadata or {}).get("actorhost", {})}
         stored = await self.steps.step.do(self.steps.name_for("tool", ctx, name, ctx.tool_call_id), call, **options)
-        outcome = _OUTCOME.validate_json(stored)
-        ctx.usage.incr(outcome.usage)
-        if outcome.raised is not None:
-            raise {each.__name__: each for each in _SIGNALS}[outcome.raised[0]](**outcome.raised[1])
-        return outcome.result
+        result, raised, usage = _OUTCOME.validate_json(stored)
+        ctx.usage.incr(usage)
+        if raised is not None:
+            raise next(each for each in _SIGNALS if each.__name__ == raised[0])(**raised[1])
+        return result
 
 
 def _is_transient(error: Exception) -> bool:

@@ -160,11 +160,12 @@ class Point:
     x: float
 
 
-PICTURE = ai.BinaryContent(b"\x89PNG\xff", media_type="image/png")
+PICTURE = ai.BinaryImage(b"\x89PNG\xff", media_type="image/png")
 RESULTS = [
     City(name="Oslo", founded=datetime.date(1040, 1, 1)),
     [Point(1.5)],
     None,
+    b"\xff\x00",
     {"kind": "tool-return", "data": b"\xff\x00"},
     PICTURE,
     ai.ToolReturn("seen", content=["Look:", PICTURE], metadata={"cost": 1}),
@@ -194,16 +195,12 @@ async def test_the_model_is_told_the_same_as_without_steps(sim):
     assert (result.usage.requests, result.usage.tool_calls) == (plain.usage.requests, plain.usage.tool_calls)
 
 
-async def test_bytes_become_base64_and_a_validation_error_goes_to_the_model(sim):
-    async def raw():
-        return b"\xff\x00"
-
+async def test_a_validation_error_in_a_tool_goes_to_the_model(sim):
     async def invalid():
         return City(name="Oslo")
 
-    result, _ = await replayed(sim, ai.Agent(scripted([("raw", {}), ("invalid", {})], "done"), tools=[raw, invalid]))
-    assert told(result)[0] == "_wA="
-    assert "founded" in told(result)[1]
+    result, _ = await replayed(sim, ai.Agent(scripted([("invalid", {})], "done"), tools=[invalid]))
+    assert "founded" in told(result)[0]
 
 
 async def test_structured_output_is_validated_and_retried(sim):
@@ -282,7 +279,7 @@ async def test_a_request_is_retried_only_if_that_could_help(sim, first, seconds)
         http = DefaultAsyncHttpxClient(trust_env=False, verify=False)
         client = AsyncOpenAI(base_url=url, api_key="unused", max_retries=0, http_client=http)
         agent = ai.Agent(OpenAIChatModel("mock", provider=OpenAIProvider(openai_client=client)))
-        async with running(sim, output_of(agent, request_retries=Retry(delay=7, jitter=0))) as desk:
+        async with running(sim, output_of(agent, request_retries=Retry(delay=7))) as desk:
             run = await desk.finish()
             if seconds is None:
                 assert (run.error.name, len(answers)) == ("ModelAPIError", 1)
