@@ -120,18 +120,15 @@ async def run_agent(
 
 
 def pending_approvals(tasks: Tasks) -> list[Approval]:
-    """The tool calls of this object's runs that wait for a decision, oldest first."""
+    """The tool calls of this object's runs that wait for a decision, oldest first. It forgets those that are over."""
     kv, pending = current_object().ctx.storage.kv, []
     for key, approval in list(kv.list(prefix=APPROVAL_PREFIX, type=Approval)):
         run = tasks.get(approval.run_id)
         if run is not None and run.state == "failed":
             continue  # It is kept, since `tasks.retry` may take the wait up again.
-        if (
-            run is not None
-            and run.state in ("pending", "running", "waiting")
-            and run.created_at <= approval.asked_at  # Or else this is a later run with the same id.
-            and all(each.state == "waiting" for each in tasks.steps(run.run_id) if each.name == approval.step)
-        ):
+        is_live = run is not None and run.state in ("pending", "running", "waiting")
+        states = {each.name: each.state for each in tasks.steps(approval.run_id)} if is_live else {}
+        if f"{approval.step}/list" in states and states.get(approval.step, "waiting") == "waiting":
             pending.append(approval)
         else:
             kv.delete(key)
@@ -375,7 +372,7 @@ def _fix_timestamps(messages: list[ai.ModelMessage]) -> None:
 
 
 def _key_of(approval: Approval) -> str:
-    return APPROVAL_PREFIX + approval.id
+    return f"{APPROVAL_PREFIX}{approval.run_id!r}:{approval.step}"
 
 
 def _streams() -> Streams:

@@ -19,7 +19,14 @@ from actorhost.storage.sql import Sql
 from actorhost.storage.tables import Tables
 from tests.docs.pages import rows
 
-MODULES = ["actorhost", "actorhost.testing", "actorhost.web", "actorhost.aio", "actorhost.blocking"]
+MODULES = [
+    "actorhost",
+    "actorhost.testing",
+    "actorhost.web",
+    "actorhost.aio",
+    "actorhost.blocking",
+    "actorhost.pydantic_ai",
+]
 REACHED = {"Storage.kv": KeyValues, "Storage.sql": Sql, "Services.jobs": Jobs, "Services.tables": Tables}
 """Classes that are not exported, by the attribute through which users reach them."""
 
