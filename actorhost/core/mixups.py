@@ -40,10 +40,10 @@ def advice_for(error: BaseException) -> str | None:
 def _causes(error: BaseException, in_asyncio: bool, seen: set[int]) -> Iterator[tuple[BaseException, bool]]:
     """Each with whether it was raised under asyncio. What comes from a thread is left out."""
     codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if id(error) in seen or len(seen) > 100 or trio.to_thread.run_sync.__code__ in codes:
+    in_asyncio = in_asyncio or any(code.co_name == "run_in_asyncio" for code in codes)
+    if id(error) in seen or len(seen) > 100 or (trio.to_thread.run_sync.__code__ in codes and not in_asyncio):
         return
     seen.add(id(error))
-    in_asyncio = in_asyncio or any(code.co_name == "run_in_asyncio" for code in codes)
     yield error, in_asyncio
     # A context is no cause: code that runs under both libraries may handle such an error, and then meet another.
     inner = [error.__cause__, *(error.exceptions if isinstance(error, BaseExceptionGroup) else ())]

@@ -17,6 +17,7 @@ import trio
 from actorhost.core.bridge.loop import Loop
 from actorhost.core.bridge.tracking import Group, TrackedTask, running, simulator
 from actorhost.core.bridge.waits import Awaited, awaited_by
+from actorhost.host.calling.caller import current_caller
 
 BLOCKING_SECONDS = 1
 """The whole simulation waits this long for an answer from outside. One that takes longer may need trio's tasks."""
@@ -50,6 +51,8 @@ class SimulatedLoop(Loop):
     def __init__(self, on_await: Callable[[TrackedTask, bool], None]) -> None:
         """`on_await` is told of each suspension, and whether that is in an exchange."""
         self._held: deque[_Held] = deque()
+        self._paused: dict[int, list[_Held]] = {}
+        """By the incarnation of a node that stands still, what has been held for its objects meanwhile."""
         self._from_threads: deque[_Held] = deque()
         self._outside: dict[TrackedTask | asyncio.Future[Any], float] = {}
         """The tasks that wait for the outside, and the jobs of executors, each with since when in real time."""
@@ -86,7 +89,18 @@ class SimulatedLoop(Loop):
         return held.handle
 
     def _release(self, held: _Held) -> None:
-        super().call_soon(held.run, context=held.context)
+        caller = held.context.get(current_caller)
+        if caller is not None and caller.incarnation in self._paused:
+            self._paused[caller.incarnation].append(held)
+        else:
+            super().call_soon(held.run, context=held.context)
+
+    def pause(self, incarnation: int) -> None:
+        self._paused.setdefault(incarnation, [])
+
+    def resume(self, incarnation: int) -> None:
+        self._held += self._paused.pop(incarnation, ())
+        self.wakeup.notify()
 
     # Who waits for the outside
 

@@ -14,7 +14,7 @@ from trio.lowlevel import in_trio_task
 
 from actorhost.core.bridge.loop import current_loop
 from actorhost.core.bridge.tracking import Group, TrackedTask
-from actorhost.core.errors import HostClosedError, InvalidInputError
+from actorhost.core.errors import HostClosedError, InvalidInputError, contains
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -88,7 +88,7 @@ async def run_in_asyncio(fn: Callable[[*Args], Awaitable[T]], *args: *Args) -> T
 
     def cancel(raise_cancel: trio.lowlevel.RaiseCancelT) -> trio.lowlevel.Abort:
         cancellations.append(raise_cancel)
-        task.cancel()
+        caller.context.copy().run(task.cancel)  # A deadline passes in no task, yet it is the caller's own.
         return trio.lowlevel.Abort.FAILED
 
     call = outcome.acapture(awaited)  # A SystemExit that left the task would stop the whole loop.
@@ -99,7 +99,11 @@ async def run_in_asyncio(fn: Callable[[*Args], Awaitable[T]], *args: *Args) -> T
     await trio.lowlevel.wait_task_rescheduled(cancel)
     if group is not None:
         group.is_open = False
-    for raise_cancel in cancellations:
-        raise_cancel()
+    if cancellations and (task.cancelled() or not _has_failed(task.result())):
+        cancellations[0]()
     result: T = task.result().unwrap()
     return result
+
+
+def _has_failed(result: outcome.Outcome[object]) -> bool:
+    return isinstance(result, outcome.Error) and not contains(result.error, asyncio.CancelledError)

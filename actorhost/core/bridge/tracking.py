@@ -7,10 +7,9 @@ that, and asyncio keeps none of it.
 from __future__ import annotations
 
 import asyncio
-import itertools
 import math
 import threading
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator, Iterator
 from contextvars import Context, ContextVar, copy_context
 from typing import Any, Protocol
 
@@ -25,8 +24,18 @@ class Watcher(Protocol):
         """It has just been suspended, or has ended."""
 
 
+class Owner(Watcher, Protocol):
+    """The watcher of a handler's own tasks."""
+
+    def timer_is_due(self, timer: Timer) -> None:
+        """It is to `fire` it, now or once the steps that have ended have given their results."""
+
+    def interrupt(self) -> None:
+        """Someone else is cancelling its tasks, as a loop does when it exits."""
+
+
 class Handler(Protocol):
-    def watcher_of_asyncio(self) -> Watcher | None:
+    def owner_of_asyncio(self) -> Owner | None:
         """Who is to follow the asyncio code that the running trio task is about to start."""
 
 
@@ -40,7 +49,6 @@ class _Running(threading.local):
 
 
 running = _Running()
-_moments = itertools.count(1)
 
 
 @attrs.define(eq=False)
@@ -51,6 +59,7 @@ class Group:
     trio_task: trio.lowlevel.Task
     """It has the group as its `custom_sleep_data`, for as long as it waits."""
     watchers: list[Watcher]
+    owner: Owner | None = None
     tasks: dict[TrackedTask, None] = attrs.Factory(dict)
     is_open: bool = True
     """Whether the code that began it is still running. A task that outlives that may be a library's own."""
@@ -58,9 +67,9 @@ class Group:
     @classmethod
     def for_current_task(cls, loop: asyncio.AbstractEventLoop) -> Group | None:
         """None if nobody would watch."""
-        own = None if (handler := current_handler.get()) is None else handler.watcher_of_asyncio()
-        watchers = [each for each in (own, simulator.get()) if each is not None]
-        return cls(loop, trio.lowlevel.current_task(), watchers) if watchers else None
+        owner = None if (handler := current_handler.get()) is None else handler.owner_of_asyncio()
+        watchers = [each for each in (owner, simulator.get()) if each is not None]
+        return cls(loop, trio.lowlevel.current_task(), watchers, owner) if watchers else None
 
     @property
     def next_timer(self) -> float:
@@ -71,29 +80,51 @@ class Group:
 class Timer:
     """What a task has asked of `call_at` or `call_later`. Every kind of timeout and sleep comes down to one."""
 
+    task: TrackedTask
     deadline: float
     """On trio's clock."""
     _callback: Callable[..., object]
     _args: tuple[object, ...]
     context: Context
     handle: asyncio.TimerHandle = attrs.field(init=False)
-    fired_at: int = 0
+    _has_fired: bool = False
 
     @property
     def is_pending(self) -> bool:
-        return not (self.fired_at or self.handle.cancelled())
+        return not (self._has_fired or self.handle.cancelled())
+
+    def come_due(self) -> None:
+        owner = self.task.group.owner
+        self.fire() if owner is None else owner.timer_is_due(self)
 
     def fire(self) -> None:
-        self.fired_at = next(_moments)
-        self._callback(*self._args)
+        if self.is_pending:
+            if self.task.group.owner is not None:
+                self.task.blame(self)
+            self._has_fired = True
+            self._callback(*self._args)
+
+    def fire_soon(self) -> None:
+        self.task.group.loop.call_soon(self.fire, context=self.context)
 
     def expire(self) -> None:
-        """Have it fire now."""
-        self.handle.cancel()
-        loop = asyncio.get_running_loop()
+        """Have it fire before its time."""
         if hasattr(scope := getattr(self._callback, "__self__", None), "deadline"):
-            scope.deadline = loop.time()  # type: ignore[union-attr]  # One of anyio's looks at the clock for itself.
-        loop.call_soon(self.fire, context=self.context)
+            # One of anyio's scopes looks at the clock for itself. This cancels the timer, and the scope as well.
+            self.task.blame(self)
+            scope.deadline = self.task.group.loop.time()  # type: ignore[union-attr]
+        self.fire_soon()
+
+
+class _Task(asyncio.Task[Any]):
+    """It tells its owner when it is cancelled by asyncio code that is no handler's."""
+
+    def cancel(self, msg: object = None) -> bool:
+        if not (self.done() or trio.lowlevel.in_trio_task()) and current_handler.get() is None:
+            tracked: Any = self.get_coro()
+            if tracked.group.owner is not None:
+                tracked.group.owner.interrupt()
+        return super().cancel(msg)
 
 
 class _Uncancellable(asyncio.Future[None]):
@@ -116,13 +147,20 @@ class TrackedTask(Coroutine[Any, Any, Any]):
         self.waiter: asyncio.Future[Any] | None = None
         """What it has been suspended on. None if it is only letting others run."""
         self.has_ended = False
+        self.has_been_told_to_end = False
         self._loop = group.loop
         self._timers: list[Timer] = []
         self._sleep: tuple[asyncio.Future[None], object] | None = None
         self._put_off: asyncio.CancelledError | None = None
-        self._marked_at = next(_moments)
-        self.task = asyncio.Task(self, loop=self._loop, **options)
+        self.blamed: int | None = None
+        """Which of `timers_around` has fired since `mark`, and so may have cancelled it."""
+        self._cancelled_before = 0
+        self._children: dict[TrackedTask, None] = {}
+        """Those that are alive, or have descendants that are."""
+        self.task: asyncio.Task[Any] = _Task(self, loop=self._loop, **options)
         group.tasks[self] = None
+        if parent is not None:
+            parent._children[self] = None
         for watcher in group.watchers:
             watcher.task_began(self)
 
@@ -169,8 +207,14 @@ class TrackedTask(Coroutine[Any, Any, Any]):
         self.has_ended = True
         del self.group.tasks[self]
         if self.parent is not None and self.parent.group is self.group:
-            self.parent._timers += [timer for timer in self._timers if timer.is_pending]
-        self._timers = []
+            for timer in self._timers:
+                if timer.is_pending:
+                    timer.task = self.parent
+                    self.parent._timers.append(timer)
+        self._timers, task = [], self
+        while task.has_ended and not task._children and task.parent is not None:
+            del task.parent._children[task]
+            task = task.parent
 
     # Its tasks
 
@@ -179,6 +223,12 @@ class TrackedTask(Coroutine[Any, Any, Any]):
         if self.children_group is None or not asyncio.iscoroutine(coroutine):
             return asyncio.Task(coroutine, loop=loop, **options)
         return TrackedTask(coroutine, self.children_group, self, **options).task
+
+    def _family(self) -> Iterator[TrackedTask]:
+        left = [self]
+        while left:
+            yield (task := left.pop())
+            left += task._children
 
     @property
     def is_aside(self) -> bool:
@@ -210,8 +260,8 @@ class TrackedTask(Coroutine[Any, Any, Any]):
         try:
             if self.is_aside:
                 return loop.call_at(when, callback, *args, context=context)
-            timer = Timer(trio.current_time() + when - loop.time(), callback, args, context or copy_context())
-            timer.handle = loop.call_at(when, timer.fire, context=timer.context)
+            timer = Timer(self, trio.current_time() + when - loop.time(), callback, args, context or copy_context())
+            timer.handle = loop.call_at(when, timer.come_due, context=timer.context)
         finally:
             self._hook_timers()
         if len(self._timers).bit_count() == 1:
@@ -223,23 +273,32 @@ class TrackedTask(Coroutine[Any, Any, Any]):
     def next_timer(self) -> float:
         return min((timer.deadline for timer in self._timers if timer.is_pending), default=math.inf)
 
-    def mark(self) -> None:
-        """Timers that have fired by now are not to blame for any later cancellation."""
-        if self._put_off is None:
-            self._marked_at = next(_moments)
-
     def timers_around(self) -> list[Timer]:
-        """Its own and its ancestors', innermost first: those that are pending, and the last to fire since `mark`."""
+        """Its own and its ancestors' that are pending, innermost first."""
         timers: list[Timer] = []
         task: TrackedTask | None = self
         while task is not None:
-            timers += reversed(task._timers)
+            timers += (timer for timer in reversed(task._timers) if timer.is_pending)
             task = task.parent
-        last = max([self._marked_at, *(timer.fired_at for timer in timers)])
-        return [timer for timer in timers if timer.is_pending or timer.fired_at == last]
+        return timers
 
-    def deadlines_around(self) -> list[float]:
-        return [timer.deadline for timer in self.timers_around() if timer.is_pending]
+    # Why it is cancelled
+
+    def mark(self) -> None:
+        """It has reached a step, so what has happened by now is not to blame for any later cancellation."""
+        if self._put_off is None:
+            self.blamed, self._cancelled_before = None, self.task.cancelling()
+
+    def blame(self, timer: Timer) -> None:
+        """Note its place before it fires. By the time that it has cancelled a step, other timers may be around that."""
+        for task in self._family():
+            if (task.blamed is None or not task.is_being_cancelled) and timer in (around := task.timers_around()):
+                task.blamed = around.index(timer)
+
+    @property
+    def is_being_cancelled(self) -> bool:
+        """Since `mark`. In Python 3.11 and 3.12, a task group that fails can leave its task's count raised for good."""
+        return self.task.cancelling() > self._cancelled_before
 
     # Waiting, as a trio task does
 
@@ -266,7 +325,7 @@ class TrackedTask(Coroutine[Any, Any, Any]):
 
     @property
     def is_cancelled(self) -> bool:
-        return self._put_off is not None and self.task.cancelling() > 0
+        return self._put_off is not None and self.is_being_cancelled
 
     def raise_if_cancelled(self) -> None:
         if self._put_off is not None and (error := self._take_put_off()) is not None:
@@ -275,4 +334,4 @@ class TrackedTask(Coroutine[Any, Any, Any]):
     def _take_put_off(self) -> asyncio.CancelledError | None:
         """None if the task has left the timeout that cancelled it."""
         error, self._put_off = self._put_off, None
-        return error if self.task.cancelling() else None
+        return error if self.is_being_cancelled else None

@@ -72,11 +72,11 @@ class Instance:
     """
 
     __slots__ = (
-        "__weakref__", "_alarm", "_client", "_env", "_fence", "_has_other_code", "_host_context", "_inbox",
-        "_incarnation", "_outbox", "_owner", "_probe", "_reporter", "_rooms", "_rounds_taken", "_rounds_wanted",
-        "_stalls", "_stopwatch", "_timers", "_when_draining", "admission", "draining", "endpoints", "file",
-        "follows_storage_fault", "id", "in_flight", "is_tombstone", "left_cleanly", "now", "object", "probing",
-        "random", "reading", "stopped", "tasks", "tracer", "transactions", "wakes",
+        "__weakref__", "_alarm", "_client", "_env", "_fence", "_has_other_code", "_host_context", "_inbox", "_outbox",
+        "_owner", "_probe", "_reporter", "_rooms", "_rounds_taken", "_rounds_wanted", "_stalls", "_stopwatch",
+        "_timers", "_when_draining", "admission", "draining", "endpoints", "file", "follows_storage_fault", "id",
+        "in_flight", "incarnation", "is_tombstone", "left_cleanly", "now", "object", "probing", "random", "reading",
+        "stopped", "tasks", "tracer", "transactions", "wakes",
     )  # fmt: skip
 
     def __init__(
@@ -123,7 +123,7 @@ class Instance:
         self._probe = world.probe
         self._env = env
         self._has_other_code = has_other_code
-        self._incarnation = incarnation
+        self.incarnation = incarnation
         self._alarm: Alarm | None = None
         self._outbox: Outbox | None = None
         self._inbox: Inbox | None = None
@@ -422,8 +422,8 @@ class Instance:
         return self._has_other_code(self.id.namespace)
 
     def once_per_host(self, asker: str) -> bool:
-        first: bool = self.file.metadata.get(f"asked:{asker}") != self._incarnation
-        self.file.set_metadata(f"asked:{asker}", self._incarnation)
+        first: bool = self.file.metadata.get(f"asked:{asker}") != self.incarnation
+        self.file.set_metadata(f"asked:{asker}", self.incarnation)
         return first
 
 

@@ -17,6 +17,10 @@ class Caller(Protocol):
     def id(self) -> ObjectId: ...
 
     @property
+    def incarnation(self) -> int:
+        """Tells one start of its host from another."""
+
+    @property
     def stopped(self) -> bool: ...
 
     @property

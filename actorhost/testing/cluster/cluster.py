@@ -14,6 +14,7 @@ import trio
 import trio.testing
 
 from actorhost.cluster.assembly import Surroundings, as_client, no_path
+from actorhost.core.bridge.tracking import simulator
 from actorhost.core.ids import ObjectId
 from actorhost.host.calling.client import Client
 from actorhost.host.calling.stub import Stub
@@ -25,6 +26,7 @@ from actorhost.opening import WAIT
 from actorhost.storage.metadata import Metadata
 from actorhost.store.api import WakeEntry
 from actorhost.store.log.database import Database, Group
+from actorhost.testing.asyncio_loop import SimulatedLoop
 from actorhost.testing.cluster.access import Access
 from actorhost.testing.cluster.network import Port
 from actorhost.testing.cluster.pace import Drifting, ProtocolClock
@@ -234,6 +236,9 @@ class Cluster:
     def pause(self, process: Process, seconds: float) -> None:
         self._note(f"{process.name} stands still for {seconds:g} s")
         self._tasks.pause(process)
+        if isinstance(loop := simulator.get(), SimulatedLoop) and process.node is not None:
+            loop.pause(process.node.incarnation)
+            self._after(seconds, functools.partial(loop.resume, process.node.incarnation))
         self._after(seconds, functools.partial(self._tasks.resume, process))
 
     def partition(self, process: Process, seconds: float, *, from_nodes: bool, from_database: bool) -> None:

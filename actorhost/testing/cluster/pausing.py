@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable, Hashable
 
 import trio
 
+from actorhost.core.bridge.loop import Loop
+from actorhost.core.bridge.tracking import running
 from actorhost.core.trio_internals import put_back, take_from_run_queue
 
 
@@ -32,7 +34,9 @@ class Processes(trio.abc.Instrument):
         self._inheriting = True
 
     def current(self) -> Hashable | None:
-        return self._of.get(trio.lowlevel.current_task()) if trio.lowlevel.in_trio_task() else None
+        if trio.lowlevel.in_trio_task():
+            return self._of.get(trio.lowlevel.current_task())
+        return None if running.task is None else self._of.get(running.task.group.trio_task)
 
     def pause(self, process: Hashable) -> None:
         self._held.setdefault(process, []).extend(take_from_run_queue(lambda task: self._of.get(task) is process))
@@ -41,7 +45,8 @@ class Processes(trio.abc.Instrument):
         put_back(self._held.pop(process, []))
 
     def task_spawned(self, task: trio.lowlevel.Task) -> None:
-        if self._inheriting and (process := self.current()) is not None:
+        is_shared = getattr(task.coro, "cr_code", None) is Loop.serve.__code__
+        if self._inheriting and not is_shared and (process := self.current()) is not None:
             self._of[task] = process
 
     def task_exited(self, task: trio.lowlevel.Task) -> None:

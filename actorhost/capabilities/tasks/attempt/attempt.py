@@ -19,6 +19,7 @@ from actorhost.capabilities.tasks.rules.verdicts import Complete, Fail, Outcome,
 from actorhost.capabilities.tasks.snapshots import WaitReason
 from actorhost.capabilities.tasks.tables.runs import Run
 from actorhost.core.bridge import either
+from actorhost.core.bridge.tracking import running
 from actorhost.core.checks import check_name
 from actorhost.core.errors import as_object_error
 from actorhost.core.fence import current_fence
@@ -57,17 +58,18 @@ class Attempt(CancelHandle):
         self._reactions: list[tuple[BaseException, str]] = []
         self._callbacks: dict[CancelHandle, None] = {}
         self._timeouts: dict[CancelHandle, tuple[float, str, float]] = {}
+        self._next_timeout = math.inf
+        """None of `_timeouts` is earlier."""
 
     async def supervise(self, handler: Callable[[], Awaitable[object]], shortest_park: Callable[[], int]) -> None:
         """Run `handler`, and return when the attempt is over. Raise if its outcome could not be stored."""
         self.services.spawn(self._run_handler, handler, shortest_park)
         while not self.over:
             if self.frozen and self._has_halted():
-                self.conclude(Park("interrupted", self.services._host.now()))
+                self._interrupt()
                 break
             self.services._host.set_timer(self._wakeup.notify, None if self.frozen else self.run.deadline)
-            timeouts = (timeout[0] for timeout in self._timeouts.values())
-            await self._wakeup.wait_until(min(self.branches.may_park_at, min(timeouts, default=math.inf)))
+            await self._wakeup.wait_until(min(self.branches.may_park_at, self._next_timeout))
             self.check_deadline()
             self._time_out_callbacks()
             await self.branches.release_in_order()
@@ -78,7 +80,7 @@ class Attempt(CancelHandle):
 
     async def _run_handler(self, handler: Callable[[], Awaitable[object]], shortest_park: Callable[[], int]) -> None:
         current_fence.set(self.fence)
-        self.branches.begin(shortest_park)
+        self.branches.begin(shortest_park, self._interrupt)
         outcome: Complete | Fail | None = None
         try:
             with self.scope():
@@ -114,6 +116,10 @@ class Attempt(CancelHandle):
             # This may be the handler's task, which could swallow the error. The supervisor raises it instead.
             self._storage_error = error
 
+    def _interrupt(self) -> None:
+        if not self.over:
+            self.conclude(Park("interrupted", self.services._host.now()))
+
     def check_deadline(self) -> None:
         if not (self.over or self.frozen) and (late := overdue(self.run, self.services._host.now())):
             self.conclude(late)
@@ -144,6 +150,8 @@ class Attempt(CancelHandle):
         """Leave an attempt that is over: raise a cancellation, or `FencedError` if trio code has shielded itself."""
         await either.checkpoint()
         if not trio.lowlevel.in_trio_task():
+            if running.task is not None:
+                running.task.has_been_told_to_end = True
             raise asyncio.CancelledError  # asyncio cancels only once, and that may have been swallowed.
         self.fence.check()
         raise AssertionError("the attempt is not over")
@@ -202,6 +210,7 @@ class Attempt(CancelHandle):
         """
         deadline = trio.current_time() + seconds
         self._timeouts[callback] = (deadline, name, seconds)
+        self._next_timeout = min(self._next_timeout, deadline)
         self._wakeup.notify_by(deadline)
         try:
             with callback.scope():
@@ -209,9 +218,13 @@ class Attempt(CancelHandle):
             return None
         finally:
             self._timeouts.pop(callback, None)
+            if not self._timeouts:
+                self._next_timeout = math.inf
 
     def _time_out_callbacks(self) -> None:
-        now = trio.current_time()
+        if (now := trio.current_time()) < self._next_timeout:
+            return
+        self._next_timeout = min((each[0] for each in self._timeouts.values() if each[0] > now), default=math.inf)
         for callback, (deadline, name, seconds) in list(self._timeouts.items()):
             if deadline <= now:
                 del self._timeouts[callback]

@@ -17,7 +17,7 @@ from actorhost.capabilities.tasks.rules.steps import UNJOURNALED, ReplayKey
 from actorhost.capabilities.tasks.rules.verdicts import Park
 from actorhost.capabilities.tasks.tables.events import EventType
 from actorhost.core.bridge.either import Task, current_task, resume, suspend
-from actorhost.core.bridge.tracking import Group, TrackedTask, current_handler
+from actorhost.core.bridge.tracking import Group, Timer, TrackedTask, current_handler
 from actorhost.core.errors import UsageError
 from actorhost.core.times import SECOND
 from actorhost.core.trio_internals import deadline_of, descendants, has_exited, waits_for_children
@@ -30,6 +30,9 @@ _MAX_ROUNDS_UNTIL_IDLE = 100
 
 REPLY_SECONDS = 1
 """A run waits in memory at least this long for a reply. Most come sooner even on a busy host, and cost no replay."""
+
+UNWIND_SECONDS = 1
+"""An asyncio task is cancelled by its parent, and must not be twice. If that has not come by then, it is shielded."""
 
 _watcher: trio.lowlevel.RunVar[_Watcher | None] = trio.lowlevel.RunVar("actorhost.watcher", default=None)
 
@@ -93,7 +96,8 @@ class Branches:
         self._supervisor = supervisor
         self._notify_supervisor = supervisor.notify
         self._shortest_park: Callable[[], int] = int
-        self._is_watched = False
+        self._interrupt: Callable[[], object] = int
+        self._is_watched = self._is_over = False
         self._root: trio.lowlevel.Task | None = None
         self._guests: Guests | None = None
         self._waits: dict[Wait, None] = {}
@@ -101,18 +105,18 @@ class Branches:
         self._last_request_at = -math.inf
         self.may_park_at = math.inf
         """When to ask `ready_to_park` again, on trio's clock."""
-        self._replay_heap: list[tuple[ReplayKey, int, Task]] = []
+        self._replay_heap: list[tuple[ReplayKey, int, Task | Timer]] = []
         self._tiebreakers = itertools.count()
         self._any_task_ran = False
         self._blockers: set[Task] = set()
         """The tasks that last kept the run from parking. The tree of tasks is not walked again while one is left."""
 
-    def begin(self, shortest_park: Callable[[], int]) -> None:
+    def begin(self, shortest_park: Callable[[], int], interrupt: Callable[[], None]) -> None:
         """Take the current task as the handler's, and so as the root of all branches.
 
         `shortest_park` gives the microseconds of the shortest wait for which the run is to park.
         """
-        self._shortest_park = shortest_park
+        self._shortest_park, self._interrupt = shortest_park, interrupt
         self._root = trio.lowlevel.current_task()
         current_handler.set(self)
 
@@ -121,12 +125,15 @@ class Branches:
         if self._guests is not None:
             self._guests.cancel_strays()
         # These would form cycles, and leave each attempt to the garbage collector.
-        self._root, self._shortest_park, self._guests = None, int, None
+        self._root, self._shortest_park, self._interrupt, self._guests = None, int, int, None
 
-    def watcher_of_asyncio(self) -> Guests | None:
+    def interrupt(self) -> None:
+        self._interrupt()
+
+    def owner_of_asyncio(self) -> Guests | None:
         if self._root is None or running_step.get() is not None:
             return None
-        self._guests = self._guests or Guests(self.task_ran)
+        self._guests = self._guests or Guests(self)
         return self._guests
 
     @property
@@ -143,11 +150,15 @@ class Branches:
 
     def end(self) -> None:
         """Resume every task that sleeps here, even a shielded one."""
+        self._is_over = True
         if self._waits or self._replay_heap:
             for wait in self._waits:
-                wait.resume()
-            for _, _, task in self._replay_heap:
-                resume(task)
+                if isinstance(wait.task, TrackedTask):
+                    wait.task.group.loop.call_later(UNWIND_SECONDS, wait.resume)
+                else:
+                    wait.resume()
+            for _, _, held in self._replay_heap:
+                _release(held)
             self._replay_heap.clear()
             self._waits.clear()
             self._watch()
@@ -219,7 +230,7 @@ class Branches:
         A shutdown loses it anyway, so then the run parks only until the next host can replay it.
         """
         if isinstance(task := wait.task, TrackedTask):
-            deadline = min([deadline_of(task.group.trio_task), *task.deadlines_around()])
+            deadline = min([deadline_of(task.group.trio_task), *(timer.deadline for timer in task.timers_around())])
         else:
             deadline = deadline_of(task)
         return self._park_unless_after(deadline, wait.park)
@@ -285,7 +296,7 @@ class Branches:
         if isinstance(task, TrackedTask):
             return self._guests is not None and self._guests.only_waits_for_others(task)
         if isinstance(wait, Group):
-            return self._guests in wait.watchers and any(each.parent is None for each in wait.tasks)
+            return wait.owner is self._guests is not None and any(each.parent is None for each in wait.tasks)
         return waits_for_children(task)
 
     # Replay
@@ -299,11 +310,21 @@ class Branches:
 
         It cannot be cancelled, because a step that gave its result once must give it again.
         """
+        self._hold(key, task := current_task())
+        await suspend(task, cancellable=False)
+
+    def fire_in_order(self, timer: Timer) -> None:
+        """A timeout is stored with the step that it cancels, so it must not fire between a step's end and result."""
+        if self._is_over or self._only_branch is not None:
+            timer.fire()
+        else:
+            self._hold(UNJOURNALED, timer)
+
+    def _hold(self, key: ReplayKey, held: Task | Timer) -> None:
         if not self._replay_heap:
             self._notify_supervisor()
-        heapq.heappush(self._replay_heap, (key, next(self._tiebreakers), task := current_task()))
+        heapq.heappush(self._replay_heap, (key, next(self._tiebreakers), held))
         self._watch()
-        await suspend(task, cancellable=False)
 
     async def release_in_order(self) -> None:
         """Resume the branches in `wait_in_order` one at a time, and those at steps with no outcome all together.
@@ -313,8 +334,8 @@ class Branches:
         while self._replay_heap or (self._guests and self._waits and self._any_task_ran and not self._blockers):
             await self._wait_until_idle()
             while self._replay_heap:
-                key, _, task = heapq.heappop(self._replay_heap)
-                resume(task)
+                key, _, held = heapq.heappop(self._replay_heap)
+                _release(held)
                 if key != UNJOURNALED:
                     break
             self._watch()
@@ -330,6 +351,10 @@ class Branches:
             if not self._any_task_ran:
                 break
         self._any_task_ran = False
+
+
+def _release(held: Task | Timer) -> None:
+    held.fire_soon() if isinstance(held, Timer) else resume(held)
 
 
 def _has_ended(task: Task) -> bool:

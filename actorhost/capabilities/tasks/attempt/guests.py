@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from typing import Protocol
 
 import trio
 
-from actorhost.core.bridge.tracking import TrackedTask
+from actorhost.core.bridge.tracking import Timer, TrackedTask
 from actorhost.core.bridge.waits import Awaited, awaited_by
 
 ROUNDS_BETWEEN_TASKS = 4
@@ -16,13 +16,21 @@ SIGNAL_SECONDS = 1
 """An event or a queue is taken to wait for another branch once it has stayed silent for this long."""
 
 
+class Hosting(Protocol):
+    def task_ran(self, task: TrackedTask) -> None: ...
+
+    def fire_in_order(self, timer: Timer) -> None: ...
+
+    def interrupt(self) -> None: ...
+
+
 class Guests:
     """The tasks that the handler has started through `run_in_asyncio`, and theirs. A callback's are not among them."""
 
-    def __init__(self, ran: Callable[[TrackedTask], None]) -> None:
+    def __init__(self, branches: Hosting) -> None:
         self.tasks: dict[TrackedTask, bool] = {}
         """Each with whether it has reached a step."""
-        self._ran = ran
+        self._branches = branches
         self._silent_since: float | None = None
 
     def task_began(self, task: TrackedTask) -> None:
@@ -33,7 +41,13 @@ class Guests:
         if task.has_ended:
             del self.tasks[task]
         if not task.is_aside:
-            self._ran(task)
+            self._branches.task_ran(task)
+
+    def timer_is_due(self, timer: Timer) -> None:
+        self._branches.fire_in_order(timer)
+
+    def interrupt(self) -> None:
+        self._branches.interrupt()
 
     def only_waits_for_others(self, task: TrackedTask) -> bool:
         return not task.is_aside and awaited_by(task) in (Awaited.TASKS, Awaited.SIGNAL)
@@ -65,5 +79,6 @@ class Guests:
     def cancel_strays(self) -> None:
         """The handler has exited. asyncio lets tasks outlive it, as the others of a `gather` do when one fails."""
         for task, has_reached_step in self.tasks.items():
-            if has_reached_step and not task.task.cancelling():
+            is_branch = has_reached_step or awaited_by(task) is Awaited.SIGNAL
+            if is_branch and not (task.is_being_cancelled or task.has_been_told_to_end):
                 task.task.cancel()

@@ -3,33 +3,33 @@
 import trio
 
 from actorhost.core.bridge.either import current_task
-from actorhost.core.bridge.tracking import Timer, TrackedTask
+from actorhost.core.bridge.tracking import TrackedTask
 from actorhost.core.trio_internals import enclosing_timeouts
 
 
-def _timeouts() -> list[Timer | trio.CancelScope]:
-    """Those around the running task, innermost first. For an asyncio task, they include those around its bridge."""
-    if isinstance(task := current_task(), TrackedTask):
-        return [*task.timers_around(), *enclosing_timeouts(task.group.trio_task)]
-    return [*enclosing_timeouts(task)]
-
-
-def _has_expired(timeout: Timer | trio.CancelScope) -> bool:
-    if isinstance(timeout, Timer):
-        return not timeout.is_pending
-    return timeout.cancel_called and timeout.deadline <= trio.current_time()
+def _scopes() -> list[trio.CancelScope]:
+    """Those around the running task, or around its bridge, innermost first."""
+    task = current_task()
+    return [*enclosing_timeouts(task.group.trio_task if isinstance(task, TrackedTask) else task)]
 
 
 def expired_timeout() -> int | None:
-    """Which of the timeouts around the current task has cancelled it, if any has, counting from the innermost."""
-    return max((index for index, timeout in enumerate(_timeouts()) if _has_expired(timeout)), default=None)
+    """Which of the timeouts around the current task has cancelled it, if any has.
+
+    Counting outwards, trio's are 0, 1 and so on, and asyncio's are -1, -2 and so on.
+    """
+    now = trio.current_time()
+    if expired := [index for index, scope in enumerate(_scopes()) if scope.cancel_called and scope.deadline <= now]:
+        return expired[-1]
+    return ~task.blamed if isinstance(task := current_task(), TrackedTask) and task.blamed is not None else None
 
 
 def expire_timeout(index: int) -> None:
     """Make a timeout expire now, unless the code no longer has it."""
-    for timeout in _timeouts()[index : index + 1]:
-        if isinstance(timeout, trio.CancelScope):
-            timeout.deadline = trio.current_time()
-            timeout.cancel()
-        elif timeout.is_pending:
-            timeout.expire()
+    if index >= 0:
+        for scope in _scopes()[index:][:1]:
+            scope.deadline = trio.current_time()
+            scope.cancel()
+    elif isinstance(task := current_task(), TrackedTask):
+        for timer in task.timers_around()[~index:][:1]:
+            timer.expire()

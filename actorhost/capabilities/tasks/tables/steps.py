@@ -69,7 +69,7 @@ class StepRecord:
     """When its sleep ends, its retry is due or its wait for an event times out."""
     finished_at: int | None = None
     expired: int | None = None
-    """If it was abandoned because one of the handler's own timeouts expired: which, counting from the innermost."""
+    """If it was abandoned because one of the handler's own timeouts expired: which, as `expired_timeout` says."""
     at_most_once: bool = False
     error: str | None = None
     result: str | None = None
