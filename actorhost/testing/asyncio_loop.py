@@ -6,7 +6,7 @@ import asyncio
 import threading
 import time
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from contextvars import Context, copy_context
 from typing import Any
@@ -56,6 +56,7 @@ class SimulatedLoop(Loop):
         self._from_threads: deque[_Held] = deque()
         self._outside: dict[TrackedTask | asyncio.Future[Any], float] = {}
         """The tasks that wait for the outside, and the jobs of executors, each with since when in real time."""
+        self._deliveries: Counter[object] = Counter()
         self._polling: set[TrackedTask] = set()
         self._exchanging: weakref.WeakSet[Group] = weakref.WeakSet()
         self._is_in_exchange = False
@@ -67,6 +68,11 @@ class SimulatedLoop(Loop):
     # What it is given to do
 
     def call_soon(self, callback: Any, *args: Any, context: Context | None = None) -> asyncio.Handle:  # type: ignore[override]
+        if getattr(callback, "__name__", "") == "_deliver_cancellation":
+            # anyio spins until a cancelled task has left its scope, which would keep virtual time from passing.
+            self._deliveries[callback] += 1
+            if (spins := self._deliveries[callback] - MAX_BUSY_ROUNDS) > 0:
+                return self.call_later(spins / 1000, callback, *args, context=context)
         if self.is_running():
             return super().call_soon(callback, *args, context=context)
         self.wakeup.notify()

@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 
+import anyio
 import pytest
 import trio
 from websockets.asyncio.client import connect
@@ -472,3 +473,19 @@ async def test_an_error_that_a_cancelled_task_raises_is_not_lost():
 
     with pytest.raises(ValueError, match="roll back"), trio.move_on_after(0.01):
         await aio.run_in_asyncio(fail_to_clean_up)
+
+
+async def test_time_passes_while_anyio_waits_for_a_slow_cleanup(sim, world):
+    async def work():
+        try:
+            await asyncio.sleep(HOUR)
+        finally:
+            await slowly(world, "cleaned up", 60)
+
+    async def job(it, input, step):
+        with anyio.move_on_after(1):
+            async with asyncio.TaskGroup() as group:
+                group.create_task(step.do("work", work))
+
+    await result_of(world, job)
+    assert world.timeline == [("cleaned up", 61)]
