@@ -279,7 +279,7 @@ class _Model(WrapperModel):
             if (seconds := durable_exec.model_error_retry_after(error, maximum=MAX_RETRY_AFTER_SECONDS)) is not None:
                 raise RetryAfterError(seconds, str(error)) from error
             raise
-        return ai.ModelMessagesTypeAdapter.dump_json([response]).decode()
+        return _dump(ai.ModelMessagesTypeAdapter, [response])
 
     async def _receive_stream(self, request: tuple[Any, ...]) -> ai.ModelResponse:
         stream, start, sent = self._steps.stream, MessageStart(self._steps.message_index), []
@@ -330,7 +330,7 @@ class _Toolset(ai.WrapperToolset[Any]):
                 raised = kind.__name__, {key: value for key, value in vars(signal).items() if key in _FIELDS}
             except pydantic.ValidationError as invalid:  # pydantic-ai has the model try again after this too.
                 raised = ai.ModelRetry.__name__, {"message": str(invalid)}
-            return _OUTCOME.dump_json((result, raised, own.usage - before), by_alias=True).decode()
+            return _dump(_OUTCOME, (result, raised, own.usage - before), by_alias=True)
 
         options = {"retries": Retry(limit=1), **(tool.tool_def.metadata or {}).get("actorhost", {})}
         stored = await self.steps.step.do(self.steps.name_for("tool", ctx, name, ctx.tool_call_id), call, **options)
@@ -339,6 +339,13 @@ class _Toolset(ai.WrapperToolset[Any]):
         if raised is not None:
             raise next(each for each in _SIGNALS if each.__name__ == raised[0])(**raised[1])
         return result
+
+
+def _dump(adapter: pydantic.TypeAdapter[Any], value: object, by_alias: bool | None = None) -> str:
+    try:
+        return adapter.dump_json(value, by_alias=by_alias).decode()
+    except ValueError as error:  # The work has been done, and a retry would do it again.
+        raise NonRetryableError(f"the result cannot be stored: {error}") from error
 
 
 def _is_transient(error: Exception) -> bool:

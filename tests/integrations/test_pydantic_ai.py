@@ -289,6 +289,18 @@ async def test_a_request_is_retried_only_if_that_could_help(sim, first, seconds)
     assert (sim.now() - began).total_seconds() == (seconds or 0)
 
 
+@pytest.mark.parametrize("reply", ["half \ud83d", [("odd", {})]], ids=["response", "tool"])
+async def test_what_has_finished_does_not_run_again_because_it_cannot_be_stored(sim, reply):
+    async def odd():
+        return object()
+
+    agent = ai.Agent(scripted(reply), tools=[ai.Tool(odd, metadata={"actorhost": {"retries": Retry(limit=3)}})])
+    async with running(sim, output_of(agent)) as desk:
+        run = await desk.finish()
+        assert {each.attempts for each in await desk.ask("steps")} == {1}
+        assert "cannot be stored" in run.error.message
+
+
 async def test_a_fallback_takes_over_from_a_request_that_has_failed_for_good(sim):
     async def refuse(messages, info):
         raise ai.ModelHTTPError(503, "first")
