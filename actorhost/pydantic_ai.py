@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import copy
+import functools
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass
@@ -121,17 +122,21 @@ async def run_agent(
 
 def pending_approvals(tasks: Tasks) -> list[Approval]:
     """The tool calls of this object's runs that wait for a decision, oldest first. It forgets those that are over."""
-    kv, pending = current_object().ctx.storage.kv, []
-    for key, approval in list(kv.list(prefix=APPROVAL_PREFIX, type=Approval)):
+    ctx, pending = current_object().ctx, []
+    steps_of = functools.cache(lambda run_id: {each.name: each for each in tasks.steps(run_id)})
+    for key, approval in list(ctx.storage.kv.list(prefix=APPROVAL_PREFIX, type=Approval)):
         run = tasks.get(approval.run_id)
         if run is not None and run.state == "failed":
             continue  # It is kept, since `tasks.retry` may take the wait up again.
-        is_live = run is not None and run.state in ("pending", "running", "waiting")
-        states = {each.name: each.state for each in tasks.steps(approval.run_id)} if is_live else {}
-        if f"{approval.step}/list" in states and states.get(approval.step, "waiting") == "waiting":
+        steps = steps_of(run.run_id) if run is not None and run.state in ("pending", "running", "waiting") else {}
+        wait, notify = steps.get(approval.step), steps.get(f"{approval.step}/notify")
+        if f"{approval.step}/list" not in steps:
+            ctx.storage.kv.delete(key)
+        elif wait is None:
+            if notify is None or notify.state not in ("failed", "abandoned"):
+                pending.append(approval)
+        elif wait.state == "waiting" and (wait.wake_at is None or ctx.now() < wait.wake_at):
             pending.append(approval)
-        else:
-            kv.delete(key)
     return sorted(pending, key=lambda approval: approval.asked_at)
 
 
@@ -142,7 +147,7 @@ def decide(tasks: Tasks, id: str, *, approved: bool, reason: str = "The tool cal
     for approval in pending_approvals(tasks):
         if approval.id == id:
             tasks.send_event(approval.run_id, id, (approved, reason))
-            current_object().ctx.storage.kv.delete(_key_of(approval))
+            _unlist(approval)
             return True
     return False
 
@@ -202,6 +207,7 @@ class _Steps(capabilities.AbstractCapability[Any]):
             try:
                 approved, reason = await self.step.wait_for_event(name, approval.id, timeout=self.approval_timeout)
             except EventTimeoutError:
+                await self.step.transaction(f"{name}/unlist", _unlist, approval)
                 approved, reason = False, "Nobody approved the tool call in time."
             results.approvals[call.tool_call_id] = ai.ToolApproved() if approved else ai.ToolDenied(reason)
 
@@ -380,6 +386,10 @@ def _fix_timestamps(messages: list[ai.ModelMessage]) -> None:
 
 def _key_of(approval: Approval) -> str:
     return f"{APPROVAL_PREFIX}{approval.run_id!r}:{approval.step}"
+
+
+def _unlist(approval: Approval) -> None:
+    current_object().ctx.storage.kv.delete(_key_of(approval))
 
 
 def _streams() -> Streams:

@@ -11,14 +11,15 @@ import sys
 import pydantic
 import pydantic_ai as ai
 import pytest
+import trio
 from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 from pydantic_ai.capabilities import ModelFallback
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from actorhost import Agent, Retry, aio, current_step, task
-from actorhost.pydantic_ai import MessageStart, decide, pending_approvals, run_agent
+from actorhost import Agent, NonRetryableError, Retry, StepFailedError, Tasks, aio, current_step, task
+from actorhost.pydantic_ai import Approval, MessageStart, decide, pending_approvals, run_agent
 from actorhost.testing import chaos
 from examples.mock_openai import Answer, serve
 from tests.effort import effort
@@ -36,6 +37,9 @@ class Desk(Agent):
 
     async def pending(self):
         return pending_approvals(self.tasks)
+
+    async def approval_keys(self):
+        return [key for key, _ in self.ctx.storage.kv.list(prefix="actorhost:approval:", type=Approval)]
 
     async def answer(self, id, **decision):
         return decide(self.tasks, id, **decision)
@@ -367,6 +371,74 @@ async def test_calls_wait_for_days_out_of_memory_and_are_approved_denied_or_time
         assert (await desk.finish()).result == ["paid", "paid", "too much", "Nobody approved the tool call in time."]
         assert not await desk.answer(third.id, approved=True)
     assert (paid, sorted(notified, key=pending.index)) == ([1, 200], pending)
+
+
+async def test_a_decision_is_refused_after_the_timeout_although_the_run_has_yet_to_wake(sim):
+    handler = output_of(paying([], 200), approval_timeout="1 day")
+    async with running(sim, handler) as desk:
+        await sim.advance("1 hour")
+        [approval] = await desk.pending()
+    await sim.advance("2 days")
+    async with sim.open_host([Desk], env=handler) as host:
+        assert not await host.get(Desk, "a").answer(approval.id, approved=True)
+
+
+def failing_for(cents):
+    """An `on_approval` that fails once."""
+
+    async def notify(approval):
+        if approval.args["cents"] == cents and not failed:
+            failed.append(approval)
+            await asyncio.sleep(1)
+            raise NonRetryableError("no mail")
+
+    failed = []
+    return notify
+
+
+async def test_a_call_is_not_pending_once_its_agent_has_failed(sim):
+    async def handler(step):
+        with contextlib.suppress(StepFailedError):
+            await run_agent(step, "a", paying([], 200, 300), "Hi", on_approval=failing_for(300))
+        await step.sleep("rest", "1 day")
+
+    async with running(sim, handler) as desk:
+        await sim.advance("1 hour")
+        assert await desk.pending() == []
+
+
+async def test_listing_approvals_while_a_run_fails_loses_none_for_its_retry(sim):
+    async def handler(step):
+        try:
+            await run_agent(step, "a", paying(paid, 200, 300), "Hi", on_approval=notify)
+        except StepFailedError:
+            await trio.sleep(10)
+            raise
+
+    paid, notify = [], failing_for(300)
+    async with running(sim, handler) as desk:
+        await sim.advance(5)
+        await desk.pending()
+        assert (await desk.finish()).state == "failed"
+        await desk.ask("retry")
+        await desk.pending()
+        await sim.advance("1 hour")
+        assert [await desk.answer(each.id, approved=True) for each in await desk.pending()] == [True, True]
+        assert ((await desk.finish()).state, sorted(paid)) == ("completed", [200, 300])
+
+
+async def test_a_call_that_times_out_leaves_no_key(sim):
+    async with running(sim, output_of(paying([], 200), approval_timeout="1 day")) as desk:
+        assert (await desk.finish()).result == "done"
+        assert await desk.approval_keys() == []
+
+
+async def test_a_runs_journal_is_read_once_however_many_of_its_calls_wait(sim, monkeypatch):
+    reads, steps = [], Tasks.steps
+    monkeypatch.setattr(Tasks, "steps", lambda tasks, run_id: reads.append(run_id) or steps(tasks, run_id))
+    async with running(sim, output_of(paying([], 200, 300, 400))) as desk:
+        await sim.advance("1 hour")
+        assert (len(await desk.pending()), reads) == (3, ["r"])
 
 
 async def test_a_cancelled_runs_call_can_no_longer_be_approved(sim):
