@@ -281,9 +281,11 @@ class _Model(WrapperModel):
             response = await (self._receive_stream(request) if streamed else self.wrapped.request(*request))
         except Exception as error:
             if not _is_transient(error):
-                raise NonRetryableError(f"{type(error).__name__}: {error}") from error
+                raise NonRetryableError(_describe(error)) from error
             if (seconds := durable_exec.model_error_retry_after(error, maximum=MAX_RETRY_AFTER_SECONDS)) is not None:
-                raise RetryAfterError(seconds, str(error)) from error
+                raise RetryAfterError(seconds, _describe(error)) from error
+            if isinstance(error, ai.FallbackExceptionGroup):  # A step stores only the group's own message.
+                raise ai.ModelAPIError(self.model_name, _describe(error)) from error
             raise
         return _dump(ai.ModelMessagesTypeAdapter, [response])
 
@@ -352,6 +354,12 @@ def _dump(adapter: pydantic.TypeAdapter[Any], value: object, by_alias: bool | No
         return adapter.dump_json(value, by_alias=by_alias).decode()
     except ValueError as error:  # The work has been done, and a retry would do it again.
         raise NonRetryableError(f"the result cannot be stored: {error}") from error
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, ai.FallbackExceptionGroup):
+        return "; ".join(map(_describe, error.exceptions))
+    return f"{type(error).__name__}: {error}"
 
 
 def _is_transient(error: Exception) -> bool:

@@ -14,6 +14,7 @@ import pytest
 import trio
 from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 from pydantic_ai.capabilities import ModelFallback
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
@@ -303,6 +304,20 @@ async def test_what_has_finished_does_not_run_again_because_it_cannot_be_stored(
         run = await desk.finish()
         assert {each.attempts for each in await desk.ask("steps")} == {1}
         assert "cannot be stored" in run.error.message
+
+
+@pytest.mark.parametrize(("status", "attempts"), [(400, 1), (503, 5)])
+async def test_the_error_of_a_fallback_model_says_what_each_provider_said(sim, status, attempts):
+    def refusing(words):
+        async def refuse(messages, info):
+            raise ai.ModelHTTPError(status, "model", words)
+
+        return FunctionModel(refuse)
+
+    async with running(sim, output_of(ai.Agent(FallbackModel(refusing("no key"), refusing("no room"))))) as desk:
+        message = (await desk.finish()).error.message
+        assert "no key" in message and "no room" in message
+        assert [each.attempts for each in await desk.ask("steps")] == [attempts]
 
 
 async def test_a_fallback_takes_over_from_a_request_that_has_failed_for_good(sim):
