@@ -34,6 +34,7 @@ from actorhost import (
     current_step,
 )
 from actorhost.aio import run_in_asyncio
+from actorhost.core.times import duration_us
 
 try:
     import pydantic
@@ -54,6 +55,7 @@ Output = TypeVar("Output")
 
 APPROVAL_PREFIX = "actorhost:approval:"
 MAX_RETRY_AFTER_SECONDS = 3600
+MAX_TOOL_NAME = 128
 TRANSIENT_CLIENT_STATUSES = (408, 409, 429)
 
 
@@ -102,6 +104,10 @@ async def run_agent(
         raise InvalidInputError('run_agent takes a step, a name and a pydantic-ai agent: (step, "reply", agent, "Hi")')
     if not isinstance(stream, str | None):
         raise InvalidInputError(f"stream takes the id of a stream, not {stream!r}")
+    if not (on_approval is None or callable(on_approval)):
+        raise InvalidInputError(f"on_approval takes a function, not {on_approval!r}")
+    if approval_timeout is not None:
+        duration_us(approval_timeout, "approval_timeout")  # Raise now, and not once somebody has been asked.
     steps = _Steps(step, name, stream, on_approval, approval_timeout, request_retries, request_timeout)
     options.update(deps=deps, capabilities=[*(options.get("capabilities") or ()), steps])
     if stream is not None:
@@ -188,7 +194,7 @@ class _Steps(capabilities.AbstractCapability[Any]):
         """A call is named by its place in the model's response, since providers' ids repeat and have any length."""
         calls = next((each.tool_calls for each in reversed(ctx.messages) if isinstance(each, ai.ModelResponse)), [])
         place = next((at for at, call in enumerate(calls, 1) if call.tool_call_id == call_id), 0)
-        name = f"{self.prefix}/{kind}:{self.requests}.{place}:{tool}"
+        name = f"{self.prefix}/{kind}:{self.requests}.{place}:{tool[:MAX_TOOL_NAME]}"
         self._names[name] += 1  # A tool that asks for approval is called again.
         return name if self._names[name] == 1 else f"{name}#{self._names[name]}"
 

@@ -144,6 +144,15 @@ async def test_each_request_and_call_is_a_step_with_a_name_and_a_key_of_its_own(
     assert len(calls) == len(set(calls)) == result.usage.tool_calls == 3
 
 
+async def test_a_tools_name_can_be_longer_than_a_steps(sim):
+    async def tool():
+        return 1
+
+    name = "t" * 300
+    result, _ = await replayed(sim, ai.Agent(scripted([(name, {})], "done"), tools=[ai.Tool(tool, name=name)]))
+    assert told(result) == [1]
+
+
 async def test_two_agents_run_side_by_side_from_asyncio_and_one_goes_on_from_a_history(sim):
     async def both(step):
         first, _ = await asyncio.gather(*(run_agent(step, name, agent, "Hi") for name in "ab"))
@@ -335,6 +344,8 @@ async def test_a_fallback_takes_over_from_a_request_that_has_failed_for_good(sim
     [
         (lambda step, agent: run_agent(step, agent, "Hi"), "a step, a name and a pydantic-ai agent"),
         (lambda step, agent: run_agent(step, "a", agent, "Hi", stream=True), "the id of a stream"),
+        (lambda step, agent: run_agent(step, "a", agent, "Hi", approval_timeout="soon"), "approval_timeout cannot be"),
+        (lambda step, agent: run_agent(step, "a", agent, "Hi", on_approval="ada"), "on_approval takes a function"),
     ],
 )
 async def test_bad_input_says_what_is_wanted(sim, call, words):
