@@ -290,8 +290,6 @@ class _Model(WrapperModel):
                 raise NonRetryableError(_describe(error)) from error
             if (seconds := durable_exec.model_error_retry_after(error, maximum=MAX_RETRY_AFTER_SECONDS)) is not None:
                 raise RetryAfterError(seconds, _describe(error)) from error
-            if isinstance(error, ai.FallbackExceptionGroup):  # A step stores only the group's own message.
-                raise ai.ModelAPIError(self.model_name, _describe(error)) from error
             raise
         return _dump(ai.ModelMessagesTypeAdapter, [response])
 
