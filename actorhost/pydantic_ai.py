@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import copy
+import functools
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass
@@ -33,6 +34,7 @@ from actorhost import (
     current_step,
 )
 from actorhost.aio import run_in_asyncio
+from actorhost.core.times import duration_us
 
 try:
     import pydantic
@@ -53,6 +55,7 @@ Output = TypeVar("Output")
 
 APPROVAL_PREFIX = "actorhost:approval:"
 MAX_RETRY_AFTER_SECONDS = 3600
+MAX_TOOL_NAME = 128
 TRANSIENT_CLIENT_STATUSES = (408, 409, 429)
 
 
@@ -101,6 +104,10 @@ async def run_agent(
         raise InvalidInputError('run_agent takes a step, a name and a pydantic-ai agent: (step, "reply", agent, "Hi")')
     if not isinstance(stream, str | None):
         raise InvalidInputError(f"stream takes the id of a stream, not {stream!r}")
+    if not (on_approval is None or callable(on_approval)):
+        raise InvalidInputError(f"on_approval takes a function, not {on_approval!r}")
+    if approval_timeout is not None:
+        duration_us(approval_timeout, "approval_timeout")  # Raise now, and not once somebody has been asked.
     steps = _Steps(step, name, stream, on_approval, approval_timeout, request_retries, request_timeout)
     options.update(deps=deps, capabilities=[*(options.get("capabilities") or ()), steps])
     if stream is not None:
@@ -121,17 +128,21 @@ async def run_agent(
 
 def pending_approvals(tasks: Tasks) -> list[Approval]:
     """The tool calls of this object's runs that wait for a decision, oldest first. It forgets those that are over."""
-    kv, pending = current_object().ctx.storage.kv, []
-    for key, approval in list(kv.list(prefix=APPROVAL_PREFIX, type=Approval)):
+    ctx, pending = current_object().ctx, []
+    steps_of = functools.cache(lambda run_id: {each.name: each for each in tasks.steps(run_id)})
+    for key, approval in list(ctx.storage.kv.list(prefix=APPROVAL_PREFIX, type=Approval)):
         run = tasks.get(approval.run_id)
         if run is not None and run.state == "failed":
             continue  # It is kept, since `tasks.retry` may take the wait up again.
-        is_live = run is not None and run.state in ("pending", "running", "waiting")
-        states = {each.name: each.state for each in tasks.steps(approval.run_id)} if is_live else {}
-        if f"{approval.step}/list" in states and states.get(approval.step, "waiting") == "waiting":
+        steps = steps_of(run.run_id) if run is not None and run.state in ("pending", "running", "waiting") else {}
+        wait, notify = steps.get(approval.step), steps.get(f"{approval.step}/notify")
+        if f"{approval.step}/list" not in steps:
+            ctx.storage.kv.delete(key)
+        elif wait is None:
+            if notify is None or notify.state not in ("failed", "abandoned"):
+                pending.append(approval)
+        elif wait.state == "waiting" and (wait.wake_at is None or ctx.now() < wait.wake_at):
             pending.append(approval)
-        else:
-            kv.delete(key)
     return sorted(pending, key=lambda approval: approval.asked_at)
 
 
@@ -142,7 +153,7 @@ def decide(tasks: Tasks, id: str, *, approved: bool, reason: str = "The tool cal
     for approval in pending_approvals(tasks):
         if approval.id == id:
             tasks.send_event(approval.run_id, id, (approved, reason))
-            current_object().ctx.storage.kv.delete(_key_of(approval))
+            _unlist(approval)
             return True
     return False
 
@@ -183,7 +194,7 @@ class _Steps(capabilities.AbstractCapability[Any]):
         """A call is named by its place in the model's response, since providers' ids repeat and have any length."""
         calls = next((each.tool_calls for each in reversed(ctx.messages) if isinstance(each, ai.ModelResponse)), [])
         place = next((at for at, call in enumerate(calls, 1) if call.tool_call_id == call_id), 0)
-        name = f"{self.prefix}/{kind}:{self.requests}.{place}:{tool}"
+        name = f"{self.prefix}/{kind}:{self.requests}.{place}:{tool[:MAX_TOOL_NAME]}"
         self._names[name] += 1  # A tool that asks for approval is called again.
         return name if self._names[name] == 1 else f"{name}#{self._names[name]}"
 
@@ -202,6 +213,7 @@ class _Steps(capabilities.AbstractCapability[Any]):
             try:
                 approved, reason = await self.step.wait_for_event(name, approval.id, timeout=self.approval_timeout)
             except EventTimeoutError:
+                await self.step.transaction(f"{name}/unlist", _unlist, approval)
                 approved, reason = False, "Nobody approved the tool call in time."
             results.approvals[call.tool_call_id] = ai.ToolApproved() if approved else ai.ToolDenied(reason)
 
@@ -275,11 +287,11 @@ class _Model(WrapperModel):
             response = await (self._receive_stream(request) if streamed else self.wrapped.request(*request))
         except Exception as error:
             if not _is_transient(error):
-                raise NonRetryableError(f"{type(error).__name__}: {error}") from error
+                raise NonRetryableError(_describe(error)) from error
             if (seconds := durable_exec.model_error_retry_after(error, maximum=MAX_RETRY_AFTER_SECONDS)) is not None:
-                raise RetryAfterError(seconds, str(error)) from error
+                raise RetryAfterError(seconds, _describe(error)) from error
             raise
-        return ai.ModelMessagesTypeAdapter.dump_json([response]).decode()
+        return _dump(ai.ModelMessagesTypeAdapter, [response])
 
     async def _receive_stream(self, request: tuple[Any, ...]) -> ai.ModelResponse:
         stream, start, sent = self._steps.stream, MessageStart(self._steps.message_index), []
@@ -330,7 +342,7 @@ class _Toolset(ai.WrapperToolset[Any]):
                 raised = kind.__name__, {key: value for key, value in vars(signal).items() if key in _FIELDS}
             except pydantic.ValidationError as invalid:  # pydantic-ai has the model try again after this too.
                 raised = ai.ModelRetry.__name__, {"message": str(invalid)}
-            return _OUTCOME.dump_json((result, raised, own.usage - before), by_alias=True).decode()
+            return _dump(_OUTCOME, (result, raised, own.usage - before), by_alias=True)
 
         options = {"retries": Retry(limit=1), **(tool.tool_def.metadata or {}).get("actorhost", {})}
         stored = await self.steps.step.do(self.steps.name_for("tool", ctx, name, ctx.tool_call_id), call, **options)
@@ -339,6 +351,19 @@ class _Toolset(ai.WrapperToolset[Any]):
         if raised is not None:
             raise next(each for each in _SIGNALS if each.__name__ == raised[0])(**raised[1])
         return result
+
+
+def _dump(adapter: pydantic.TypeAdapter[Any], value: object, by_alias: bool | None = None) -> str:
+    try:
+        return adapter.dump_json(value, by_alias=by_alias).decode()
+    except ValueError as error:  # The work has been done, and a retry would do it again.
+        raise NonRetryableError(f"the result cannot be stored: {error}") from error
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, ai.FallbackExceptionGroup):
+        return "; ".join(map(_describe, error.exceptions))
+    return f"{type(error).__name__}: {error}"
 
 
 def _is_transient(error: Exception) -> bool:
@@ -373,6 +398,10 @@ def _fix_timestamps(messages: list[ai.ModelMessage]) -> None:
 
 def _key_of(approval: Approval) -> str:
     return f"{APPROVAL_PREFIX}{approval.run_id!r}:{approval.step}"
+
+
+def _unlist(approval: Approval) -> None:
+    current_object().ctx.storage.kv.delete(_key_of(approval))
 
 
 def _streams() -> Streams:

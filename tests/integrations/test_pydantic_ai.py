@@ -11,14 +11,16 @@ import sys
 import pydantic
 import pydantic_ai as ai
 import pytest
+import trio
 from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 from pydantic_ai.capabilities import ModelFallback
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from actorhost import Agent, Retry, aio, current_step, task
-from actorhost.pydantic_ai import MessageStart, decide, pending_approvals, run_agent
+from actorhost import Agent, NonRetryableError, Retry, StepFailedError, Tasks, aio, current_step, task
+from actorhost.pydantic_ai import Approval, MessageStart, decide, pending_approvals, run_agent
 from actorhost.testing import chaos
 from examples.mock_openai import Answer, serve
 from tests.effort import effort
@@ -36,6 +38,9 @@ class Desk(Agent):
 
     async def pending(self):
         return pending_approvals(self.tasks)
+
+    async def approval_keys(self):
+        return [key for key, _ in self.ctx.storage.kv.list(prefix="actorhost:approval:", type=Approval)]
 
     async def answer(self, id, **decision):
         return decide(self.tasks, id, **decision)
@@ -137,6 +142,15 @@ async def test_each_request_and_call_is_a_step_with_a_name_and_a_key_of_its_own(
     assert steps == ["a/model:1", "a/model:2", "a/model:3", "a/tool:1.1:slow", "a/tool:1.2:slow", "a/tool:2.1:plain"]
     assert told(result) == [9, 5, "a/tool:2.1:plain"]
     assert len(calls) == len(set(calls)) == result.usage.tool_calls == 3
+
+
+async def test_a_tools_name_can_be_longer_than_a_steps(sim):
+    async def tool():
+        return 1
+
+    name = "t" * 300
+    result, _ = await replayed(sim, ai.Agent(scripted([(name, {})], "done"), tools=[ai.Tool(tool, name=name)]))
+    assert told(result) == [1]
 
 
 async def test_two_agents_run_side_by_side_from_asyncio_and_one_goes_on_from_a_history(sim):
@@ -289,6 +303,32 @@ async def test_a_request_is_retried_only_if_that_could_help(sim, first, seconds)
     assert (sim.now() - began).total_seconds() == (seconds or 0)
 
 
+@pytest.mark.parametrize("reply", ["half \ud83d", [("odd", {})]], ids=["response", "tool"])
+async def test_what_has_finished_does_not_run_again_because_it_cannot_be_stored(sim, reply):
+    async def odd():
+        return object()
+
+    agent = ai.Agent(scripted(reply), tools=[ai.Tool(odd, metadata={"actorhost": {"retries": Retry(limit=3)}})])
+    async with running(sim, output_of(agent)) as desk:
+        run = await desk.finish()
+        assert {each.attempts for each in await desk.ask("steps")} == {1}
+        assert "cannot be stored" in run.error.message
+
+
+@pytest.mark.parametrize(("status", "attempts"), [(400, 1), (503, 5)])
+async def test_the_error_of_a_fallback_model_says_what_each_provider_said(sim, status, attempts):
+    def refusing(words):
+        async def refuse(messages, info):
+            raise ai.ModelHTTPError(status, "model", words)
+
+        return FunctionModel(refuse)
+
+    async with running(sim, output_of(ai.Agent(FallbackModel(refusing("no key"), refusing("no room"))))) as desk:
+        message = (await desk.finish()).error.message
+        assert "no key" in message and "no room" in message
+        assert [each.attempts for each in await desk.ask("steps")] == [attempts]
+
+
 async def test_a_fallback_takes_over_from_a_request_that_has_failed_for_good(sim):
     async def refuse(messages, info):
         raise ai.ModelHTTPError(503, "first")
@@ -304,6 +344,8 @@ async def test_a_fallback_takes_over_from_a_request_that_has_failed_for_good(sim
     [
         (lambda step, agent: run_agent(step, agent, "Hi"), "a step, a name and a pydantic-ai agent"),
         (lambda step, agent: run_agent(step, "a", agent, "Hi", stream=True), "the id of a stream"),
+        (lambda step, agent: run_agent(step, "a", agent, "Hi", approval_timeout="soon"), "approval_timeout cannot be"),
+        (lambda step, agent: run_agent(step, "a", agent, "Hi", on_approval="ada"), "on_approval takes a function"),
     ],
 )
 async def test_bad_input_says_what_is_wanted(sim, call, words):
@@ -355,6 +397,74 @@ async def test_calls_wait_for_days_out_of_memory_and_are_approved_denied_or_time
         assert (await desk.finish()).result == ["paid", "paid", "too much", "Nobody approved the tool call in time."]
         assert not await desk.answer(third.id, approved=True)
     assert (paid, sorted(notified, key=pending.index)) == ([1, 200], pending)
+
+
+async def test_a_decision_is_refused_after_the_timeout_although_the_run_has_yet_to_wake(sim):
+    handler = output_of(paying([], 200), approval_timeout="1 day")
+    async with running(sim, handler) as desk:
+        await sim.advance("1 hour")
+        [approval] = await desk.pending()
+    await sim.advance("2 days")
+    async with sim.open_host([Desk], env=handler) as host:
+        assert not await host.get(Desk, "a").answer(approval.id, approved=True)
+
+
+def failing_for(cents):
+    """An `on_approval` that fails once."""
+
+    async def notify(approval):
+        if approval.args["cents"] == cents and not failed:
+            failed.append(approval)
+            await asyncio.sleep(1)
+            raise NonRetryableError("no mail")
+
+    failed = []
+    return notify
+
+
+async def test_a_call_is_not_pending_once_its_agent_has_failed(sim):
+    async def handler(step):
+        with contextlib.suppress(StepFailedError):
+            await run_agent(step, "a", paying([], 200, 300), "Hi", on_approval=failing_for(300))
+        await step.sleep("rest", "1 day")
+
+    async with running(sim, handler) as desk:
+        await sim.advance("1 hour")
+        assert await desk.pending() == []
+
+
+async def test_listing_approvals_while_a_run_fails_loses_none_for_its_retry(sim):
+    async def handler(step):
+        try:
+            await run_agent(step, "a", paying(paid, 200, 300), "Hi", on_approval=notify)
+        except StepFailedError:
+            await trio.sleep(10)
+            raise
+
+    paid, notify = [], failing_for(300)
+    async with running(sim, handler) as desk:
+        await sim.advance(5)
+        await desk.pending()
+        assert (await desk.finish()).state == "failed"
+        await desk.ask("retry")
+        await desk.pending()
+        await sim.advance("1 hour")
+        assert [await desk.answer(each.id, approved=True) for each in await desk.pending()] == [True, True]
+        assert ((await desk.finish()).state, sorted(paid)) == ("completed", [200, 300])
+
+
+async def test_a_call_that_times_out_leaves_no_key(sim):
+    async with running(sim, output_of(paying([], 200), approval_timeout="1 day")) as desk:
+        assert (await desk.finish()).result == "done"
+        assert await desk.approval_keys() == []
+
+
+async def test_a_runs_journal_is_read_once_however_many_of_its_calls_wait(sim, monkeypatch):
+    reads, steps = [], Tasks.steps
+    monkeypatch.setattr(Tasks, "steps", lambda tasks, run_id: reads.append(run_id) or steps(tasks, run_id))
+    async with running(sim, output_of(paying([], 200, 300, 400))) as desk:
+        await sim.advance("1 hour")
+        assert (len(await desk.pending()), reads) == (3, ["r"])
 
 
 async def test_a_cancelled_runs_call_can_no_longer_be_approved(sim):
