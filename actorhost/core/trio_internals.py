@@ -92,6 +92,18 @@ def put_back(tasks: list[trio.lowlevel.Task]) -> None:
     _run.GLOBAL_RUN_CONTEXT.runner.runq.extend(tasks)
 
 
+def freeze(task: trio.lowlevel.Task) -> Callable[[], None]:
+    """From `before_task_step`: have the task sleep instead, uncancellably. Gives what lets it take the step."""
+    send, value = task._next_send_fn, task._next_send
+
+    def thaw() -> None:
+        trio.lowlevel.reschedule(task)
+        task._next_send_fn, task._next_send = send, value
+
+    task._next_send_fn = lambda _: _run.WaitTaskRescheduled(lambda _: trio.lowlevel.Abort.FAILED)  # type: ignore[attr-defined]
+    return thaw
+
+
 class _RandomForEachThread(threading.local):
     """trio has one generator for all its event loops, so a loop in another thread would draw a seeded run's numbers."""
 

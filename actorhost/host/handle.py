@@ -176,6 +176,11 @@ class HostRunner:
         self._client.router = self._route(node)
         return node
 
+    def replace_settings(self, settings: Settings) -> None:
+        """For the next `restart`."""
+        self._settings = self.host._settings = settings
+        self._client.replace_classes(settings.classes.values())
+
     async def take_over(self, store: Store) -> None:
         """Start a node, or raise why it cannot start. Stubs go on using their router until the caller changes it."""
         node = self._new_node(store)

@@ -439,7 +439,7 @@ class Node:
         self.phase, self._refusal = Phase.STOPPED, ObjectResetError("the host crashed")
         self._drained_by = trio.current_time()
         self._dispatcher.stop()
-        self._end(list(self.activations.values()), Ending.KILLED, "the host crashed")
+        self._end(list(self.activations.values()), Ending.CRASHED, "the host crashed")
         self.rooms.close_all(RESET)
         self.store.abandon(self._refusal)
 

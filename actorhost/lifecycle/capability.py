@@ -131,6 +131,9 @@ class Capability:
         """May answer a request, before later capabilities and the object's own `on_request` see it."""
         return None
 
+    def _on_simulated_crash(self) -> None:
+        """A crash calls no hook. But the tasks of a simulated one have to be able to end, once the scenario has."""
+
     def on_wipe(self) -> None:
         """Runs when `delete_all` has removed its jobs and tables."""
 

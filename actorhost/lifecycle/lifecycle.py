@@ -143,7 +143,10 @@ class _Driver:
 
     def stop(self, ending: Ending) -> None:
         for capability in reversed(self.capabilities.values()):
-            self._notify(capability, functools.partial(capability.on_stop, clean=ending.clean))
+            if ending is not Ending.CRASHED:
+                self._notify(capability, functools.partial(capability.on_stop, clean=ending.clean))
+            else:
+                self._notify(capability, capability._on_simulated_crash)
 
     def _notify(self, capability: Capability, hook: Callable[[], None]) -> None:
         """Each capability has to hear, whatever the others raise."""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import threading
-import time
 import weakref
 from collections import Counter, deque
 from collections.abc import Callable
 from contextvars import Context, copy_context
+from time import monotonic
 from typing import Any
 
 import attrs
@@ -60,6 +60,8 @@ class SimulatedLoop(Loop):
         self._polling: set[TrackedTask] = set()
         self._exchanging: weakref.WeakSet[Group] = weakref.WeakSet()
         self._is_in_exchange = False
+        self._tasks: dict[TrackedTask, Group | None] = {}
+        """Those that are alive, each with the group in which it has last waited for the outside."""
         self._on_await = on_await
         super().__init__()
         [self._wakeup_descriptor] = self.selector.get_map()
@@ -112,7 +114,7 @@ class SimulatedLoop(Loop):
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         job: asyncio.Future[Any] = super().run_in_executor(executor, func, *args)
-        self._outside[job] = time.monotonic()
+        self._outside[job] = monotonic()
         return job
 
     def add_reader(self, fd: Any, callback: Any, *args: Any) -> None:  # type: ignore[override]
@@ -129,16 +131,18 @@ class SimulatedLoop(Loop):
             self._polling.add(running.task)
 
     def task_began(self, task: TrackedTask) -> None:
-        pass
+        self._tasks[task] = None
 
     def task_ran(self, task: TrackedTask) -> None:
         self._outside.pop(task, None)
         is_polling = task in self._polling
         self._polling.discard(task)
         self._is_in_exchange |= (in_exchange := task.children_group in self._exchanging)
-        if not task.has_ended:
+        if task.has_ended:
+            self._tasks.pop(task, None)
+        elif task in self._tasks:
             if is_polling or awaited_by(task) is Awaited.OUTSIDE:
-                self._outside[task] = time.monotonic()
+                self._outside[task], self._tasks[task] = monotonic(), task.children_group
             self._on_await(task, in_exchange)
 
     def _patience_left(self, seconds: float) -> float:
@@ -147,7 +151,7 @@ class SimulatedLoop(Loop):
         could_answer = threading.active_count() > 1 or self._from_threads or len(self.selector.get_map()) > 1
         if not (self._outside and could_answer):
             return 0
-        return max(max(self._outside.values()) + seconds - time.monotonic(), 0)
+        return max(max(self._outside.values()) + seconds - monotonic(), 0)
 
     @property
     def awaits_outside(self) -> bool:
@@ -168,6 +172,21 @@ class SimulatedLoop(Loop):
         self.has_events = True
         while self._from_threads:
             self._release(self._from_threads.popleft())
+
+    # Crashes
+
+    def freeze(self, is_dead: Callable[[trio.lowlevel.Task], bool], thawed: trio.Event) -> None:
+        """Stop the tasks of a host that has crashed. Those that have real connections unwind, which closes them."""
+        dead = [task for task in self._tasks if is_dead(task.group.trio_task)]
+        connected = {self._tasks[task] for task in dead if self._tasks[task] is task.children_group}
+        for task in dead:
+            if task.children_group is None or not task.children_group.is_open:
+                pass  # It is a library's own, and the library lives on.
+            elif task.children_group in connected:
+                self.call_soon(_cancel_once, task.task)
+            else:
+                del self._tasks[task]
+                task.coroutine = _Frozen(task.coroutine, thawed)
 
     # Running
 
@@ -219,3 +238,29 @@ def _still_waits(waiter: TrackedTask | asyncio.Future[Any]) -> bool:
         return not waiter.done()
     is_wanted = waiter.children_group is not None and waiter.children_group.is_open
     return is_wanted and waiter.waiter is not None and not waiter.waiter.done()
+
+
+def _cancel_once(task: asyncio.Task[Any]) -> None:
+    if not task.cancelling():
+        task.cancel()
+
+
+class _Frozen:
+    """Stands for a coroutine, which goes on only once the scenario has ended, and is then cancelled."""
+
+    def __init__(self, coroutine: Any, thawed: trio.Event) -> None:
+        self._coroutine = coroutine
+        self._thawed = thawed
+        self._is_cancelled = False
+
+    def send(self, value: object) -> Any:
+        return self._coroutine.send(value) if self._is_cancelled else self.throw(asyncio.CancelledError())
+
+    def throw(self, *error: Any) -> Any:
+        if not self._thawed.is_set():
+            return next(iter(asyncio.get_running_loop().create_future()))
+        self._is_cancelled = True
+        return self._coroutine.throw(*error)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._coroutine, name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import shlex
@@ -10,10 +11,13 @@ from typing import Any, Unpack
 
 from actorhost.core import annotations as hints
 from actorhost.core.errors import InvalidInputError
-from actorhost.testing.explore import Options, check_options, explore
+from actorhost.testing.explore import Options, check_options, search
 from actorhost.testing.failure import ChaosFailure
+from actorhost.testing.fixtures import Fixtures
+from actorhost.testing.progress import progress
 from actorhost.testing.sim import Sim
 from actorhost.testing.simulate import simulate
+from actorhost.testing.trial import Prepared
 
 REPORT_PROPERTY = "chaos"
 
@@ -21,12 +25,11 @@ REPORT_PROPERTY = "chaos"
 def chaos(*bare: Any, **options: Unpack[Options]) -> Callable[[Callable[..., Awaitable[object]]], Callable[..., None]]:
     """Make a test of `async def test_...(sim)` that runs once for each point at which something can die.
 
-    It takes `explore`'s options. Each run has a new `sim`. The test's other fixtures are set up once and shared by all
-    its runs, so make fakes inside the test.
+    It takes `explore`'s options. Each run has a new `sim`, and new fixtures of the function's scope.
     """
     if bare:
         raise InvalidInputError("chaos needs its parentheses, and takes its options by name: @chaos(), @chaos(kills=2)")
-    options = check_options(options)
+    checked = check_options(options)
 
     def decorate(scenario: Callable[..., Awaitable[object]]) -> Callable[..., None]:
         parameters = dict(hints.signature(scenario).parameters)
@@ -38,15 +41,19 @@ def chaos(*bare: Any, **options: Unpack[Options]) -> Callable[[Callable[..., Awa
             __tracebackhide__ = True
             request = fixtures["request"] if "request" in parameters else fixtures.pop("request")
 
-            async def bound(sim: Sim) -> None:
-                await scenario(*args, sim=sim, **fixtures)
+            renewed = Fixtures(request)
 
-            bound.__name__ = scenario.__name__
+            async def bound(sim: Sim) -> None:
+                own = {name: value for name, value in fixtures.items() if name not in request.fixturenames}
+                await scenario(*args, sim=sim, **own, **renewed.values([name for name in fixtures if name not in own]))
+
+            prepared = Prepared(bound, renewed.renew)
             try:
                 if token := request.config.getoption("--chaos-replay", None):
-                    simulate(bound, replay=token)
+                    simulate(prepared, replay=token)
                 else:
-                    request.node.user_properties.append((REPORT_PROPERTY, str(explore(bound, **options))))
+                    report = search(prepared, checked, progress(request.node.name, _terminal_of(request.config)))
+                    request.node.user_properties.append((REPORT_PROPERTY, str(report)))
             except ChaosFailure as failure:
                 node = request.config.cwd_relative_nodeid(request.node.nodeid)
                 failure.command = f"pytest {shlex.quote(node)} --chaos-replay {failure.replay}"
@@ -59,3 +66,13 @@ def chaos(*bare: Any, **options: Unpack[Options]) -> Callable[[Callable[..., Awa
         return test
 
     return decorate
+
+
+def _terminal_of(config: Any) -> Callable[[str], None]:
+    def write(line: str) -> None:
+        reporter, capture = map(config.pluginmanager.get_plugin, ("terminalreporter", "capturemanager"))
+        if reporter is not None and (reporter.isatty or reporter.verbosity > 0):
+            with contextlib.nullcontext() if capture is None else capture.global_and_fixture_disabled():
+                reporter.write_line(line)
+
+    return write

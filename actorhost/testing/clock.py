@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable
+from time import monotonic
 
 import trio
 import trio.testing
@@ -12,7 +12,7 @@ import trio.testing
 from actorhost.core.times import SECOND
 from actorhost.core.trio_internals import anyone_waits_for_idle
 from actorhost.testing.asyncio_loop import SimulatedLoop
-from actorhost.testing.threads import a_thread_is_working
+from actorhost.testing.threads import Threads
 
 DEADLOCK_SECONDS = 2
 POLL_SECONDS = 0.001
@@ -21,13 +21,15 @@ POLL_SECONDS = 0.001
 class VirtualTime(trio.abc.Instrument):
     """Drives trio's clock and the host's wall clock. Time stands still until no task and no thread can go on."""
 
-    def __init__(self, start: int, on_step: Callable[[trio.lowlevel.Task], None]) -> None:
+    def __init__(self, start: int, on_step: Callable[[trio.lowlevel.Task], None], threads: Threads) -> None:
         self.seconds = 0.0
         self.on_deadlock: Callable[[], None] | None = None
+        self.on_move: Callable[[], None] | None = None
         self.asyncio_loop: SimulatedLoop | None = None
         self._stuck_since = 0.0
         self._start = start
         self._on_step = on_step
+        self._threads = threads
         self._polled = False
         self._sleepers: set[trio.CancelScope] = set()
         self._waiting_for_threads = trio.lowlevel.ParkingLot()
@@ -48,8 +50,13 @@ class VirtualTime(trio.abc.Instrument):
 
     def set_wall_clock(self, when: int) -> None:
         self._start += when - self.now()
+        self._moved()
         for scope in self._sleepers:
             scope.cancel()
+
+    def _moved(self) -> None:
+        if self.on_move is not None:
+            self.on_move()
 
     # trio's clock
 
@@ -66,7 +73,7 @@ class VirtualTime(trio.abc.Instrument):
         return 0 if loop.wake_for_news() else min(self._wait_or_jump(deadline), POLL_SECONDS)
 
     def _outside_is_working(self) -> bool:
-        return a_thread_is_working() or (self.asyncio_loop is not None and self.asyncio_loop.awaits_outside)
+        return self._threads.are_working() or (self.asyncio_loop is not None and self.asyncio_loop.awaits_outside)
 
     def _wait_or_jump(self, deadline: float) -> float:
         if self._outside_is_working():
@@ -79,6 +86,7 @@ class VirtualTime(trio.abc.Instrument):
             return self._wait_for_outside()
         if self._polled:
             self.seconds = deadline
+            self._moved()
         self._polled = not self._polled  # I/O that is ready gets its turn before time moves.
         return 0
 
@@ -86,8 +94,8 @@ class VirtualTime(trio.abc.Instrument):
         """Only real I/O can help now."""
         if self.on_deadlock is None:
             return math.inf
-        self._stuck_since = self._stuck_since or time.monotonic()
-        if time.monotonic() - self._stuck_since < DEADLOCK_SECONDS:
+        self._stuck_since = self._stuck_since or monotonic()
+        if monotonic() - self._stuck_since < DEADLOCK_SECONDS:
             return DEADLOCK_SECONDS
         self.on_deadlock()
         self.on_deadlock = None

@@ -30,6 +30,7 @@ class Stage:
     timeline: Timeline
     listened_to: Callable[[Settings, Callable[[], Node | None]], Settings]
     """Gives the settings for one node, with which the simulator hears its events before the user does."""
+    before_crash: Callable[[Iterable[Node]], None]
 
 
 class Deployment(Protocol):
@@ -60,8 +61,13 @@ class Deployment(Protocol):
     def prepare(self, fault: Fault, point: str, id: ObjectId | None) -> None:
         """Called before a search strikes, to bring about what `damage` has said."""
 
-    def strike(self, fault: Fault, id: ObjectId | None) -> None:
-        """Do the damage of a fault other than a kill or an eviction."""
+    def strike(self, fault: Fault, id: ObjectId | None, downtime: int) -> None:
+        """Do the damage of a fault of the host, its disk or a cluster."""
+
+    settings: Settings
+
+    async def deploy(self, settings: Settings) -> None:
+        """Restart cleanly, with other code."""
 
     def failing(self) -> AbstractContextManager[None]:
         """Within the block, whatever it keeps elsewhere than on the simulated disk is out of reach."""

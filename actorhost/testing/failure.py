@@ -9,7 +9,7 @@ import textwrap
 import traceback
 
 from actorhost.core.errors import ObjectResetError, contains
-from actorhost.testing.errors import SimulationError
+from actorhost.testing.errors import FailedRunError, SimulationError
 from actorhost.testing.faults import is_users
 from actorhost.testing.trial import Trial
 
@@ -17,9 +17,8 @@ LINES_BEFORE_PARTING = 8
 
 _LIBRARIES = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
 _BE_DETERMINISTIC = (
-    "Make all its state, fakes too, inside the scenario: other fixtures and globals are shared by all runs. "
-    "Take time from ctx.now() or sim.now(), and randomness from sim.random or the random module. "
-    "Fake what is slow in a thread."
+    "Make all its state, fakes too, inside the scenario or in a fixture of its own: globals, and fixtures of a wider "
+    "scope, are shared by all runs. Under trio, fake real sockets and processes."
 )
 
 
@@ -40,12 +39,15 @@ class NondeterminismError(ChaosFailure):
     """Two runs of a scenario with the same seed and faults did not go the same way."""
 
 
-def failure_of(trial: Trial) -> ChaosFailure:
+def failure_of(trial: Trial, clean: Trial | None = None) -> ChaosFailure:
     assert trial.error is not None
     strikes = trial.plan.strikes
     count = f"{len(strikes)} fault{'s' * (len(strikes) > 1)}: " + ", then ".join(map(str, strikes))
-    parts = [f"the scenario fails with {count if strikes else 'no fault at all'}", _indent(trial.timeline.story())]
-    parts.append(trial.timeline.without_directory(_describe(trial.error)))
+    key = "\n(+ is not in the run without faults, and - is only there)" * (clean is not None)
+    story = "\n".join(trial.timeline.story(None if clean is None else clean.timeline))
+    parts = [f"the scenario fails with {count if strikes else 'no fault at all'}{key}", story]
+    errors = [trial.error.__cause__, trial.error] if isinstance(trial.error, FailedRunError) else [trial.error]
+    parts += [trial.timeline.without_directory(_describe(error)) for error in filter(None, errors)]
     if contains(trial.error, ObjectResetError):
         parts.append("Any call can be cut off. Make it as a client would: `await sim.retry(stub.method, ...)`.")
     failure = ChaosFailure("\n\n".join(part for part in parts if part), trial.plan.token)

@@ -8,6 +8,7 @@ import os
 import site
 import sysconfig
 import weakref
+from datetime import timedelta
 from types import FrameType
 from typing import Literal, TypeAlias, cast, get_args
 
@@ -25,9 +26,12 @@ from actorhost.host.calling.caller import current_caller
 Fault: TypeAlias = Literal[
     "kill", "crash", "power_loss", "torn_power_loss", "evict", "disk_failure", "disk_full",
     "node_crash", "node_pause", "partition", "store_outage",
+    "step_error", "step_error_after", "step_timeout", "step_outage",
 ]  # fmt: skip
 
 FAULTS: tuple[Fault, ...] = get_args(Fault)
+DEFAULT_FAULTS: tuple[Fault, ...] = tuple(fault for fault in FAULTS if fault != "step_outage")
+STEP_FAULTS = frozenset(fault for fault in FAULTS if fault.startswith("step_"))
 HOST_FAULTS = frozenset({"crash", "power_loss", "torn_power_loss"})
 CLUSTER_FAULTS = frozenset({"node_crash", "node_pause", "partition", "store_outage"})
 
@@ -42,19 +46,23 @@ def check_fault(name: object) -> Fault:
 
 @attrs.frozen
 class Strike:
-    """A fault at the nth time that a point is reached."""
+    """A fault, or the action with this number, at the nth time that a point is reached."""
 
-    fault: Fault
+    fault: Fault | int
     point: str
     occurrence: int = 1
+    downtime: int = 0
+    """For how many microseconds a host stays down."""
 
     @classmethod
     def parse(cls, fault: object, point: object, occurrence: object) -> Strike:
         return cls(check_fault(fault), check_text(point, "a kill point").strip(), check_count(occurrence, "occurrence"))
 
     def __str__(self) -> str:
+        what = f"action {self.fault}" if isinstance(self.fault, int) else self.fault.replace("_", " ")
         again = f" (occurrence {self.occurrence})" if self.occurrence > 1 else ""
-        return f"{self.fault.replace('_', ' ')} at {printable(self.point)}{again}"
+        down = f", with {timedelta(microseconds=self.downtime)} of downtime" if self.downtime else ""
+        return f"{what} at {printable(self.point)}{again}{down}"
 
 
 @attrs.define
@@ -87,8 +95,17 @@ def await_point(task: trio.lowlevel.Task) -> tuple[str, ObjectId] | None:
     return (_point_at(users[-1]), caller.id) if users else None
 
 
-def _point_at(frame: FrameType) -> str:
-    return f"await:{frame.f_code.co_name}:{frame.f_lineno}"
+def _point_at(frame: FrameType) -> AwaitPoint:
+    point = AwaitPoint(f"await:{frame.f_code.co_name}:{frame.f_lineno}")
+    point.file, point.line = frame.f_code.co_filename, frame.f_lineno
+    return point
+
+
+class AwaitPoint(str):
+    """The name of a kill point, which also knows its place in the source."""
+
+    file: str
+    line: int
 
 
 class AsyncioAwaits:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 from random import Random
@@ -23,16 +23,21 @@ from actorhost.host.api.ending import Ending
 from actorhost.host.handle import Host
 from actorhost.host.node import Node, Phase
 from actorhost.host.settings import Settings
+from actorhost.testing.actions import Actions
 from actorhost.testing.clock import VirtualTime
+from actorhost.testing.dead import DeadCode
 from actorhost.testing.deployment import Deployment, Stage
 from actorhost.testing.disk import DiskState
 from actorhost.testing.errors import SimulationError
-from actorhost.testing.faults import AsyncioAwaits, Fault, Trigger, await_point
+from actorhost.testing.failed_runs import FailedRuns
+from actorhost.testing.faults import STEP_FAULTS, AsyncioAwaits, Fault, Strike, Trigger, await_point
 from actorhost.testing.invariants import Invariants
+from actorhost.testing.losses import telling_losses
 from actorhost.testing.one_host import OneHost
 from actorhost.testing.spinning import SpinWatch
-from actorhost.testing.threads import ThreadPacer
+from actorhost.testing.threads import Threads
 from actorhost.testing.timeline import Timeline
+from actorhost.testing.witness import StepWitness
 
 if TYPE_CHECKING:
     from actorhost.testing.cluster.site import Site
@@ -50,22 +55,32 @@ class Machine:
     """The simulator's composition root. It runs a `Deployment` on a `World` of its own."""
 
     def __init__(self, directory: Path, seed: int) -> None:
-        self.time = VirtualTime(instant_us(START, 0), self._task_stepped)
+        self.dead_code = DeadCode()
+        self.threads = Threads(self.dead_code.frozen)
+        self.time = VirtualTime(instant_us(START, 0), self._task_stepped, self.threads)
         self.timeline = Timeline(self.time, directory)
         self.disk_state = DiskState()
         self.spin_watch = SpinWatch()
         self.invariants = Invariants(directory)
+        self.witness = StepWitness(self.timeline)
+        self.failed_runs = FailedRuns()
+        self.actions = Actions(lambda text: self.timeline.note_fault(None, text))
+        self.choices: dict[str, int] = {}
+        """What the plan has chosen."""
+        self.options: dict[str, int] = {}
+        """How many there were, at each choice that the scenario has come to."""
+        self.classes: dict[type, None] = {}
+        self.deploys = 0
         self.deployment: Deployment | None = None
         self.observer: Observer | None = None
-        self.thread_pacer: ThreadPacer | None = None
         self.watching_awaits = False
-        world = World(self.time, Random(f"host {seed}"), stopwatch=lambda: 0.0, probe=self._probe)
-        self._stage = Stage(directory, seed, world, self.timeline, self._listened_to)
+        world = World(self.time, Random(f"host {seed}"), lambda: 0.0, self._probe, self.witness)
+        self._stage = Stage(directory, seed, world, self.timeline, self._listened_to, self._before_crash)
         self._disk_random = Random(f"disk {seed}")
         self._site: Site | None = None
         self._asyncio_awaits = AsyncioAwaits()
         self._triggers: list[Trigger] = []
-        self._postponed: list[tuple[Fault, ObjectId | None, str]] = []
+        self._postponed: list[tuple[Strike, ObjectId | None, str]] = []
         self._misplaced: Fault | None = None
 
     def open_host(self, settings: Settings) -> contextlib.AbstractAsyncContextManager[Host]:
@@ -94,8 +109,10 @@ class Machine:
             async with running as host:
                 self.deployment = deployment
                 while self._postponed:
-                    self.strike(*self._postponed.pop(0))
+                    self._carry_out(*self._postponed.pop(0))
                 yield host
+                while await self.actions.finish_next():
+                    pass
         finally:
             if self.deployment is deployment:
                 self.deployment = None
@@ -105,12 +122,25 @@ class Machine:
             node = get_node()
             self.timeline.note_event(event, closing=node is not None and node.phase is not Phase.SERVING)
             self.spin_watch.notice_event(event)
+            self.failed_runs.notice_event(event)
             if node is not None:
                 self.invariants.notice_event(event, node)
             if settings.on_event is not None:
                 settings.on_event(event)
 
+        self.classes.update(dict.fromkeys(settings.classes.values()))
         return attrs.evolve(settings, on_event=notice)
+
+    def _before_crash(self, nodes: Iterable[Node]) -> None:
+        self.dead_code.add(nodes)
+        if self.time.asyncio_loop is not None:
+            self.time.asyncio_loop.freeze(self.dead_code.has, self.dead_code.thawed)
+
+    @property
+    def open_deployment(self) -> Deployment:
+        if self.deployment is None:
+            raise UsageError("there is no host. Do this inside `async with sim.open_host(...)`.")
+        return self.deployment
 
     def arm(self, trigger: Trigger) -> None:
         self._triggers.append(trigger)
@@ -119,6 +149,8 @@ class Machine:
     def check_all_points_were_reached(self) -> None:
         if self._misplaced is not None:
             raise SimulationError(_not_here(self._misplaced))
+        if self.witness.has_missed:
+            raise SimulationError("a step's fault found no callback to strike. It takes a `step.do`.")
         for trigger in self._triggers:
             strike = trigger.strike
             if trigger.seen < strike.occurrence:
@@ -126,30 +158,39 @@ class Machine:
                 hint = how or f"was never reached. {suggest(strike.point, self.timeline.points)}"
                 raise SimulationError(f"the kill point {strike.point!r} {hint}")
 
-    def strike(self, fault: Fault, id: ObjectId | None, point: str = "") -> None:
+    def strike(self, fault: Fault, id: ObjectId | None, point: str = "", downtime: int = 0) -> None:
         """Do damage now. Without an object to aim at, a kill is a crash."""
-        if (deployment := self.deployment) is None:
-            raise UsageError("there is no host to strike. Do this inside `async with sim.open_host(...)`.")
-        if not deployment.has(fault):
+        if not (deployment := self.open_deployment).has(fault):
             if not point:
                 raise UsageError(_not_here(fault))
             self._misplaced = fault  # An error would be raised inside the host.
             return
         where = point and f" at {point}"
-        self.timeline.note_fault(id, f"{fault.upper().replace('_', ' ')}{where}")
-        if fault not in ("kill", "evict") or id is None:
-            deployment.strike("crash" if fault in ("kill", "evict") else fault, id)
-        elif (node := deployment.node_of(id)) is None:
-            pass
-        elif fault == "evict":
-            node.activation(id).evict()
+        self.timeline.note_fault(id, f"{fault.upper().replace('_', ' ')}{where}", point)
+        with telling_losses(deployment, self._tell) if self.timeline.in_detail else contextlib.nullcontext():
+            if fault in STEP_FAULTS:
+                self.witness.strike(fault, id)
+            elif fault not in ("kill", "evict") or id is None:
+                deployment.strike("crash" if fault in ("kill", "evict") else fault, id, downtime)
+            elif (node := deployment.node_of(id)) is None:
+                pass
+            elif fault == "evict":
+                node.activation(id).evict()
+            else:
+                node.activation(id).end(Ending.KILLED, ObjectResetError(f"{id!r} was killed{where}"))
+
+    def _tell(self, id: ObjectId, text: str) -> None:
+        self.timeline.tell(id, lambda: text)
+
+    def _carry_out(self, strike: Strike, id: ObjectId | None, point: str) -> None:
+        if isinstance(strike.fault, int):
+            self.actions.begin(strike.fault, f" at {point}")
         else:
-            node.activation(id).end(Ending.KILLED, ObjectResetError(f"{id!r} was killed{where}"))
+            self.strike(strike.fault, id, point, strike.downtime)
 
     def _task_stepped(self, task: trio.lowlevel.Task) -> None:
         self._watch_for_spinning(task)
-        if self.thread_pacer is not None:
-            self.thread_pacer.notice_step(task)
+        self.threads.notice_step(task)
         if self.observer is not None:
             self.observer.stepped(task)
         if self.watching_awaits and (found := await_point(task)):
@@ -175,9 +216,9 @@ class Machine:
             self.observer.reached(point, id)
         for trigger in [trigger for trigger in self._triggers if trigger.fires(point, id)]:
             if self.deployment is None:  # It is still opening, and is struck as soon as it has.
-                self._postponed.append((trigger.strike.fault, id, point))
+                self._postponed.append((trigger.strike, id, point))
             else:
-                self.strike(trigger.strike.fault, id, point)
+                self._carry_out(trigger.strike, id, point)
 
 
 def _not_here(fault: Fault) -> str:

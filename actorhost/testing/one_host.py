@@ -5,14 +5,15 @@ from __future__ import annotations
 import contextlib
 import errno
 import sqlite3
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable
 from pathlib import Path
 from random import Random
 
 import trio
 
-from actorhost.core.errors import ActorHostError
+from actorhost.core.errors import ActorHostError, ObjectResetError
 from actorhost.core.ids import ObjectId
+from actorhost.core.times import SECOND
 from actorhost.host.handle import Host, HostRunner, client_of, local_node, node_of
 from actorhost.host.node import Node
 from actorhost.host.settings import Settings
@@ -23,17 +24,19 @@ from actorhost.store.files.layout import INDEX_FILE
 from actorhost.store.files.opening import peek
 from actorhost.testing.deployment import Stage, has_open_turn
 from actorhost.testing.disk import DiskState, SimulatedDisk
+from actorhost.testing.downtime import Down
 from actorhost.testing.faults import CLUSTER_FAULTS, HOST_FAULTS, Fault
 
 
 class OneHost:
-    is_steady = True
-
     def __init__(
         self, stage: Stage, settings: Settings, disk_state: DiskState, random: Random, on_crash: Callable[[], None]
     ) -> None:
         self._stage = stage
-        self._settings = stage.listened_to(settings, lambda: local_node(self._runner.host))
+        self.settings = settings
+        self._settings = self._listened_to(settings)
+        self._down: Down | None = None
+        self._deploying = trio.Lock()
         self._disk_state = disk_state
         self._random = random
         self._on_crash = on_crash
@@ -41,12 +44,25 @@ class OneHost:
         self._renew_store()
         self._runner: HostRunner = HostRunner(self._settings, stage.world, self._store.path)
 
+    def _listened_to(self, settings: Settings) -> Settings:
+        return self._stage.listened_to(settings, lambda: local_node(self._runner.host))
+
     def _renew_store(self) -> None:
         self._disk = SimulatedDisk(self._disk_state, self._random)
         self._store = local_store(self._stage.directory.absolute(), self._settings, self._disk, self._stage.world)
 
-    def running(self) -> contextlib.AbstractAsyncContextManager[Host]:
-        return self._runner.run(self._store)
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[Host]:
+        async with self._runner.run(self._store) as host:
+            try:
+                yield host
+            finally:
+                if self._down is not None:
+                    self._down.pass_on(self.nodes[0])
+
+    @property
+    def is_steady(self) -> bool:
+        return self._down is None
 
     @property
     def nodes(self) -> list[Node]:
@@ -81,29 +97,63 @@ class OneHost:
         if id is not None and self._commits_first(fault, point, id):
             with contextlib.suppress(ActorHostError, OSError, sqlite3.Error):
                 if self.node_of(id).context.copy().run(self._store.commit_without_sync, id):
-                    self._stage.timeline.note(id, "commit")
+                    self._stage.timeline.note_point("commit:early", id)
 
-    def strike(self, fault: Fault, id: ObjectId | None) -> None:
+    def strike(self, fault: Fault, id: ObjectId | None, downtime: int) -> None:
         """Without an object to aim at, a disk fault hits the index."""
         if fault in HOST_FAULTS:
-            self.nodes[0].context.copy().run(self._restart, fault)
+            self.nodes[0].context.copy().run(self._crash, fault, downtime)
         else:
             path = self._index_path if id is None else self._store.path(id)
             self._disk_state.doomed[path] = errno.ENOSPC if fault == "disk_full" else errno.EIO
 
-    def _restart(self, fault: Fault) -> None:
+    def _crash(self, fault: Fault, downtime: int) -> None:
         def keeps_unsynced(path: Path) -> bool:
             # A torn loss is the worst way for files to part: the objects keep all they wrote, and the index does not.
             return fault != "power_loss" and not (fault == "torn_power_loss" and path == self._index_path)
 
         [old] = self.nodes
+        self._stage.before_crash([old])
         with self._disk.crashing(keeps_unsynced):
             old.crash()
         self._on_crash()
+        if client_of(self._runner.host).closing or self._down is not None:
+            return
+        trio.lowlevel.spawn_system_task(old.stop)
+        if downtime:
+            self._go_down()
+            trio.lowlevel.spawn_system_task(self._come_up_after, downtime / SECOND)
+        else:
+            self._come_up()
+
+    async def deploy(self, settings: Settings) -> None:
+        async with self._deploying:
+            while self._down is not None:
+                await self._down.is_over.wait()
+            self._go_down()
+            self._stage.timeline.note(None, "stops, for a deploy")
+            await self.nodes[0].stop()
+            self.settings, self._settings = settings, self._listened_to(settings)
+            self._runner.replace_settings(self._settings)
+            self._come_up()
+            with contextlib.suppress(ObjectResetError):  # It has crashed as it started, and has a successor.
+                await self.nodes[0].started.wait()
+
+    def _go_down(self) -> None:
+        self._down = client_of(self._runner.host).router = Down(self.nodes[0])
+
+    async def _come_up_after(self, seconds: float) -> None:
+        await trio.sleep(seconds)
+        self._stage.timeline.note(None, "is up again")
+        self._come_up()
+
+    def _come_up(self) -> None:
+        down, self._down = self._down, None
         if not client_of(self._runner.host).closing:
-            trio.lowlevel.spawn_system_task(old.stop)
             self._renew_store()
             self._runner.restart(self._store)
+        if down is not None:
+            down.pass_on(self.nodes[0])
 
     def failing(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()

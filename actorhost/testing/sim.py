@@ -5,33 +5,42 @@ from __future__ import annotations
 import contextlib
 import errno
 import functools
+import inspect
 import os
 import random
+import reprlib
 import shutil
 import tempfile
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Set
 from datetime import datetime
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, TypeVarTuple
 
+import attrs
 import trio
 
-from actorhost.core.checks import check_count
+from actorhost.core import calling
+from actorhost.core.checks import check_count, check_name
 from actorhost.core.clock import VirtualClock
-from actorhost.core.errors import HostUnavailableError, ObjectResetError, UsageError
+from actorhost.core.errors import HostUnavailableError, InvalidInputError, ObjectResetError, UsageError
 from actorhost.core.times import Duration, Instant, duration_us, instant_us, to_datetime
 from actorhost.core.trio_internals import seeded_scheduling
 from actorhost.host.api.object import Classes
 from actorhost.host.calling.stub import id_of
 from actorhost.host.handle import Host, Target
 from actorhost.host.settings import Settings, check_settings
+from actorhost.testing import ambient
+from actorhost.testing.actions import Action
 from actorhost.testing.asyncio_loop import SimulatedLoop
+from actorhost.testing.errors import SimulationError
 from actorhost.testing.faults import Fault, Strike, Trigger, check_fault
 from actorhost.testing.machine import Machine
 from actorhost.testing.settling import Settling
+from actorhost.testing.witness import call_text, name_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 MAX_RETRIES = 50
 MEMORY_DIRECTORY = "/dev/shm"
@@ -51,8 +60,8 @@ def _scratch_directory() -> tempfile.TemporaryDirectory[str]:
 class Sim(VirtualClock):
     """One simulated machine. Get one from `@chaos`, `explore`, `simulate` or the `sim` fixture.
 
-    It is trio's clock, so `trio.sleep` takes no real time either. The seed decides ids, jitter, the order of tasks,
-    and what the `random` module gives.
+    It is trio's clock, so `trio.sleep` takes no real time either. So are `time` and `datetime.now`. The seed decides
+    ids, jitter, the order of tasks, and what `random`, `secrets` and `uuid4` give.
     """
 
     def __init__(self, directory: Path, seed: int) -> None:
@@ -68,14 +77,12 @@ class Sim(VirtualClock):
     def fresh(cls, seed: int = 0) -> Iterator[Sim]:
         """A machine with an empty disk, to be given to `trio.run` as its clock."""
         with _scratch_directory() as directory, seeded_scheduling(seed):
-            outside = random.getstate()
-            random.seed(f"module {seed}")
             sim = cls(Path(directory).resolve(), seed)
             try:
-                yield sim
+                with ambient.following(seed, sim._time):
+                    yield sim
             finally:
                 sim._machine.disk_state.close_all()  # A run that blew up has left its files open.
-                random.setstate(outside)
 
     def _new_asyncio_loop(self) -> SimulatedLoop:
         self._time.asyncio_loop = loop = SimulatedLoop(self._machine.asyncio_task_waits)
@@ -101,11 +108,24 @@ class Sim(VirtualClock):
             raise UsageError("this Sim is not trio's clock. Make `sim` an argument of the test function itself.")
         return check_settings(classes, **options)
 
+    async def deploy(self, classes: Classes, *, retired: Iterable[str] = ()) -> None:
+        """Restart the host cleanly with other code, or a cluster's nodes. Stubs carry on, and calls wait meanwhile.
+
+        A new class takes the place of the one that has its namespace.
+        """
+        deployment, checked = self._machine.open_deployment, check_settings(classes, retired=retired)
+        self._machine.deploys += 1
+        retired = frozenset(checked.retired | deployment.settings.retired - checked.classes.keys())
+        await deployment.deploy(attrs.evolve(deployment.settings, classes=checked.classes, retired=retired))
+
     async def retry(self, fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call `fn` again for as long as it raises `ObjectResetError` or `HostUnavailableError`, as a client would."""
         for _ in range(MAX_RETRIES):
-            with contextlib.suppress(ObjectResetError, HostUnavailableError):
+            try:
                 return await fn(*args, **kwargs)
+            except (ObjectResetError, HostUnavailableError) as error:
+                told = f"the caller of {name_of(fn)}() gets {type(error).__name__}, and calls again"
+                self._machine.timeline.tell(None, told.__str__)
         return await fn(*args, **kwargs)
 
     @property
@@ -128,8 +148,11 @@ class Sim(VirtualClock):
 
         Work that never ends raises `SimulationError`.
         """
-        with self._machine.spin_watch.watching():
-            await (self._time.quiet() if self._machine.deployment is None else Settling(self._machine).run())
+        while True:
+            with self._machine.spin_watch.watching():
+                await (self._time.quiet() if self._machine.deployment is None else Settling(self._machine).run())
+            if not await self._machine.actions.finish_next():
+                return
 
     def set_clock(self, when: Instant) -> None:
         """Set the wall clock, forward or back, as an operator or a suspend would. trio's clock does not move."""
@@ -143,6 +166,34 @@ class Sim(VirtualClock):
 
     def deadline_to_sleep_time(self, deadline: float) -> float:
         return self._time.real_wait_for(deadline)
+
+    # What a search varies
+
+    def at_any_point(self, fn: Callable[[*Args], object], *args: *Args) -> None:
+        """Run `fn(*args)` once, as by `retry`. A search tries that at each point from here on, as it does a fault.
+
+        Otherwise it runs when the scenario first settles, or else as the host closes.
+        """
+        if inspect.iscoroutine(fn):
+            fn.close()
+        if not callable(fn):
+            raise InvalidInputError("at_any_point takes a function and its arguments: at_any_point(stub.cancel, 1)")
+        _ = self._machine.open_deployment
+        run = functools.partial(self.retry, functools.wraps(fn)(lambda: calling.call(fn, *args)))
+        self._machine.actions.add(Action(call_text(name_of(fn), args), run))
+
+    def choose(self, name: str, options: Iterable[T]) -> T:
+        """One of `options`. A search tries each, and any other run gets the first. A name always gives the same one."""
+        machine, name = self._machine, check_name(name, "the name of a choice")
+        if isinstance(options, str | bytes | Set) or not isinstance(options, Iterable) or not (listed := [*options]):
+            raise InvalidInputError(f"the options of {name!r} are a list with something in it, not {options!r}")
+        index = machine.choices.get(name, 0)
+        if machine.options.setdefault(name, len(listed)) != len(listed):
+            raise InvalidInputError(f"there are two choices named {name!r}. Give each a name of its own.")
+        if index >= len(listed):
+            raise SimulationError(f"the replay token takes option {index} of {name!r}, which is no longer there")
+        machine.timeline.tell(None, lambda: call_text("choose", [name]) + f" gives {reprlib.repr(listed[index])}")
+        return listed[index]
 
     # Faults
 

@@ -9,11 +9,11 @@ import attrs
 import trio
 
 from actorhost.core.errors import InvalidInputError
+from actorhost.testing import signals
 from actorhost.testing.failure import failure_of
 from actorhost.testing.plans import Plan
 from actorhost.testing.sim import Sim
-from actorhost.testing.threads import ThreadPacer
-from actorhost.testing.trial import check_runnable, try_plan
+from actorhost.testing.trial import check_runnable, retold
 
 T = TypeVar("T")
 
@@ -37,14 +37,14 @@ def simulate(
     if replay is not None:
         if seed or kill_at is not None:
             raise InvalidInputError("a replay token has its own seed and faults, so pass it alone")
-        trial = try_plan(scenario, Plan.from_token(replay))
+        trial, clean = retold(scenario, Plan.from_token(replay))
         if trial.error is not None:
-            raise failure_of(trial)
+            raise failure_of(trial, clean)
         if trial.missed is not None:
             raise trial.missed
         return Simulation(trial.result, trial.timeline.lines())
-    with Sim.fresh(seed) as sim:
-        sim._machine.thread_pacer = ThreadPacer()
+    with signals.passed_on(), Sim.fresh(seed) as sim:
+        sim._machine.threads.are_paced = True
         if kill_at is not None:
             sim.kill_at(kill_at)
         result = trio.run(scenario, sim, clock=sim)

@@ -4,46 +4,57 @@ from __future__ import annotations
 
 import itertools
 import threading
-import time
+from collections.abc import Collection
+from time import monotonic, process_time, sleep, thread_time
 
 import trio
 import trio.testing
 
 from actorhost.core.trio_internals import descendants
 
-PATIENCE_SECONDS = 0.25
-"""A thread that takes longer may be waiting for the event loop, and so is left to run beside it."""
+PATIENCE_SECONDS = 2
+"""A thread that has not computed for this long may be waiting for the event loop, and so is left to run beside it."""
 _POLL_SECONDS = 0.0002
+_COMPUTING_SECONDS = 0.05
 
 
-class ThreadPacer:
-    """Has the event loop wait a little for each thread, so that it answers at the same step in every run."""
+class Threads:
+    """The threads of `trio.to_thread`, less those of the `frozen` tasks, which will not hear from theirs."""
 
-    def __init__(self) -> None:
+    def __init__(self, frozen: Collection[trio.lowlevel.Task]) -> None:
+        self.are_paced = False
+        """Whether the event loop waits for each, so that it answers at the same step in every run."""
+        self._frozen = frozen
         self._answers = 0
 
     def notice_step(self, task: trio.lowlevel.Task) -> None:
-        if not _thread_count():
+        if not (self.are_paced and self._count()):
             self._answers = 0
             return
-        if _thread_calls(task)[-1:] == ["wait_task_rescheduled"]:
-            deadline = time.monotonic() + PATIENCE_SECONDS
-            while _answers_waiting() <= self._answers and time.monotonic() < deadline:
-                time.sleep(_POLL_SECONDS)
-            time.sleep(_POLL_SECONDS)  # A thread leaves its answer first, and wakes the event loop after.
+        if task not in self._frozen and _thread_calls(task)[-1:] == ["wait_task_rescheduled"]:
+            self._wait_for_answer()
         self._answers = _answers_waiting()
 
+    def _wait_for_answer(self) -> None:
+        deadline, computed = monotonic() + PATIENCE_SECONDS, process_time() - thread_time()
+        last = deadline + 10 * PATIENCE_SECONDS  # It may be spinning until the event loop does something.
+        while _answers_waiting() <= self._answers and monotonic() < min(deadline, last):
+            sleep(_POLL_SECONDS)
+            if (by_now := process_time() - thread_time()) > computed + _COMPUTING_SECONDS:
+                deadline, computed = monotonic() + PATIENCE_SECONDS, by_now
+        sleep(_POLL_SECONDS)  # A thread leaves its answer first, and wakes the event loop after.
 
-def a_thread_is_working() -> bool:
-    """One that is inside `trio.from_thread.run` is not: it waits for a task, which may be waiting for time to pass."""
-    if not (threads := _thread_count()) or (root := trio.lowlevel.current_root_task()) is None:
-        return False
-    return threads > sum(_thread_calls(task).count("run") for task in descendants(root))
+    def are_working(self) -> bool:
+        """One that is inside `trio.from_thread.run` is not: it waits for a task, which may be waiting for time."""
+        if not (threads := self._count()) or (root := trio.lowlevel.current_root_task()) is None:
+            return False
+        return threads > sum(_thread_calls(task).count("run") for task in descendants(root) if task not in self._frozen)
 
-
-def _thread_count() -> int:
-    # This is asked at every step, and trio is slow to say that there are none.
-    return trio.testing.active_thread_count() if threading.active_count() > 1 else 0
+    def _count(self) -> int:
+        # This is asked at every step, and trio is slow to say that there are none.
+        if threading.active_count() == 1 or not (count := trio.testing.active_thread_count()):
+            return 0
+        return count - sum(len(_thread_calls(task)) for task in self._frozen)
 
 
 def _answers_waiting() -> int:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import difflib
 import itertools
+import linecache
+import os
 import traceback
 from collections import defaultdict
+from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -13,10 +17,12 @@ from actorhost.core.events import Event
 from actorhost.core.ids import ObjectId
 from actorhost.core.text import printable
 from actorhost.testing.clock import VirtualTime
+from actorhost.testing.faults import AwaitPoint
 
 STORY_LINES_AROUND = 25
 """A long story keeps this many lines on each side of a fault, and at its end."""
 STORY_ERROR_CHARACTERS = 300
+MOST_COMPARED = 4_000_000
 
 _TOLD = {
     "object:started": "wakes",
@@ -53,7 +59,11 @@ class Timeline:
         self.points: set[str] = set()
         self._time = time
         self._directory = str(directory)
+        self.in_detail = False
+        """Whether to keep what only a story needs."""
         self._lines: list[_Line] = []
+        self._asides: dict[int, list[_Line]] = defaultdict(list)
+        """More for the story, by the number of lines before it."""
 
     def __len__(self) -> int:
         return len(self._lines)
@@ -61,8 +71,25 @@ class Timeline:
     def note(self, id: ObjectId | None, text: str) -> None:
         self._lines.append(_Line(self._time.seconds, id, text, text))
 
-    def note_fault(self, id: ObjectId | None, text: str) -> None:
+    def note_fault(self, id: ObjectId | None, text: str, point: str = "") -> None:
         self._lines.append(_Line(self._time.seconds, id, text, f"*** {text} ***", fault=True))
+        if isinstance(point, AwaitPoint):
+            source = linecache.getline(point.file, point.line).strip()
+            self.tell(id, lambda: f"was at {os.path.basename(point.file)}, line {point.line}: {source}")
+
+    def tell(self, id: ObjectId | None, text: Callable[[], str]) -> None:
+        """Add to the story, and not to the trace."""
+        if self.in_detail:
+            told = self.without_directory(text())
+            self._asides[len(self._lines)].append(_Line(self._time.seconds, id, "", told))
+
+    def retell(self, point: str, text: Callable[[], str]) -> None:
+        """Say more of a point that has just been reached."""
+        if self.in_detail:
+            for at in range(len(self._lines) - 1, max(len(self._lines) - 4, -1), -1):
+                if self._lines[at].text == point:
+                    self._lines[at] = self._lines[at]._replace(told=self.without_directory(text()))
+                    break
 
     def note_point(self, point: str, id: ObjectId | None) -> None:
         self.points.add(point)
@@ -97,19 +124,40 @@ class Timeline:
     def lines(self) -> list[str]:
         return [_format(line, line.text) for line in self._lines]
 
-    def story(self) -> list[str]:
-        told = [line for line in self._lines if line.told is not None]
-        marks = [at for at, line in enumerate(told) if line.fault] + [len(told)]
-        width = max((len(_time(line)) for line in told), default=0)
+    def _told(self) -> list[_Line]:
+        lines = list(self._asides.get(0, ()))
+        for count, line in enumerate(self._lines, 1):
+            lines += [line, *self._asides.get(count, ())]
+        return [line for line in lines if line.told is not None]
+
+    def story(self, clean: Timeline | None = None) -> list[str]:
+        """Beside a `clean` run, the lines that it lacks are marked with +, and those that only it has with -."""
+        told = _marked(self._told(), None if clean is None else clean._told())
+        faults = [at for at, (_, line) in enumerate(told) if line.fault] + [len(told)]
+        width = max((len(_time(line)) for _, line in told), default=0)
         story = []
         for kept, group in itertools.groupby(
-            enumerate(told), lambda pair: any(abs(pair[0] - mark) <= STORY_LINES_AROUND for mark in marks)
+            enumerate(told), lambda pair: any(abs(pair[0] - at) <= STORY_LINES_AROUND for at in faults)
         ):
-            lines = [line for _, line in group]
-            story += (
-                [_format(line, line.told or "", width) for line in lines] if kept else [f"... {len(lines)} more ..."]
-            )
+            lines = [f"{mark} {_format(line, line.told or '', width)}" for _, (mark, line) in group]
+            story += lines if kept else [f"  ... {len(lines)} more ..."]
         return story
+
+
+def _marked(lines: list[_Line], clean: list[_Line] | None) -> list[tuple[str, _Line]]:
+    if clean is None or len(lines) * len(clean) > MOST_COMPARED:
+        return [(" ", line) for line in lines]
+    before, after = ([(line.id, line.told) for line in each] for each in (clean, lines))
+    marked = []
+    for change, i, j, k, m in difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
+        marked += [(" " if change == "equal" else "+", line) for line in lines[k:m]]
+        if change != "equal":  # What the clean run did, and this one has done nowhere.
+            marked += [("-", line) for line in clean[i:j] if _is_work(line) and (line.id, line.told) not in after]
+    return marked
+
+
+def _is_work(line: _Line) -> bool:
+    return line.text.startswith(("step:", "call:", "task:completed", "schedule:", "alarm:")) or not line.text
 
 
 def _tell_point(point: str) -> str | None:
@@ -117,9 +165,7 @@ def _tell_point(point: str) -> str | None:
     if kind == "step":
         name, _, side = rest.rpartition(":")
         return f"step {name!r} {'begins' if side == 'before' else 'ends'}"
-    if kind == "call":
-        return f"call {rest}()"
-    return "commit" if point == "commit:synced" else None
+    return f"call {rest}()" if kind == "call" else None
 
 
 def _time(line: _Line) -> str:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import logging
 import random
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -15,16 +17,37 @@ from actorhost.core.errors import InvalidInputError, UsageError, contains, only_
 from actorhost.core.events import logger
 from actorhost.core.ids import ObjectId
 from actorhost.host.activation.activation import State
+from actorhost.testing import signals
 from actorhost.testing.deployment import Deployment, has_open_turn
-from actorhost.testing.errors import SimulationError
-from actorhost.testing.faults import FAULTS, Fault, Strike, Trigger
+from actorhost.testing.errors import FailedRunError, SimulationError
+from actorhost.testing.failed_runs import FailedRuns
+from actorhost.testing.faults import FAULTS, HOST_FAULTS, STEP_FAULTS, Fault, Strike, Trigger
 from actorhost.testing.machine import Machine
 from actorhost.testing.plans import Plan
 from actorhost.testing.sim import Sim
-from actorhost.testing.threads import ThreadPacer
 from actorhost.testing.timeline import Timeline
+from actorhost.testing.unreached import steps_named_by, steps_named_in
 
 Scenario: TypeAlias = Callable[[Sim], Awaitable[Any]]
+
+
+@attrs.frozen
+class Prepared:
+    """A scenario, with something to do before each of its runs, outside trio."""
+
+    scenario: Scenario
+    prepare: Callable[[], None]
+
+    def __call__(self, sim: Sim) -> Awaitable[Any]:
+        return self.scenario(sim)
+
+
+@attrs.frozen
+class Scouting:
+    """What to note openings for."""
+
+    faults: Collection[Fault]
+    downtimes: Collection[int] = (0,)
 
 
 @attrs.frozen
@@ -50,10 +73,18 @@ class Trial:
     error: BaseException | None
     missed: SimulationError | None
     """Set if the run never came to one of the plan's strikes."""
+    options: dict[str, int]
+    """How many each of its choices had."""
+    failed_runs: FailedRuns
+    must_not_fail_runs: bool
+    """Whether anything has struck it that a run is expected to survive."""
+    steps_reached: set[str]
+    steps_named: list[str]
+    """By the code of its classes and handlers. Only a run with no faults looks."""
 
 
 class _Scout:
-    def __init__(self, machine: Machine, plan: Plan, faults: Collection[Fault], limit: int | None) -> None:
+    def __init__(self, machine: Machine, plan: Plan, scouting: Scouting | None, limit: int | None) -> None:
         self.openings: list[Opening] = []
         self.steps = 0
         self.scope = trio.CancelScope()
@@ -61,7 +92,9 @@ class _Scout:
         self._machine = machine
         self._strikes = {(strike.point, strike.occurrence): strike for strike in plan.strikes}
         self._seed = plan.seed
-        self._faults = [fault for fault in FAULTS if fault in faults]
+        self._faults = [fault for fault in FAULTS if scouting and fault in scouting.faults]
+        self._downtimes = scouting.downtimes if scouting else ()
+        self._has_struck_here = False
         self._limit = limit
         self._occurrences: Counter[str] = Counter()
         self._activity = 0
@@ -78,14 +111,30 @@ class _Scout:
     def reached(self, point: str, id: ObjectId | None) -> None:
         self._note_activity(point, id)
         self._occurrences[point] = occurrence = self._occurrences[point] + 1
-        if strike := self._strikes.pop((point, occurrence), None):
+        self._has_struck_here = (strike := self._strikes.pop((point, occurrence), None)) is not None
+        if strike is not None:
             self._prepare(strike, id)
-        elif self._faults and not self._strikes and (deployment := self._machine.deployment) is not None:
-            position, commits = len(self._machine.timeline), deployment.commits
+        elif self._is_scouting and (deployment := self._machine.deployment) is not None:
             for damage, fault in self._distinct_faults(deployment, point, id).items():
-                self.openings.append(
-                    Opening(Strike(fault, point, occurrence), position, (damage, self._activity, commits))
-                )
+                for downtime in self._downtimes if fault in HOST_FAULTS else [0]:
+                    self._note_opening(Strike(fault, point, occurrence, downtime), (damage, downtime))
+            for number in self._machine.actions.waiting:
+                self._note_opening(Strike(number, point, occurrence), (number, len(self._machine.timeline)))
+
+    def reached_callback(self, point: str, faults: Sequence[Fault]) -> None:
+        """Just after `reached`, for the same point."""
+        if self._is_scouting and not self._has_struck_here:
+            for fault in filter(self._faults.__contains__, faults):
+                strike = Strike(fault, point, self._occurrences[point])
+                self._note_opening(strike, strike)
+
+    @property
+    def _is_scouting(self) -> bool:
+        return bool(self._faults) and not self._strikes and self._machine.deployment is not None
+
+    def _note_opening(self, strike: Strike, damage: object) -> None:
+        effect = damage, self._activity, self._machine.open_deployment.commits
+        self.openings.append(Opening(strike, len(self._machine.timeline), effect))
 
     def _note_activity(self, point: str, id: ObjectId | None) -> None:
         """Count, since the last commit, the places by which the user's code may have done something new outside."""
@@ -103,7 +152,7 @@ class _Scout:
     def _prepare(self, strike: Strike, id: ObjectId | None) -> None:
         # Otherwise every replay would draw the same next number, and a branch on it could go one way in them all.
         random.seed(f"module {self._seed} {strike}")
-        if self._machine.deployment is not None:
+        if self._machine.deployment is not None and not isinstance(strike.fault, int):
             self._machine.deployment.prepare(strike.fault, strike.point, id)
 
     def _distinct_faults(self, deployment: Deployment, point: str, id: ObjectId | None) -> dict[object, Fault]:
@@ -115,7 +164,7 @@ class _Scout:
         if id is None and any(each.in_flight.calls and each.state is not State.RUNNING for each in activations):
             return found  # Likewise: it would only turn away a call that has not begun.
         for fault in self._faults:
-            if (fault == "evict") != (point == "idle") or not deployment.has(fault):
+            if (fault == "evict") != (point == "idle") or fault in STEP_FAULTS or not deployment.has(fault):
                 continue
             if fault in ("kill", "evict"):
                 if id is not None:
@@ -132,16 +181,28 @@ def check_runnable(scenario: object) -> None:
         raise UsageError("explore and simulate start trio themselves, so call them from a plain `def`, or use @chaos()")
 
 
-def try_plan(scenario: Scenario, plan: Plan, faults: Collection[Fault] = (), limit: int | None = None) -> Trial:
+def try_plan(
+    scenario: Scenario,
+    plan: Plan,
+    scouting: Scouting | None = None,
+    limit: int | None = None,
+    *,
+    in_detail: bool = False,
+) -> Trial:
     """Run a scenario, and then check the runtime's invariants. What goes wrong is returned, not raised."""
     limit = plan.limit or limit
-    with Sim.fresh(plan.seed) as sim:
+    with signals.passed_on(), Sim.fresh(plan.seed) as sim:
+        if isinstance(scenario, Prepared):
+            scenario.prepare()
         machine = sim._machine
-        machine.observer = scout = _Scout(machine, plan, faults, limit)
-        machine.thread_pacer = ThreadPacer()
-        machine.time.on_deadlock = lambda: scout.give_up("it waits for something that will never come")
-        machine.invariants.watching_crashes = True
-        machine.watching_awaits = bool(faults)
+        machine.observer = scout = _Scout(machine, plan, scouting, limit)
+        machine.witness.on_opening = scout.reached_callback
+        machine.witness.handlers = set() if scouting and not plan.strikes else None
+        machine.choices = dict(plan.choices)
+        machine.timeline.in_detail = in_detail
+        machine.threads.are_paced = machine.invariants.watching_crashes = True
+        machine.time.on_deadlock = lambda: scout.give_up(_stuck(machine))
+        machine.watching_awaits = scouting is not None
         for strike in plan.strikes:
             machine.arm(Trigger(strike, exact=True))
 
@@ -168,7 +229,51 @@ def try_plan(scenario: Scenario, plan: Plan, faults: Collection[Fault] = (), lim
             missed = unreached
         if limit is not None and scout.steps >= limit:
             plan = attrs.evolve(plan, limit=limit)
-        return Trial(plan, machine.timeline, scout.openings, scout.steps, result, error, missed)
+        handlers = machine.witness.handlers
+        named = [*map(steps_named_in, machine.classes), *map(steps_named_by, handlers)] if handlers is not None else []
+        is_struck = any(isinstance(strike.fault, str) for strike in plan.strikes) or (plan.strikes and machine.deploys)
+        return Trial(
+            plan,
+            machine.timeline,
+            scout.openings,
+            scout.steps,
+            result,
+            error,
+            missed,
+            machine.options,
+            machine.failed_runs,
+            bool(is_struck) and not machine.witness.has_failed_a_step_for_good,
+            machine.witness.reached,
+            list(itertools.chain(*named)),
+        )
+
+
+def with_failed_runs(trial: Trial, before: Trial) -> Trial:
+    """The trial as a failure, if a run has failed in it and did not `before` its faults."""
+    if trial.error is not None or not trial.must_not_fail_runs:
+        return trial
+    if (found := trial.failed_runs.beyond(before.failed_runs)) is None:
+        return trial
+    error = FailedRunError(f"{found[0]} fails, which it does not otherwise. If it may, pass allow_failed=True.")
+    error.__cause__ = found[1]
+    return attrs.evolve(trial, plan=attrs.evolve(trial.plan, no_failed_runs=True), error=error)
+
+
+def retold(scenario: Scenario, plan: Plan, limit: int | None = None) -> tuple[Trial, Trial | None]:
+    """Run a plan with all that a story needs. If it fails and has faults, also give the run without them."""
+    trial = try_plan(scenario, plan, limit=limit, in_detail=True)
+    if not plan.strikes or (trial.error is None and not plan.no_failed_runs):
+        return trial, None
+    clean = try_plan(scenario, plan.clean, limit=limit, in_detail=True)
+    if plan.no_failed_runs:
+        before = plan.before_faults
+        trial = with_failed_runs(trial, clean if before.strikes in ((), plan.strikes) else try_plan(scenario, before))
+    return trial, clean
+
+
+def _stuck(machine: Machine) -> str:
+    held = " The code of a crashed host never lets go of a lock, so a fake must not share one with it."
+    return "it waits for something that will never come." + held * bool(machine.dead_code.frozen)
 
 
 def _is_failure(error: BaseException) -> bool:
@@ -179,10 +284,10 @@ def _is_failure(error: BaseException) -> bool:
 
 
 @contextlib.contextmanager
-def muted_log() -> Iterator[None]:
-    """Thousands of faults would bury the one that matters, and its timeline has the errors."""
-    was_disabled, logger.disabled = logger.disabled, True
+def quiet_log() -> Iterator[None]:
+    """Keep thousands of faults off the terminal of a program that has set up no logging. A failure tells its own."""
+    logger.addHandler(handler := logging.NullHandler())
     try:
         yield
     finally:
-        logger.disabled = was_disabled
+        logger.removeHandler(handler)

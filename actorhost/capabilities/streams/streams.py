@@ -142,6 +142,9 @@ class Streams(Capability):
         for audience in self._audiences.values():
             audience.wake()
 
+    def _on_simulated_crash(self) -> None:
+        self.on_wipe()
+
     def on_stop(self, *, clean: bool) -> None:
         self.on_wipe()  # A reader that has shielded itself would wait for ever.
 

@@ -89,3 +89,7 @@ IMPOSED = (
     TaskSerializationError,
 )
 """The errors with which the runtime fails a run, as opposed to those of its handler's choosing."""
+
+
+class SimulatedStepError(ConnectionError):
+    """What the simulator has a step's callback raise. It stands for any error that the step retries."""

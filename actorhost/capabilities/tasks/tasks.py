@@ -323,6 +323,9 @@ class Tasks(Capability):
         self._engine.reports.end(wiped=True)
         self._engine.stop(FencedError("the run was removed by delete_all()"))
 
+    def _on_simulated_crash(self) -> None:
+        self.on_stop(clean=False)
+
     def on_stop(self, *, clean: bool) -> None:
         try:
             if clean:

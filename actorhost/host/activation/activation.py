@@ -338,7 +338,7 @@ class Activation:
         self._lifetime.cancel()
         self._residency.left(self)
         if not ending.clean and not self._disposal.deleting:  # A deletion is reported once it is done.
-            asked_for = ending is Ending.KILLED
+            asked_for = ending in (Ending.KILLED, Ending.CRASHED)
             self._reporter.report("object:reset", self.id, {"reason": str(error)}, None if asked_for else error)
         elif ending.clean and was_running and not (self.instance and self.instance.is_tombstone):
             self._reporter.report(f"object:{ending.value}", self.id)

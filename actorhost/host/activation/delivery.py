@@ -71,6 +71,8 @@ class DeliveryInvocation(Invocation):
         args, kwargs = load_arguments(method, request.arguments)
         with self._span():
             self._check_callable()
+            if self.callee.witness is not None:
+                self.callee.witness.call_began(self.callee.id, method.name, args, kwargs)
             result = await method.function(self.callee.object, *args, **kwargs)
         return Outcome(Status.RETURNED, store_result(method, result) if request.purpose is Purpose.CALL else "null")
 

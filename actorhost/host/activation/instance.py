@@ -76,7 +76,7 @@ class Instance:
         "_owner", "_probe", "_reporter", "_rooms", "_rounds_taken", "_rounds_wanted", "_stalls", "_stopwatch",
         "_timers", "_when_draining", "admission", "draining", "endpoints", "file", "follows_storage_fault", "id",
         "in_flight", "incarnation", "is_tombstone", "left_cleanly", "now", "object", "probing", "random", "reading",
-        "stopped", "tasks", "tracer", "transactions", "wakes",
+        "stopped", "tasks", "tracer", "transactions", "wakes", "witness",
     )  # fmt: skip
 
     def __init__(
@@ -111,6 +111,7 @@ class Instance:
         self.random = world.random
         self.tracer = client.tracer
         self.probing = world.probe is not None
+        self.witness = world.witness
 
         self.in_flight = in_flight
         self._owner = owner

@@ -23,7 +23,7 @@ from actorhost.host.activation.in_flight import InFlight
 from actorhost.host.api.extension import ObjectHost
 from actorhost.host.calling.encoding import IMMUTABLE, StubMaker, decode_arguments, encode
 from actorhost.host.calling.exceptions import encode_error
-from actorhost.host.calling.message import Answer, Encoded, Message
+from actorhost.host.calling.message import Answer, Encoded, Kind, Message
 from actorhost.host.calling.methods import Method, Methods, refuse
 from actorhost.host.messaging.messages import run_command
 
@@ -75,6 +75,8 @@ class Invocation:
                 with self._span():
                     value = await self._call()
             self._value = value if type(value) in IMMUTABLE else self._encode(value)
+            if self.callee.witness is not None and self.message.kind is Kind.CALL:
+                self.callee.witness.call_returned(self.callee.id, self.method.name, value)
         except BaseException as raised:
             self._error = as_object_error(raised)
         finally:
@@ -135,9 +137,11 @@ class Invocation:
         callee, method = self.callee, self.method
         if callee.probing or method.function in callee.endpoints.reserved:
             self._check_callable()
-        if type(arguments := self.message.arguments) is tuple:
+        if type(arguments := self.message.arguments) is tuple and callee.witness is None:
             return method.function(callee.object, *arguments)
         args, kwargs = decode_arguments(arguments, self._stubs, callee)
+        if callee.witness is not None:
+            callee.witness.call_began(callee.id, method.name, args, kwargs)
         return method.function(callee.object, *args, **kwargs)
 
     def _encode(self, value: object) -> Encoded:

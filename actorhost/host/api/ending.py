@@ -11,6 +11,8 @@ class Ending(enum.Enum):
     """By its own fault: `abort`, a time limit, or a start that failed."""
     ABORTED_FOR_GOOD = "aborted for good"
     KILLED = "killed"
+    CRASHED = "crashed"
+    """With its process, in the simulator."""
     FILE_FAILED = "file failed"
 
     @property

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from actorhost.core.ids import ObjectId
 from actorhost.core.tracing import Tracer
+from actorhost.core.world import Witness
 from actorhost.host.api.ending import Ending
 from actorhost.host.calling.caller import Caller
 from actorhost.host.messaging.inbox import Inbox
@@ -77,6 +78,9 @@ class Running(Protocol):
     """The wall clock, in microseconds."""
     probing: bool
     """Whether anyone is told of kill points."""
+    witness: Witness | None
+    incarnation: int
+    """Tells the running host's life from any other."""
     draining: bool
     """Whether the host is shutting down, so that nothing new is to be begun."""
     follows_storage_fault: bool

@@ -38,6 +38,7 @@ class Client:
         self.random = random
         self._takes_any_class = classes is None
         self._make_stub = make_stub
+        self._former_classes: set[object] = set()
         self.bind()
 
     def bind(self) -> None:
@@ -47,6 +48,11 @@ class Client:
         self.thread = threading.get_ident()
         self.closing = False
 
+    def replace_classes(self, classes: Iterable[type[Addressable]]) -> None:
+        """For a deploy in the simulator. An old class goes on standing for its namespace."""
+        self._former_classes.update(methods.cls for methods in self.methods.values())
+        self.methods = {cls.__namespace__: Methods(cls) for cls in classes}
+
     def __reduce__(self) -> NoReturn:
         raise SerializationError("a stub of another host cannot be sent to another process. Send its id instead.")
 
@@ -55,7 +61,7 @@ class Client:
 
     def namespace_of(self, cls: type[Addressable]) -> str:
         namespace = getattr(cls, "__namespace__", None)
-        if namespace in self.methods and self.methods[namespace].cls is cls:
+        if namespace in self.methods and (self.methods[namespace].cls is cls or cls in self._former_classes):
             pass
         elif self._takes_any_class:
             if not (isinstance(cls, type) and isinstance(namespace, str)):

@@ -15,6 +15,7 @@ import trio.testing
 
 from actorhost.cluster.assembly import Surroundings, as_client, no_path
 from actorhost.core.bridge.tracking import simulator
+from actorhost.core.errors import InvalidInputError
 from actorhost.core.ids import ObjectId
 from actorhost.host.calling.client import Client
 from actorhost.host.calling.stub import Stub
@@ -72,7 +73,7 @@ class Cluster:
         """Those whose tasks have not ended."""
         self.commits = 0
         self._stage = stage
-        self._settings = settings
+        self.settings = settings
         self._clock = ProtocolClock()
         self._tasks = Processes()
         self._listening: dict[str, Port] = {}
@@ -85,7 +86,9 @@ class Cluster:
     @contextlib.asynccontextmanager
     async def running(self, nodes: int) -> AsyncIterator[Host]:
         database = self.site.database
-        client = Client(self._settings.classes.values(), self._stage.world.random, Stub, database.location)
+        self._client = client = Client(
+            self.settings.classes.values(), self._stage.world.random, Stub, database.location
+        )
         access = self._access(lambda: self._outages > 0)
         trio.lowlevel.add_instrument(self._tasks)
         trio.lowlevel.spawn_system_task(self._keep_time)
@@ -94,7 +97,7 @@ class Cluster:
             async with as_client(client, access, Port("client", self._listening), self._clock, WAIT):
                 self._is_open = True
                 try:
-                    yield ClusterHost(client, self._settings, self)
+                    yield ClusterHost(client, self.settings, self)
                 finally:
                     self._is_open = False
                     self._heal_all()
@@ -105,7 +108,7 @@ class Cluster:
 
     async def _open(self, nodes: int) -> None:
         """No virtual time passes, unless the database has members that died before the last opening closed."""
-        first = [self.start_node(self._settings) for _ in range(nodes)]
+        first = [self.start_node(self.settings) for _ in range(nodes)]
         for process in first:
             await process.started.wait()
             if process.error is not None:
@@ -198,7 +201,22 @@ class Cluster:
     def prepare(self, fault: Fault, point: str, id: ObjectId | None) -> None:
         pass
 
-    def strike(self, fault: Fault, id: ObjectId | None) -> None:
+    async def deploy(self, settings: Settings) -> None:
+        """Start as many nodes with the new code, and then stop the old ones."""
+        old, self.settings = self.alive, settings
+        for process in old:
+            process.settings = settings  # For any that replaces it.
+        for process in [self.start_node(settings) for _ in old]:
+            await process.started.wait()
+            if isinstance(process.error, InvalidInputError):
+                raise process.error
+        self._client.replace_classes(settings.classes.values())
+        for process in old:
+            self.stop_node(process)
+        for process in old:
+            await process.ended.wait()
+
+    def strike(self, fault: Fault, id: ObjectId | None, downtime: int) -> None:
         """A fault of the host strikes every node at once, and one of the disk is an outage of the database."""
         dice = self._dice()
         seconds = dice.choice([SHORT_SECONDS, LONG_SECONDS])
@@ -228,6 +246,7 @@ class Cluster:
     def crash(self, process: Process, *, replace: bool = True) -> None:
         self._note(f"{process.name} dies")
         self._tasks.resume(process)
+        self._stage.before_crash(filter(None, [process.node]))
         process.crash()
         self._clock.start()
         if replace:

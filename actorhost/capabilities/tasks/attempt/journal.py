@@ -82,6 +82,8 @@ class Journal:
             attempt.note_reaction(handled, name)
         record = self._record_for(check_step_name(name), kind)
         _last_reached.set(record)
+        if (witness := attempt.services._host.witness) is not None:
+            witness.step_reached(name)
         if self._not_yet_replayed or attempt.branches.replaying or event_type or record.state is not StepState.NEW:
             await self.wait_for_earlier_steps(record, event_type)
         if record.finished_at is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from actorhost.capabilities.tasks.errors import NonRetryableError, TaskSerializationError
+from actorhost.capabilities.tasks.errors import NonRetryableError, SimulatedStepError, TaskSerializationError
 from actorhost.capabilities.tasks.snapshots import InterruptedStep
 from actorhost.capabilities.tasks.tables.events import PendingEvent
 from actorhost.capabilities.tasks.tables.steps import StepRecord, StepState
@@ -51,4 +51,4 @@ def retry_wait(error: Exception, failures: int, policy: Policy, retry_on: RetryO
 def _is_final(error: BaseException, retry_on: RetryOn) -> bool:
     if isinstance(error, NonRetryableError | TaskSerializationError) or is_never_retried(type(error).__name__):
         return True
-    return not isinstance(error, retry_on) and not isinstance(error, RetryAfterError)
+    return not isinstance(error, retry_on) and not isinstance(error, RetryAfterError | SimulatedStepError)

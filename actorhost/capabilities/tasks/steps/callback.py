@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import math
 import reprlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -17,10 +18,12 @@ from actorhost.capabilities.tasks.errors import NonRetryableError
 from actorhost.capabilities.tasks.rules.steps import RetryOn
 from actorhost.capabilities.tasks.tables.steps import RESULT, StepRecord
 from actorhost.core.annotations import result_type
+from actorhost.core.bridge import either
 from actorhost.core.bridge.tracking import running
 from actorhost.core.errors import FencedError, InvalidInputError, as_object_error
 from actorhost.core.fence import current_fence
 from actorhost.core.retry import Policy
+from actorhost.core.world import StepTry
 from actorhost.host.calling.encoding import IMMUTABLE
 
 
@@ -78,6 +81,15 @@ class Callback:
             current_fence.reset(fence)
         return handle.stopped_by or outcome
 
+    def shown(self, attempt: Attempt, record: StepRecord) -> StepTry:
+        """As a simulator sees it."""
+
+        def time_out() -> Awaitable[str | Exception]:
+            return attrs.evolve(self, fn=_hang, args=(), keeps_result=False).call(attempt, record)
+
+        bounded = self.seconds < math.inf
+        return StepTry(record.name, record.kind, self.fn, self.args, self.at_most_once, time_out if bounded else None)
+
     def decode(self, text: str) -> Any:
         return RESULT.decode_for(text, self._annotation) if self.returns is None else RESULT.decode(text, self.returns)
 
@@ -104,3 +116,7 @@ class Callback:
 def _discard(value: object) -> None:
     if inspect.iscoroutine(value):
         value.close()
+
+
+async def _hang() -> None:
+    await either.suspend(either.current_task(), cancellable=True)

@@ -69,7 +69,10 @@ async def _try_once(attempt: Attempt, journal: Journal, record: StepRecord, call
         await attempt.unwind()
     if attempt.frozen:
         await attempt.stall()
-    if (tracer := host.tracer) is None:
+    result: str | Exception
+    if (witness := host.witness) and (error := witness.before_callback(host.id, callback.shown(attempt, record))):
+        result = error
+    elif (tracer := host.tracer) is None:
         result = await callback.call(attempt, record)
     else:
         with span(tracer, f"step {record.name}", {"run_id": attempt.run.run_id, "attempt": record.attempts}):
@@ -77,6 +80,8 @@ async def _try_once(attempt: Attempt, journal: Journal, record: StepRecord, call
             tracer.note_error(result if isinstance(result, Exception) else None)
     if host.probing and not attempt.over:
         host.probe(f"step:{record.name}:after")
+    if witness is not None and not attempt.over:
+        result = await witness.after_callback(host.id, callback.shown(attempt, record), result)
     if isinstance(result, Exception) and contains(result, MemoryError) and not attempt.over:
         attempt.conclude(Fail(result))
     if attempt.over:

@@ -1,0 +1,42 @@
+"""Notes the runs that fail, since one that only a fault makes fail is a bug whatever the scenario asserts."""
+
+from __future__ import annotations
+
+from actorhost.core.errors import ErrorInfo
+from actorhost.core.events import Event
+from actorhost.core.ids import ObjectId
+
+_AS_TOLD = ("StepInterruptedError", "TaskDeadlineExceededError", "TaskInterruptionsExhaustedError")
+"""The errors that a run has asked for, with `at_most_once`, `deadline` and `interruptions`."""
+
+
+class FailedRuns:
+    def __init__(self) -> None:
+        self._errors: dict[tuple[ObjectId, str, str], BaseException] = {}
+
+    def notice_event(self, event: Event) -> None:
+        if event.source != "tasks" or event.id is None or event.type not in ("task:failed", "task:retried"):
+            return
+        run = ObjectId(event.namespace, event.id, event.name), event.payload["definition"], event.payload["run_id"]
+        self._errors.pop(run, None)
+        if event.error is not None and not _was_asked_for(event.error):
+            self._errors[run] = event.error
+
+    def beyond(self, others: FailedRuns) -> tuple[str, BaseException] | None:
+        """One of a task that has no failed run among the `others`, with its error. Ids vary from run to run."""
+        known = {(id.namespace, definition) for id, definition, _ in others._errors}
+        for (id, definition, _), error in self._errors.items():
+            if (id.namespace, definition) not in known:
+                return f"the run of {definition!r} on {id!r}", error
+        return None
+
+
+def _was_asked_for(error: BaseException | None) -> bool:
+    """A handler may have wrapped it, and a parent has only its child's record of it."""
+    for _ in range(20):
+        if error is None:
+            break
+        if ErrorInfo._of(error).name in _AS_TOLD:
+            return True
+        error = error.__cause__ or error.__context__
+    return False
