@@ -11,6 +11,7 @@ from actorhost.testing import chaos
 pytest_plugins = ["pytester"]
 
 PROJECT = """
+import logging, os
 import pytest
 from actorhost import DurableObject
 from actorhost.testing import chaos
@@ -26,16 +27,26 @@ async def add(sim):
     async with sim.open_host([Tally]) as host:
         return await sim.retry(host.get(Tally, "a").add)
 
-@pytest.fixture
-def sims():
+@pytest.fixture(scope="module")
+def all_runs():
     seen = []
     yield seen
     assert len(seen) == len(set(seen)) > 2
 
+@pytest.fixture
+def one_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("RUNS", os.environ.get("RUNS", "") + "x")
+    seen = []
+    yield seen
+    assert len(seen) <= 1
+
 @chaos(faults="kill")
-async def test_fixtures_are_shared(sims, sim, request):
-    assert request.node.name == "test_fixtures_are_shared"
-    sims.append(sim)
+async def test_fixtures(all_runs, one_run, sim, request, tmp_path, caplog):
+    assert (request.node.name, os.environ["RUNS"]) == ("test_fixtures", "x")
+    assert (one_run, list(tmp_path.iterdir()), caplog.records) == ([], [], [])
+    all_runs.append(sim)
+    one_run.append((tmp_path / "file").touch())
+    logging.getLogger().error("a line")
     await add(sim)
 
 class TestInAClass:
@@ -65,7 +76,7 @@ def test_chaos_tests_run_however_pytest_trio_is_set_up(pytester, mark, options):
     run.assert_outcomes(passed=3, failed=1, skipped=1)
     run.stdout.fnmatch_lines(["*1 fault: kill at commit:after", "*KILL*", "*assert 2 <= 1", "*--chaos-replay seed0,*"])
     run.stdout.fnmatch_lines(["*= chaos =*", "*::test_bounded: 3 runs over * incomplete: it stopped at max_runs=3"])
-    assert ("test_fixtures_are_shared: " in run.stdout.str()) == ("-v" in options)
+    assert ("test_fixtures: " in run.stdout.str()) == ("-v" in options)
 
 
 def test_the_printed_command_replays_the_failure_in_another_process(pytester):

@@ -1,10 +1,11 @@
 import contextlib
 import logging
+import sys
 
 import pytest
 
 from actorhost import DurableObject, InvalidInputError, ObjectResetError, StorageFaultError, UsageError
-from actorhost.testing import FAULTS, chaos, explore, simulate
+from actorhost.testing import FAULTS, SimulationError, chaos, explore, simulate
 from tests.testing.scenarios import Box, failure_of, faults_in, headline, put_once
 
 
@@ -78,9 +79,20 @@ def test_stopping_at_the_bound_is_never_silent(caplog, options, max_runs):
 
     assert (report.runs, report.complete) == (max_runs, False)
     assert f"incomplete: it stopped at max_runs={max_runs}" in str(report)
-    assert [(record.levelno, str(report) in record.getMessage()) for record in caplog.records] == [
-        (logging.WARNING, True)
-    ]
+    assert [record.levelno for record in caplog.records if str(report) in record.getMessage()] == [logging.WARNING]
+
+
+def test_stopping_at_the_default_bound_fails(monkeypatch):
+    monkeypatch.setattr(sys.modules[explore.__module__], "MAX_RUNS", 3)
+    with pytest.raises(SimulationError, match=r"not done after 3 runs.*max_runs"):
+        explore(put_once)
+
+
+def test_a_long_search_shows_its_progress_on_a_terminal(monkeypatch, capsys):
+    monkeypatch.setattr("actorhost.testing.progress.EVERY_SECONDS", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    report = explore(put_once, faults="kill")
+    assert f"put_once: {report.runs - 1} of {report.runs} runs" in capsys.readouterr().err
 
 
 def test_a_bound_that_is_just_enough_leaves_the_search_complete():

@@ -160,7 +160,7 @@ async def test_a_failing_disk_fails_writes_until_it_heals(sim, full):
 
 
 async def test_only_an_open_host_can_be_struck_and_only_one_is_open(sim):
-    with pytest.raises(UsageError, match="no host to strike"):
+    with pytest.raises(UsageError, match="there is no host"):
         sim.crash()
     async with sim.open_host([Counter]) as host, contextlib.AsyncExitStack() as stack:
         with pytest.raises(HostLockedError):

@@ -6,7 +6,12 @@ import itertools
 import logging
 import os
 import random
+import secrets
+import signal
 import tempfile
+import time
+import uuid
+from datetime import UTC, datetime
 
 import pytest
 import trio
@@ -36,7 +41,7 @@ def test_each_run_starts_from_the_same_state():
 
 
 @pytest.mark.parametrize("ending", [None, AssertionError, KeyboardInterrupt])
-def test_a_search_leaves_the_process_as_it_found_it(ending, caplog):
+def test_a_search_leaves_the_process_as_it_found_it(ending):
     directories = []
 
     async def scenario(sim):
@@ -52,7 +57,8 @@ def test_a_search_leaves_the_process_as_it_found_it(ending, caplog):
             random.getstate(),
             scheduler._r.getstate(),
             scheduler._ALLOW_DETERMINISTIC_SCHEDULING,
-            logging.getLogger("actorhost").disabled,
+            list(logging.getLogger("actorhost").handlers),
+            (os.urandom, time.monotonic, vars(random.SystemRandom).copy(), time.localtime().tm_year),
             len(os.listdir("/dev/fd")),
         )
 
@@ -66,7 +72,6 @@ def test_a_search_leaves_the_process_as_it_found_it(ending, caplog):
     finally:
         gc.enable()
     assert not any(directory.exists() for directory in directories)
-    assert not caplog.records
 
 
 def test_a_chosen_temporary_directory_is_used(monkeypatch, tmp_path):
@@ -84,12 +89,11 @@ def nondeterminism(scenario):
     return str(caught.value)
 
 
-@pytest.mark.parametrize("source", ["a global counter", "os.urandom", "a counter that tells only late"])
+@pytest.mark.parametrize("source", ["a global counter", "a counter that tells only late"])
 def test_two_runs_that_part_are_shown_where_they_do(source):
     counter, names = itertools.count(), []
     draw = {
         "a global counter": lambda: str(next(counter)),
-        "os.urandom": lambda: os.urandom(8).hex(),
         "a counter that tells only late": lambda: str(next(counter) // 2),
     }[source]
 
@@ -128,3 +132,45 @@ def test_a_failure_that_would_not_replay_is_not_blamed_on_a_fault():
         assert next(runs) != 4
 
     assert "passed when it was repeated" in nondeterminism(scenario)
+
+
+def test_the_standard_library_follows_the_seed_and_the_virtual_clock():
+    async def scenario(sim):
+        began = time.monotonic(), time.perf_counter()
+        await sim.advance("2 days")
+        assert datetime.now(UTC) == datetime.fromtimestamp(time.time(), UTC) == sim.now()
+        assert (time.monotonic() - began[0], time.perf_counter() - began[1]) == (2 * 86400,) * 2
+        sim.set_clock(datetime(2031, 5, 6, tzinfo=UTC))
+        assert datetime.now(UTC) == sim.now()
+        return uuid.uuid4(), secrets.token_hex(), secrets.randbelow(10**9), await trio.to_thread.run_sync(uuid.uuid4)
+
+    first, again, other = (simulate(scenario, seed=seed).result for seed in (1, 1, 2))
+    assert first == again
+    assert not set(first) & set(other)
+
+
+@pytest.mark.parametrize("where", ["in an object", "in the host", "in an endless loop"])
+def test_what_a_signal_raises_ends_the_search_as_itself(where):
+    class Ringer(Box):
+        async def ring(self):
+            if where != "in the host":
+                signal.raise_signal(signal.SIGUSR1)
+            while where == "in an endless loop":
+                pass
+            await self.put()
+
+    async def scenario(sim):
+        def on_event(event):
+            if where == "in the host":
+                signal.raise_signal(signal.SIGUSR1)
+
+        async with sim.open_host([Ringer], on_event=on_event) as host:
+            await sim.retry(host.get(Ringer, "r").ring)
+
+    before = signal.signal(signal.SIGUSR1, handler := lambda *_: pytest.fail("time is up"))
+    try:
+        with pytest.raises(pytest.fail.Exception, match="time is up"):
+            explore(scenario)
+    finally:
+        assert signal.signal(signal.SIGUSR1, before) is handler
+    assert explore(put_once, faults="kill").complete

@@ -4,6 +4,7 @@ import pickle
 import shlex
 
 import pytest
+import trio
 
 from actorhost import InvalidInputError, NonRetryableError
 from actorhost.testing import SimulationError, simulate
@@ -30,9 +31,8 @@ def test_a_failure_reads_from_the_fault_to_the_command():
     for text in [
         "the scenario fails with 1 fault: kill at step:charge:after",
         "0:00:00  Runner('r')  call begin()",
-        "commit",
-        "step 'charge' begins",
-        "*** KILL at step:charge:after ***",
+        "step 'charge' begins: list.append('charge')",
+        "+ 0:00:00  Runner('r')  *** KILL at step:charge:after ***",
         "run was cut off, and replays",
         "step 'charge' begins",
         "run completes",
@@ -108,3 +108,39 @@ def test_a_token_that_no_longer_fits_the_code_does_not_pass():
 def test_a_token_stands_alone(options):
     with pytest.raises(InvalidInputError, match="pass it alone"):
         simulate(put_once, replay="seed0", **options)
+
+
+def test_a_story_has_arguments_results_retries_the_line_and_what_was_lost():
+    class Ledger(Box):
+        async def book(self, cents, note):
+            self.ctx.storage.kv.put("cents", cents)
+            self.ctx.storage.sql.exec("CREATE TABLE IF NOT EXISTS notes (note)")
+            self.ctx.storage.sql.exec("INSERT INTO notes VALUES (?)", note)
+            await trio.sleep(1)  # The bank is slow.
+            return cents + len(faults)
+
+    async def scenario(sim):
+        faults.clear()
+        async with sim.open_host([Ledger]) as host:
+            await sim.retry(host.get(Ledger, "l").put)
+
+            async def book():
+                faults.extend(faults_in(sim))
+                return await host.get(Ledger, "l").book(5, note="tea")
+
+            assert await sim.retry(book) == 5
+
+    faults, line = [], Ledger.book.__code__.co_firstlineno + 4
+    with pytest.raises(SimulationError) as caught:
+        simulate(scenario, replay=f"seed0,kill@await:book:{line}@1")
+    lines = iter(str(caught.value).splitlines())
+    for mark, text in [
+        (" ", "call book(5, note='tea')"),
+        ("+", f"was at test_story.py, line {line}: await trio.sleep(1)  # The bank is slow."),
+        ("+", "loses the write of 'cents' = 5; the row ('tea',) of notes"),
+        ("+", "book() gets ObjectResetError, and calls again"),
+        ("+", "book() returns 6"),
+        ("-", "book() returns 5"),
+    ]:
+        assert any(line.startswith(mark) and text in line for line in lines), f"{text!r} is not in:\n{caught.value}"
+    assert "commit" not in caught.value.story
