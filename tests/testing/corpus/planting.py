@@ -7,6 +7,10 @@ import attrs
 import trio
 
 from actorhost.testing import explore
+from tests.effort import effort
+
+FEW_FAULTS = effort({"faults": ["evict"]}, thorough={})
+"""For a case that its action finds, which the usual search then tries with hardly any fault beside it."""
 
 
 @attrs.frozen

@@ -434,7 +434,17 @@ def slow_square(number):
     return number * number
 
 
-@chaos_with("crash")
+@false_alarm("a task that a crash froze before it had a thread is taken to have one, so the next is not waited for")
+@chaos(faults=["crash"])
+async def test_a_slow_thread_follows_a_crash(sim):
+    async def nap(step):
+        await step.do("nap", trio.to_thread.run_sync, time.sleep, 0.05)
+        return step.attempt
+
+    assert await run(sim, nap) <= 2
+
+
+@chaos(faults=effort(["kill"], thorough=["kill", "evict", "step_error", "step_error_after", "step_timeout"]))
 async def test_a_step_runs_in_a_thread(sim):
     assert await run(sim, lambda step: step.do("square", trio.to_thread.run_sync, slow_square, 7)) == 49
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from actorhost import Agent, Step, callback, task
 from actorhost.testing.errors import FailedRunError
-from tests.testing.corpus.planting import World, planted
+from tests.testing.corpus.planting import FEW_FAULTS, World, planted
 
 
 class Orders(Agent):
@@ -58,8 +58,8 @@ class DropsTheOldVersion(Orders, namespace="Shop"):
         await RenamesAStep.fulfil(self, _, step)
 
 
-@planted("a deploy that renames a step", RenamesAStep, RenamesItInANewVersion)
-@planted("a deploy that adds a step", AddsAStep, AddsItUnderAPatch)
+@planted("a deploy that renames a step", RenamesAStep, RenamesItInANewVersion, **FEW_FAULTS)
+@planted("a deploy that adds a step", AddsAStep, AddsItUnderAPatch, **FEW_FAULTS)
 @planted("a deploy that drops the old handler", DropsTheOldVersion, RenamesItInANewVersion, slow=True)
 async def an_order_outlives_a_deploy(sim, cls):
     async with sim.open_host([Shop], env=(world := World())) as host:

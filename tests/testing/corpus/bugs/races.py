@@ -5,7 +5,7 @@ import contextlib
 import trio
 
 from actorhost import Agent, DurableObject, EventTimeoutError, RunSettledError, task
-from tests.testing.corpus.planting import World, planted
+from tests.testing.corpus.planting import FEW_FAULTS, World, planted
 
 # A cancel
 
@@ -54,7 +54,7 @@ class RefundsInAFinally(Order):
                 await step.do("refund", self.env.undo, "charge")
 
 
-@planted("a cancel between charge and ship", NeverRefunds, Order)
+@planted("a cancel between charge and ship", NeverRefunds, Order, **FEW_FAULTS)
 @planted("a compensation registered after its effect", CompensatesAfterTheEffect, Order, slow=True)
 @planted("a refund in a finally", RefundsInAFinally, Order, slow=True)
 async def nobody_pays_for_nothing(sim, cls):
@@ -104,7 +104,7 @@ class BookingThatCloses(Booking):
             await super()._expire(step)
 
 
-@planted("an event that races its timeout", Booking, BookingThatCloses)
+@planted("an event that races its timeout", Booking, BookingThatCloses, **FEW_FAULTS)
 async def a_seat_is_paid_for_or_released(sim, cls):
     async with sim.open_host([cls], env=(world := World())) as host:
         booking = host.get(cls, "seat-1")
