@@ -66,6 +66,8 @@ class Lifecycle:
         driver.capabilities[name] = capability
         if cls.on_request is not Capability.on_request:
             host.endpoints.request_handlers.append(capability.on_request)
+        if host.witness is not None:
+            host.witness.stop_hook_installed(cls.on_stop)
         call_plainly(capability.on_install)
         return self
 

@@ -4,25 +4,48 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import os
 import random
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import time_machine
 
 from actorhost.core.times import SECOND
 from actorhost.testing.clock import VirtualTime
+from actorhost.testing.faults import is_programs_file
 
 _simulation: contextvars.ContextVar[object] = contextvars.ContextVar("actorhost.simulation", default=None)
+_IMPORTED = {name: getattr(time, name) for name in ("monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns")}
+_IMPORTED["urandom"] = os.urandom
+
+
+class Chance:
+    """The state of the module `random`, and what stands for the system's entropy."""
+
+    def __init__(self, seed: int) -> None:
+        self.entropy = random.Random()
+        self._seed = seed
+        self._seeded: object = None
+
+    def reseed(self, *occasion: str) -> None:
+        random.seed(" ".join([f"module {self._seed}", *occasion]))
+        self.entropy.seed(" ".join([f"entropy {self._seed}", *occasion]))
+        self._seeded = random.getstate(), self.entropy.getstate()
+
+    @property
+    def has_been_drawn(self) -> bool:
+        return self._seeded != (random.getstate(), self.entropy.getstate())
 
 
 @contextlib.contextmanager
-def following(seed: int, clock: VirtualTime) -> Iterator[None]:
+def following(chance: Chance, clock: VirtualTime) -> Iterator[None]:
     """The date is the whole process's. All else stays real in threads that trio has not started."""
-    entropy, own = random.Random(f"entropy {seed}"), object()
+    entropy, own = chance.entropy, object()
+    importers = _importers(tuple(map(id, sys.modules.copy().values())))
 
     def replace(owner: object, name: str, simulated: Callable[..., object]) -> None:
         real = getattr(owner, name)
@@ -30,11 +53,13 @@ def following(seed: int, clock: VirtualTime) -> Iterator[None]:
         def either(*args: Any) -> object:
             return (simulated if _simulation.get() is own else real)(*args)
 
-        stack.enter_context(mock.patch.object(owner, name, either))
+        for holder, alias in [(owner, name), *importers.get(name, ())]:
+            stack.callback(setattr, holder, alias, getattr(holder, alias))
+            setattr(holder, alias, either)
 
     with contextlib.ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
-        random.seed(f"module {seed}")
+        chance.reseed()
         stack.callback(_simulation.set, _simulation.get())
         _simulation.set(own)
         replace(os, "urandom", entropy.randbytes)
@@ -48,3 +73,16 @@ def following(seed: int, clock: VirtualTime) -> Iterator[None]:
         clock.on_move = lambda: date.move_to(clock.now() / SECOND)
         stack.callback(setattr, clock, "on_move", None)
         yield
+
+
+@functools.lru_cache(maxsize=1)
+def _importers(module_ids: tuple[int, ...]) -> dict[str, list[tuple[object, str]]]:
+    """Where the program's modules have these functions under names of their own, as `from time import` leaves them."""
+    found: dict[str, list[tuple[object, str]]] = {}
+    names = {id(function): name for name, function in _IMPORTED.items()}
+    for module in sys.modules.copy().values():
+        if is_programs_file((members := getattr(module, "__dict__", {})).get("__file__") or ""):
+            for alias, value in members.items():
+                if id(value) in names:
+                    found.setdefault(names[id(value)], []).append((module, alias))
+    return found

@@ -11,9 +11,10 @@ from typing import Any, Unpack
 
 from actorhost.core import annotations as hints
 from actorhost.core.errors import InvalidInputError
-from actorhost.testing.explore import Options, check_options, search
+from actorhost.testing.explore import search
 from actorhost.testing.failure import ChaosFailure
 from actorhost.testing.fixtures import Fixtures
+from actorhost.testing.options import Options, check_options
 from actorhost.testing.progress import progress
 from actorhost.testing.sim import Sim
 from actorhost.testing.simulate import simulate
@@ -47,7 +48,7 @@ def chaos(*bare: Any, **options: Unpack[Options]) -> Callable[[Callable[..., Awa
                 own = {name: value for name, value in fixtures.items() if name not in request.fixturenames}
                 await scenario(*args, sim=sim, **own, **renewed.values([name for name in fixtures if name not in own]))
 
-            prepared = Prepared(bound, renewed.renew)
+            prepared = Prepared(bound, renewed.renew, renewed.tear_down, renewed.are_its_own)
             try:
                 if token := request.config.getoption("--chaos-replay", None):
                     simulate(prepared, replay=token)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterable
+from types import MethodType
 from typing import Any
 
 import trio
@@ -33,6 +35,7 @@ class DeadCode(trio.abc.Instrument):
     def before_task_step(self, task: trio.lowlevel.Task) -> None:
         if self.has(task):
             self.frozen[task] = freeze(task)
+            _release_locks(task)
 
     async def _thaw_at_the_end(self) -> None:
         """trio cancels its system tasks once its main one has ended, and then waits for all of them."""
@@ -43,3 +46,14 @@ class DeadCode(trio.abc.Instrument):
             self.thawed.set()
             while self.frozen:
                 self.frozen.popitem()[1]()
+
+
+def _release_locks(task: trio.lowlevel.Task) -> None:
+    """A real one would have died with its process. One in a fake would keep the next host waiting for ever."""
+    coroutine: Any = task.coro
+    while coroutine is not None:
+        for held in gc.get_referents(coroutine):  # An `async with` keeps its `__aexit__` there.
+            lock = held.__self__ if isinstance(held, MethodType) else None
+            if isinstance(lock, trio.Lock | trio.StrictFIFOLock) and lock.statistics().owner is task:
+                lock.release()
+        coroutine = getattr(coroutine, "cr_await", None)

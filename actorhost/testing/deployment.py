@@ -39,10 +39,6 @@ class Deployment(Protocol):
         """Those that are alive."""
 
     @property
-    def commits(self) -> int:
-        """A count that grows with each commit."""
-
-    @property
     def is_steady(self) -> bool:
         """False while it is getting over a fault."""
 

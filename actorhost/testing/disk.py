@@ -31,7 +31,6 @@ class DiskState:
     unsynced: set[Path] = attrs.field(factory=set)
     replaced: dict[Path, bytes | None] = attrs.field(factory=dict)
     """For each file that was written whole since its folder was synced, what it held before, if it was there."""
-    commits: int = 0
     connections: dict[Path, sqlite3.Connection] = attrs.field(factory=dict)
     """The latest to each database."""
 
@@ -74,7 +73,6 @@ class SimulatedDisk(InlineDisk):
             self._check_writable(path)
         super().commit(path, connection)
         self._state.unsynced.add(path)
-        self._state.commits += 1
 
     def sync_wal(self, wal: Wal) -> None:
         self._check_writable(wal.path)
@@ -96,7 +94,6 @@ class SimulatedDisk(InlineDisk):
         super().save(path, connection)
         self._state.replaced.setdefault(path, before)
         self._state.unsynced.add(path)
-        self._state.commits += 1
 
     def sync_directory(self, path: Path) -> None:
         if not self._dead:

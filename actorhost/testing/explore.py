@@ -5,25 +5,24 @@ from __future__ import annotations
 import contextlib
 import itertools
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from random import Random
-from typing import Any, TypedDict, Unpack
+from typing import Unpack
 
 import attrs
 
-from actorhost.core.checks import check_count, suggest
 from actorhost.core.errors import InvalidInputError
 from actorhost.core.events import logger
-from actorhost.core.times import Duration, duration_us
 from actorhost.testing.errors import SimulationError
 from actorhost.testing.failure import ChaosFailure, failure_of, parting, unconfirmed
-from actorhost.testing.faults import CLUSTER_FAULTS, DEFAULT_FAULTS, FAULTS, HOST_FAULTS, Fault, check_fault
+from actorhost.testing.faults import CLUSTER_FAULTS, DISK_FAULTS, HOST_FAULTS, Fault
+from actorhost.testing.options import Checked, Options, check_options
 from actorhost.testing.plans import Plan
 from actorhost.testing.progress import progress
+from actorhost.testing.scout import Opening
 from actorhost.testing.trial import (
-    Opening,
+    Prepared,
     Scenario,
-    Scouting,
     Trial,
     check_runnable,
     quiet_log,
@@ -31,66 +30,15 @@ from actorhost.testing.trial import (
     try_plan,
     with_failed_runs,
 )
+from actorhost.testing.workers import shared_out, spare_cores
 
-MAX_RUNS = 10_000
+MAX_RUNS = 20_000
 RANDOM_RUNS = 500
+"""Also how many runs look for a failure in a search that is known not to fit in `MAX_RUNS`."""
+STEPS_WORTH_WORKERS = 25_000
+"""Of trio's tasks, in all of the runs that could be shared out."""
 SPARE_STEPS = 50_000
 """A run with faults is given up after this many steps of trio's tasks, on top of twenty times those without."""
-
-
-class Options(TypedDict, total=False):
-    kills: int
-    faults: Iterable[Fault] | str
-    seeds: int
-    max_runs: int | None
-    random: bool
-    downtime: Iterable[Duration] | Duration
-    allow_failed: bool
-
-
-@attrs.frozen
-class _Checked:
-    kills: int
-    scouting: Scouting
-    seeds: int
-    max_runs: int | None
-    random: bool
-    allow_failed: bool
-
-
-def check_options(options: Options) -> _Checked:
-    for name in options:
-        if name not in Options.__annotations__:
-            raise InvalidInputError(f"there is no option {name!r}. {suggest(name, Options.__annotations__)}")
-    for name in ("random", "allow_failed"):
-        if not isinstance(options.get(name, False), bool):
-            raise InvalidInputError(f"{name} must be True or False, not {options.get(name)!r}")
-    random, max_runs = options.get("random", False), options.get("max_runs")
-    seeds = check_count(options.get("seeds", 1), "seeds")
-    if random and seeds > 1:
-        raise InvalidInputError("a random search takes new seeds as it goes, so bound it with max_runs, not seeds")
-    return _Checked(
-        check_count(options.get("kills", 1), "kills", least=0),
-        Scouting(_check_faults(options.get("faults", DEFAULT_FAULTS)), _check_downtimes(options.get("downtime", 0))),
-        seeds,
-        None if max_runs is None else check_count(max_runs, "max_runs"),
-        random,
-        options.get("allow_failed", False),
-    )
-
-
-def _check_downtimes(given: Any) -> tuple[int, ...]:
-    several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if not (downtimes := tuple(dict.fromkeys(duration_us(each, "a downtime") for each in several))):
-        raise InvalidInputError('downtime lists how long a crash may last, as in [0, "1 day"]. It cannot be empty.')
-    return downtimes
-
-
-def _check_faults(given: object) -> tuple[Fault, ...]:
-    names = given.split(",") if isinstance(given, str) else given
-    if not (faults := tuple(map(check_fault, names)) if isinstance(names, Iterable) else ()):
-        raise InvalidInputError(f"faults must list some of {', '.join(FAULTS)}, not {given!r}. For none, pass kills=0.")
-    return faults
 
 
 @attrs.frozen
@@ -129,7 +77,7 @@ def explore(scenario: Scenario, **options: Unpack[Options]) -> Report:
     return report
 
 
-def search(scenario: Scenario, options: _Checked, show: Callable[[int, int], None]) -> Report:
+def search(scenario: Scenario, options: Checked, show: Callable[[int, int], None]) -> Report:
     """`show` is told how many runs are done, and how many are known of."""
     __tracebackhide__ = True
     check_runnable(scenario)
@@ -137,7 +85,7 @@ def search(scenario: Scenario, options: _Checked, show: Callable[[int, int], Non
         report = _Search(scenario, options, show).run()
     if not (report.complete or options.random or options.max_runs):
         raise SimulationError(
-            f"the search is not done after {report.runs:,} runs, so it has not shown that the scenario holds. "
+            f"the search needs over {MAX_RUNS:,} runs, so it has not shown that the scenario holds. "
             "Make that smaller, name fewer `faults`, or say how many runs will do with `max_runs`."
         )
     return report
@@ -147,8 +95,18 @@ class _OutOfRuns(Exception):
     pass
 
 
+@attrs.frozen
+class _Job:
+    """To run as `parent` did, and then strike at any one of some openings that are alike."""
+
+    parent: Trial
+    openings: list[Opening]
+    families: Collection[str | None]
+    """Those of the faults that `parent` has had, or stands for."""
+
+
 class _Search:
-    def __init__(self, scenario: Scenario, options: _Checked, show: Callable[[int, int], None]) -> None:
+    def __init__(self, scenario: Scenario, options: Checked, show: Callable[[int, int], None]) -> None:
         self._scenario = scenario
         self._options = options
         self._show = show
@@ -171,7 +129,7 @@ class _Search:
     def _try(self, plan: Plan, *, scouting: bool) -> Trial:
         if self._runs >= self._max_runs:
             raise _OutOfRuns
-        self._show(self._runs, min(max(self._planned, self._runs + 1), self._max_runs))
+        self._show_progress()
         self._runs += 1
         limit = self._limit if plan.strikes else None
         trial = try_plan(self._scenario, plan, self._options.scouting if scouting else None, limit)
@@ -180,6 +138,9 @@ class _Search:
         if plan == plan.before_faults:
             self._without_faults[plan] = trial
         return self._judged(trial)
+
+    def _show_progress(self) -> None:
+        self._show(self._runs, min(max(self._planned, self._runs + 1), self._max_runs))
 
     def _judged(self, trial: Trial) -> Trial:
         if self._options.allow_failed or not trial.must_not_fail_runs:
@@ -241,23 +202,70 @@ class _Search:
     def _enumerate(self) -> None:
         __tracebackhide__ = True
         baselines = [trial for seed in range(self._options.seeds) for trial in self._baselines(Plan(seed))]
-        level = [(trial, opening) for trial in baselines for opening in trial.openings]
+        jobs = [job for trial in baselines for job in self._jobs(trial, ())]
         for kills in range(1, self._options.kills + 1):
-            last, self._planned = kills == self._options.kills, self._runs + len(level)
+            self._planned = self._runs + len(jobs)
             if self._planned > self._max_runs:
-                Random(0).shuffle(level)  # What there is time for is spread over the whole scenario.
-                last = True
-            following = []
-            effects = set()
-            for parent, opening in level:
-                scouting = not last and (parent.plan, opening.effect) not in effects
-                effects.add((parent.plan, opening.effect))
-                first = self._extend(parent, opening, scouting=scouting)
-                for trial in self._with_late_choices(first, parent.options, scouting=scouting):
-                    if trial.error is not None:
-                        raise self._blame(trial)
-                    following += [(trial, later) for later in _sequels(trial)]
-            level = following
+                Random(0).shuffle(jobs)  # What there is time for is spread over the whole scenario.
+                if self._options.max_runs is None:
+                    self._max_runs = min(self._max_runs, self._runs + RANDOM_RUNS)
+            elif kills < self._options.kills:
+                jobs = [sequel for job in jobs for sequel in self._do(job, with_sequels=True)]
+                continue
+            for job in jobs[self._share_out(jobs[: self._max_runs - self._runs]) :]:
+                self._do(job, with_sequels=False)
+            break
+
+    def _jobs(self, trial: Trial, families: Collection[str | None]) -> list[_Job]:
+        """Where a fault could strike next. After others, it is of one of their `families`."""
+        alike: dict[object, list[Opening]] = {}
+        for opening in trial.openings:
+            if not families or _family(opening.strike.fault) in (None, *families):
+                alike.setdefault(opening.situation if self._options.prune else opening.strike, []).append(opening)
+        return [_Job(trial, sorted(each, key=_is_of_the_disk), families) for each in alike.values()]
+
+    def _do(self, job: _Job, *, with_sequels: bool) -> list[_Job]:
+        """The first opening stands for the others, unless its run shows that theirs could differ.
+
+        That is so if it draws random numbers, or if a run fails: a kill counts as an interruption, and a full disk not.
+        """
+        __tracebackhide__ = True
+        families = {_family(opening.strike.fault) for opening in job.openings} - {None} or job.families
+        sequels, may_differ = [], False
+        for opening in job.openings:
+            scouting = with_sequels and opening is job.openings[0]
+            first = self._extend(job.parent, opening, scouting=scouting)
+            for trial in self._with_late_choices(first, job.parent.options, scouting=scouting):
+                if trial.error is not None:
+                    raise self._blame(trial)
+                sequels += self._jobs(trial, families)
+                may_differ |= trial.has_drawn or trial.failed_runs.count > job.parent.failed_runs.count
+            if not may_differ:
+                break
+        return sequels
+
+    def _share_out(self, jobs: list[_Job]) -> int:
+        """Have workers do the first jobs, and say how many. One that fails there is left to be done again here."""
+        prepared = self._scenario if isinstance(self._scenario, Prepared) else None
+        workers = self._options.workers or (spare_cores() if prepared and prepared.is_self_contained else 1)
+        if workers < 2 or sum(job.parent.steps for job in jobs) < STEPS_WORTH_WORKERS:
+            return 0
+
+        def do(job: _Job) -> tuple[int, set[str]]:
+            self._runs, self._reached, self._show = 0, set(), lambda *_: None
+            self._do(job, with_sequels=False)
+            return self._runs, self._reached
+
+        done = 0
+        tear_down = prepared.tear_down if prepared else lambda: None
+        with contextlib.closing(shared_out(jobs, do, workers, tear_down)) as results:
+            for runs, reached in results:
+                if self._runs + runs > self._max_runs:
+                    break
+                self._runs, done = self._runs + runs, done + 1
+                self._reached |= reached
+                self._show_progress()
+        return done
 
     # Random points
 
@@ -301,14 +309,8 @@ def _other_choices(trial: Trial, known: Collection[str] = ()) -> Iterator[Plan]:
             made[name] = 0
 
 
-def _sequels(trial: Trial) -> Iterator[Opening]:
-    """Where the next fault of the same family could strike, less the places that differ in nothing."""
-    families = {_family(strike.fault) for strike in trial.plan.strikes} - {None}
-    effects = set()
-    for opening in trial.openings:
-        if len((families | {_family(opening.strike.fault)}) - {None}) < 2 and opening.effect not in effects:
-            effects.add(opening.effect)
-            yield opening
+def _is_of_the_disk(opening: Opening) -> bool:
+    return opening.strike.fault in DISK_FAULTS
 
 
 def _family(fault: Fault | int) -> str | None:

@@ -33,6 +33,7 @@ FAULTS: tuple[Fault, ...] = get_args(Fault)
 DEFAULT_FAULTS: tuple[Fault, ...] = tuple(fault for fault in FAULTS if fault != "step_outage")
 STEP_FAULTS = frozenset(fault for fault in FAULTS if fault.startswith("step_"))
 HOST_FAULTS = frozenset({"crash", "power_loss", "torn_power_loss"})
+DISK_FAULTS = frozenset({"disk_failure", "disk_full"})
 CLUSTER_FAULTS = frozenset({"node_crash", "node_pause", "partition", "store_outage"})
 
 _NOT_USERS = (*(os.path.dirname(package.__file__ or "") + os.sep for package in (actorhost, trio)), contextlib.__file__)
@@ -84,6 +85,10 @@ class Trigger:
 
 def is_users(frame: FrameType) -> bool:
     return not frame.f_code.co_filename.startswith(_NOT_USERS)
+
+
+def is_programs_file(path: str) -> bool:
+    return bool(path) and not path.startswith((*_NOT_USERS, *_INSTALLED))
 
 
 def await_point(task: trio.lowlevel.Task) -> tuple[str, ObjectId] | None:

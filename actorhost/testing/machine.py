@@ -48,6 +48,9 @@ START = datetime(2030, 1, 1, tzinfo=UTC)
 class Observer(Protocol):
     def stepped(self, task: trio.lowlevel.Task) -> None: ...
 
+    def code_ran(self) -> None:
+        """The user's has, in the midst of a step of trio's."""
+
     def reached(self, point: str, id: ObjectId | None) -> None: ...
 
 
@@ -126,10 +129,15 @@ class Machine:
             if node is not None:
                 self.invariants.notice_event(event, node)
             if settings.on_event is not None:
+                self._code_ran()
                 settings.on_event(event)
 
         self.classes.update(dict.fromkeys(settings.classes.values()))
         return attrs.evolve(settings, on_event=notice)
+
+    def _code_ran(self) -> None:
+        if self.observer is not None:
+            self.observer.code_ran()
 
     def _before_crash(self, nodes: Iterable[Node]) -> None:
         self.dead_code.add(nodes)
@@ -198,6 +206,7 @@ class Machine:
 
     def asyncio_task_waits(self, task: TrackedTask, in_exchange: bool) -> None:
         self._watch_for_spinning(task.group.trio_task)
+        self._code_ran()
         if self.watching_awaits and (found := self._asyncio_awaits.point(task, in_exchange)):
             self._probe(*found)
 

@@ -68,10 +68,6 @@ class OneHost:
     def nodes(self) -> list[Node]:
         return [node_of(self._runner.host)]
 
-    @property
-    def commits(self) -> int:
-        return self._disk_state.commits
-
     def node_of(self, id: ObjectId) -> Node:
         return node_of(self._runner.host)
 

@@ -71,6 +71,7 @@ class Sim(VirtualClock):
         """Seeded randomness for the scenario's own use."""
         self._machine = Machine(directory, seed)
         self._time = self._machine.time
+        self._chance = ambient.Chance(seed)
 
     @classmethod
     @contextlib.contextmanager
@@ -79,7 +80,7 @@ class Sim(VirtualClock):
         with _scratch_directory() as directory, seeded_scheduling(seed):
             sim = cls(Path(directory).resolve(), seed)
             try:
-                with ambient.following(seed, sim._time):
+                with ambient.following(sim._chance, sim._time):
                     yield sim
             finally:
                 sim._machine.disk_state.close_all()  # A run that blew up has left its files open.

@@ -16,6 +16,8 @@ PATIENCE_SECONDS = 2
 """A thread that has not computed for this long may be waiting for the event loop, and so is left to run beside it."""
 _POLL_SECONDS = 0.0002
 _COMPUTING_SECONDS = 0.05
+_WITH_A_THREAD = {"wait_task_rescheduled", "run"}
+"""What `trio.to_thread.run_sync` awaits once it has started one."""
 
 
 class Threads:
@@ -54,7 +56,7 @@ class Threads:
         # This is asked at every step, and trio is slow to say that there are none.
         if threading.active_count() == 1 or not (count := trio.testing.active_thread_count()):
             return 0
-        return count - sum(len(_thread_calls(task)) for task in self._frozen)
+        return count - sum(name in _WITH_A_THREAD for task in self._frozen for name in _thread_calls(task))
 
 
 def _answers_waiting() -> int:

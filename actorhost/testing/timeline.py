@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import itertools
 import linecache
+import operator
 import os
 import traceback
 from collections import defaultdict
@@ -103,6 +104,8 @@ class Timeline:
         told = _TOLD[event.type].format_map(defaultdict(str, event.payload)) if event.type in _TOLD else None
         if closing and event.type == "object:evicted":
             told = "stops, as the host closes"
+        if told == "run parks (interrupted)":
+            told = None  # The next line says why: a shutdown, or its compensations.
         if event.error is not None:
             error = self.without_directory("".join(traceback.format_exception_only(event.error)).strip())
             error = error.removeprefix(f"{type(event.error).__module__}.")
@@ -146,14 +149,28 @@ class Timeline:
 
 def _marked(lines: list[_Line], clean: list[_Line] | None) -> list[tuple[str, _Line]]:
     if clean is None or len(lines) * len(clean) > MOST_COMPARED:
-        return [(" ", line) for line in lines]
+        return [(" ", line) for line in lines if not _is_empty_answer(line)]
     before, after = ([(line.id, line.told) for line in each] for each in (clean, lines))
-    marked = []
-    for change, i, j, k, m in difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
+    # The common start is set apart, so that of two lines that are alike the second is the new one.
+    alike = sum(1 for _ in itertools.takewhile(bool, map(operator.eq, before, after)))
+    marked, missing = [(" ", line) for line in lines[:alike]], []
+    lines, clean = lines[alike:], clean[alike:]
+    for change, i, j, k, m in difflib.SequenceMatcher(None, before[alike:], after[alike:], False).get_opcodes():
         marked += [(" " if change == "equal" else "+", line) for line in lines[k:m]]
-        if change != "equal":  # What the clean run did, and this one has done nowhere.
-            marked += [("-", line) for line in clean[i:j] if _is_work(line) and (line.id, line.told) not in after]
-    return marked
+        # What the clean run did, and this one has done nowhere.
+        missing += [line for line in clean[i:j] if _is_work(line) and (line.id, line.told) not in after]
+    marked += [("-", line) for line in missing]
+    answered = {(line.id, (line.told or "").partition("(")[0]) for line in missing if not _is_empty_answer(line)}
+    return [
+        (mark, line)
+        for mark, line in marked
+        if not _is_empty_answer(line) or (mark == "+" and (line.id, (line.told or "").partition("(")[0]) in answered)
+    ]
+
+
+def _is_empty_answer(line: _Line) -> bool:
+    """It is worth telling only in the place of another."""
+    return not line.text and (line.told or "").endswith("() returns None")
 
 
 def _is_work(line: _Line) -> bool:

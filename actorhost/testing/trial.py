@@ -1,13 +1,11 @@
-"""One run of a scenario under a plan, which notes each place where another fault could have struck."""
+"""One run of a scenario under a plan."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
 import logging
-import random
-from collections import Counter
-from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeAlias
 
 import attrs
@@ -15,15 +13,13 @@ import trio
 
 from actorhost.core.errors import InvalidInputError, UsageError, contains, only_leaf
 from actorhost.core.events import logger
-from actorhost.core.ids import ObjectId
-from actorhost.host.activation.activation import State
 from actorhost.testing import signals
-from actorhost.testing.deployment import Deployment, has_open_turn
 from actorhost.testing.errors import FailedRunError, SimulationError
 from actorhost.testing.failed_runs import FailedRuns
-from actorhost.testing.faults import FAULTS, HOST_FAULTS, STEP_FAULTS, Fault, Strike, Trigger
+from actorhost.testing.faults import Trigger
 from actorhost.testing.machine import Machine
 from actorhost.testing.plans import Plan
+from actorhost.testing.scout import Opening, Scout, Scouting
 from actorhost.testing.sim import Sim
 from actorhost.testing.timeline import Timeline
 from actorhost.testing.unreached import steps_named_by, steps_named_in
@@ -33,32 +29,17 @@ Scenario: TypeAlias = Callable[[Sim], Awaitable[Any]]
 
 @attrs.frozen
 class Prepared:
-    """A scenario, with something to do before each of its runs, outside trio."""
+    """A scenario, with something to set up before each of its runs, outside trio."""
 
     scenario: Scenario
     prepare: Callable[[], None]
+    """It begins with `tear_down`."""
+    tear_down: Callable[[], None]
+    is_self_contained: bool
+    """Whether its runs share nothing, and so may be in several processes."""
 
     def __call__(self, sim: Sim) -> Awaitable[Any]:
         return self.scenario(sim)
-
-
-@attrs.frozen
-class Scouting:
-    """What to note openings for."""
-
-    faults: Collection[Fault]
-    downtimes: Collection[int] = (0,)
-
-
-@attrs.frozen
-class Opening:
-    """A fault that could have struck."""
-
-    strike: Strike
-    position: int
-    """How long the timeline was by then."""
-    effect: object
-    """Equal for two openings with no commit, call or callback between them. One stands for both in a pair."""
 
 
 @attrs.frozen
@@ -81,97 +62,8 @@ class Trial:
     steps_reached: set[str]
     steps_named: list[str]
     """By the code of its classes and handlers. Only a run with no faults looks."""
-
-
-class _Scout:
-    def __init__(self, machine: Machine, plan: Plan, scouting: Scouting | None, limit: int | None) -> None:
-        self.openings: list[Opening] = []
-        self.steps = 0
-        self.scope = trio.CancelScope()
-        self.gave_up = ""
-        self._machine = machine
-        self._strikes = {(strike.point, strike.occurrence): strike for strike in plan.strikes}
-        self._seed = plan.seed
-        self._faults = [fault for fault in FAULTS if scouting and fault in scouting.faults]
-        self._downtimes = scouting.downtimes if scouting else ()
-        self._has_struck_here = False
-        self._limit = limit
-        self._occurrences: Counter[str] = Counter()
-        self._activity = 0
-
-    def give_up(self, reason: str) -> None:
-        self.gave_up = self.gave_up or reason
-        self.scope.cancel()
-
-    def stepped(self, task: trio.lowlevel.Task) -> None:
-        self.steps += 1
-        if self.steps == self._limit:
-            self.give_up("it goes on far longer than it did with no fault")
-
-    def reached(self, point: str, id: ObjectId | None) -> None:
-        self._note_activity(point, id)
-        self._occurrences[point] = occurrence = self._occurrences[point] + 1
-        self._has_struck_here = (strike := self._strikes.pop((point, occurrence), None)) is not None
-        if strike is not None:
-            self._prepare(strike, id)
-        elif self._is_scouting and (deployment := self._machine.deployment) is not None:
-            for damage, fault in self._distinct_faults(deployment, point, id).items():
-                for downtime in self._downtimes if fault in HOST_FAULTS else [0]:
-                    self._note_opening(Strike(fault, point, occurrence, downtime), (damage, downtime))
-            for number in self._machine.actions.waiting:
-                self._note_opening(Strike(number, point, occurrence), (number, len(self._machine.timeline)))
-
-    def reached_callback(self, point: str, faults: Sequence[Fault]) -> None:
-        """Just after `reached`, for the same point."""
-        if self._is_scouting and not self._has_struck_here:
-            for fault in filter(self._faults.__contains__, faults):
-                strike = Strike(fault, point, self._occurrences[point])
-                self._note_opening(strike, strike)
-
-    @property
-    def _is_scouting(self) -> bool:
-        return bool(self._faults) and not self._strikes and self._machine.deployment is not None
-
-    def _note_opening(self, strike: Strike, damage: object) -> None:
-        effect = damage, self._activity, self._machine.open_deployment.commits
-        self.openings.append(Opening(strike, len(self._machine.timeline), effect))
-
-    def _note_activity(self, point: str, id: ObjectId | None) -> None:
-        """Count, since the last commit, the places by which the user's code may have done something new outside."""
-        if point == "commit:after":
-            self._activity = 0
-        elif point == "commit:before":
-            self._activity = self._activity or 1
-        elif point.startswith("await:") and id is not None:
-            self._activity += not has_open_turn(self._machine.deployment, id)
-        else:
-            self._activity += point.startswith(("call:", "idle")) or (
-                point.startswith("step:") and point.endswith(":after")
-            )
-
-    def _prepare(self, strike: Strike, id: ObjectId | None) -> None:
-        # Otherwise every replay would draw the same next number, and a branch on it could go one way in them all.
-        random.seed(f"module {self._seed} {strike}")
-        if self._machine.deployment is not None and not isinstance(strike.fault, int):
-            self._machine.deployment.prepare(strike.fault, strike.point, id)
-
-    def _distinct_faults(self, deployment: Deployment, point: str, id: ObjectId | None) -> dict[object, Fault]:
-        """The faults that apply here, by the damage that they do."""
-        found: dict[object, Fault] = {}
-        if point.startswith("call:"):
-            return found  # Nothing has happened yet that a fault could spoil.
-        activations = (each for node in deployment.nodes for each in node.activations.values())
-        if id is None and any(each.in_flight.calls and each.state is not State.RUNNING for each in activations):
-            return found  # Likewise: it would only turn away a call that has not begun.
-        for fault in self._faults:
-            if (fault == "evict") != (point == "idle") or fault in STEP_FAULTS or not deployment.has(fault):
-                continue
-            if fault in ("kill", "evict"):
-                if id is not None:
-                    found[fault, id] = fault
-            elif (damage := deployment.damage(fault, point, id)) is not None:
-                found.setdefault(damage, fault)
-        return found
+    has_drawn: bool
+    """Whether it has used randomness since its last strike, each of which has a seed of its own."""
 
 
 def check_runnable(scenario: object) -> None:
@@ -195,7 +87,7 @@ def try_plan(
         if isinstance(scenario, Prepared):
             scenario.prepare()
         machine = sim._machine
-        machine.observer = scout = _Scout(machine, plan, scouting, limit)
+        machine.observer = scout = Scout(machine, sim._chance, plan, scouting, limit)
         machine.witness.on_opening = scout.reached_callback
         machine.witness.handlers = set() if scouting and not plan.strikes else None
         machine.choices = dict(plan.choices)
@@ -213,7 +105,7 @@ def try_plan(
 
         result = error = missed = None
         try:
-            result = trio.run(run, clock=sim)
+            result = trio.run(run, clock=sim, instruments=[scout.likeness] if scout.likeness else [])
         except BaseException as raised:
             error = only_leaf(raised)
             if not _is_failure(error):
@@ -245,6 +137,7 @@ def try_plan(
             bool(is_struck) and not machine.witness.has_failed_a_step_for_good,
             machine.witness.reached,
             list(itertools.chain(*named)),
+            sim._chance.has_been_drawn,
         )
 
 
@@ -272,7 +165,7 @@ def retold(scenario: Scenario, plan: Plan, limit: int | None = None) -> tuple[Tr
 
 
 def _stuck(machine: Machine) -> str:
-    held = " The code of a crashed host never lets go of a lock, so a fake must not share one with it."
+    held = " The code of a crashed host lets go of nothing but trio's locks, so a fake must not wait for it."
     return "it waits for something that will never come." + held * bool(machine.dead_code.frozen)
 
 

@@ -33,6 +33,8 @@ def name_of(fn: object) -> str:
 def _show(value: object) -> str:
     if callable(value) and hasattr(value, "__qualname__"):
         return name_of(value)
+    if isinstance(value, list | tuple) and value and all(isinstance(each, type) for each in value):
+        return f"[{', '.join(map(name_of, value))}]"
     return f"<{type(value).__name__}>" if type(value).__repr__ is object.__repr__ else _brief.repr(value)
 
 
@@ -45,6 +47,8 @@ class StepWitness:
         """If this is a set, the user's functions that reach a step are added to it."""
         self.has_failed_a_step_for_good = False
         """Whether it was told to, or has struck one that is never tried again."""
+        self.has_stop_hooks = False
+        """Whether a capability of the user's hears when its object is killed."""
         self._timeline = timeline
         self._due: list[tuple[Fault, ObjectId | None]] = []
 
@@ -60,8 +64,10 @@ class StepWitness:
         self._timeline.retell(f"call:{method}", lambda: f"call {call_text(method, args, kwargs)}")
 
     def call_returned(self, id: ObjectId, method: str, value: object) -> None:
-        if value is not None:
-            self._timeline.tell(id, lambda: f"{method}() returns {_show(value)}")
+        self._timeline.tell(id, lambda: f"{method}() returns {_show(value)}")
+
+    def stop_hook_installed(self, hook: Callable[..., object]) -> None:
+        self.has_stop_hooks |= not hook.__module__.startswith("actorhost.")
 
     def step_reached(self, name: str) -> None:
         self.reached.add(name)

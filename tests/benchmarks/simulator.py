@@ -1,35 +1,45 @@
-"""Times the testing kit: `python -m tests.benchmarks.simulator`."""
+"""Times the testing kit.
 
+    python -m tests.benchmarks.simulator
+    python -m tests.benchmarks.simulator --beside 6b78674
+
+With --beside, that commit's kit makes the same searches, in turn with this one. Both have the faults of 0.1.0.
+"""
+
+import argparse
+import inspect
+import json
+import os
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
+from pathlib import Path
 
 from actorhost import Agent, callback, task
 from actorhost.testing import explore, simulate
 
+ROOT = Path(__file__).parents[2]
+FAULTS = ["kill", "crash", "power_loss", "torn_power_loss", "evict", "disk_failure", "disk_full"]
+SEARCHES = [(3, 1), (3, 2), (30, 1)]
+
 
 class Worker(Agent):
-    async def begin(self):
-        self.tasks.run(self.three_steps, run_id="run")
+    async def begin(self, steps):
+        self.tasks.run(self.work, steps, run_id="run")
 
     async def every_day(self):
         self.scheduler.cron("@daily", self.tick)
 
-    @task("three-steps")
-    async def three_steps(self, _, step):
-        for name in ("one", "two", "three"):
+    @task("work")
+    async def work(self, steps, step):
+        for name in map(str, range(steps)):
             await step.do(name, self.env.add, step.idempotency_key(name))
 
     @callback("tick")
     async def tick(self, _, schedule):
         self.env.add(schedule.time)
-
-
-async def three_step_task(sim):
-    effects = set()
-    async with sim.open_host([Worker], env=effects) as host:
-        await sim.retry(host.get(Worker, "w").begin)
-        await sim.settle()
-    assert len(effects) == 3
 
 
 async def year_of_daily_cron(sim):
@@ -45,10 +55,48 @@ def timed(function, *args, **kwargs):
     return function(*args, **kwargs), time.perf_counter() - started
 
 
+def search(steps, kills):
+    """With a worker for each core, as under `@chaos`, if the kit has them."""
+
+    async def scenario(sim):
+        effects = set()
+        async with sim.open_host([Worker], env=effects) as host:
+            await sim.retry(host.get(Worker, "w").begin, steps)
+            await sim.settle()
+        assert len(effects) == steps
+
+    has_workers = "workers" in inspect.getmodule(explore).Options.__annotations__
+    explore(scenario, kills=0)
+    report, seconds = timed(
+        explore, scenario, kills=kills, faults=FAULTS, **{"workers": os.cpu_count()} if has_workers else {}
+    )
+    assert report.complete
+    return report.runs, seconds
+
+
+def search_in(source, steps, kills):
+    command = [sys.executable, "-P", __file__, "--only", str(steps), str(kills)]
+    return json.loads(subprocess.check_output(command, env={**os.environ, "PYTHONPATH": str(source)}))
+
+
 def main():
-    for kills in (1, 2):
-        report, seconds = timed(explore, three_step_task, kills=kills)
-        print(f"explore, three steps, kills={kills}: {report.runs:,} runs, {report.runs / seconds:.0f} a second")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--beside", metavar="COMMIT")
+    parser.add_argument("--only", nargs=2, type=int, metavar=("STEPS", "KILLS"))
+    options = parser.parse_args()
+    if options.only:
+        return print(json.dumps(search(*options.only)))
+    with tempfile.TemporaryDirectory() as old:
+        if options.beside:
+            archive = subprocess.check_output(["git", "archive", options.beside, "actorhost"], cwd=ROOT)
+            subprocess.run(["tar", "-x", "-C", old], input=archive, check=True)
+        for steps, kills in SEARCHES:
+            runs, seconds = search_in(ROOT, steps, kills)
+            line = f"{steps} steps, kills={kills}: {runs:,} runs in {seconds:.2f} s"
+            if options.beside:
+                runs, before = search_in(old, steps, kills)
+                line += f"; {options.beside}: {runs:,} runs in {before:.2f} s, {before / seconds:.1f} times as long"
+            print(line, flush=True)
     seconds = statistics.median(timed(simulate, year_of_daily_cron)[1] for _ in range(3))
     print(f"a year of a daily cron: {seconds:.2f} s")
 

@@ -11,7 +11,7 @@ from actorhost import HostClosedError, ObjectResetError, StorageFaultError
 from actorhost.testing import FAULTS
 from actorhost.testing.faults import CLUSTER_FAULTS, HOST_FAULTS
 from actorhost.testing.plans import Plan
-from actorhost.testing.trial import muted_log, try_plan
+from actorhost.testing.trial import quiet_log, try_plan
 from tests.chaos.model import Model
 from tests.chaos.subjects import AGENTS, PLAIN, Alarmed, Worker
 
@@ -106,7 +106,7 @@ programs = st.fixed_dictionaries(
 
 def check(program):
     """Run a program. Raise if the model or the testing kit finds fault with it."""
-    with muted_log():
+    with quiet_log():
         trial = try_plan(functools.partial(_play, program), Plan(program["seed"]))
     if trial.error is not None:
         # When the kit has a complaint of its own, the model's is the cause.

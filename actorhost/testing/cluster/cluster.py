@@ -71,7 +71,6 @@ class Cluster:
         self.site = site
         self.processes: list[Process] = []
         """Those whose tasks have not ended."""
-        self.commits = 0
         self._stage = stage
         self.settings = settings
         self._clock = ProtocolClock()
@@ -165,7 +164,6 @@ class Cluster:
         return cast(Database, Access(self.site.database, is_cut, self._reached, self._deliver_late))
 
     def _reached(self, point: str) -> None:
-        self.commits += 1
         if self._is_open and self._stage.world.probe is not None:
             self._stage.world.probe(point, None)
 

@@ -1,0 +1,128 @@
+"""Tells which faults leave a program in the same situation, so that a search needs to try only one of them.
+
+A situation is how far the user's code has got, what is stored, and who has died. No code is taken to be free of
+effects: two points are at one *moment* only if nothing but the store has run between them, and it has woken nobody.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import itertools
+import os
+import sys
+import traceback
+from collections import Counter
+from collections.abc import Hashable
+from types import CodeType
+
+import trio
+
+import actorhost.store
+from actorhost.core.ids import ObjectId
+from actorhost.core.trio_internals import descendants
+from actorhost.testing.deployment import has_open_turn
+from actorhost.testing.faults import DISK_FAULTS, HOST_FAULTS, Fault, Strike, is_users
+from actorhost.testing.machine import Machine
+
+_STORE = os.path.dirname(actorhost.store.__file__) + os.sep
+
+
+class Likeness(trio.abc.Instrument):
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._moment = 0
+        self._woken: set[trio.lowlevel.Task] = set()
+        self._commits: Counter[ObjectId] = Counter()
+        """Those of this moment."""
+        self._unsynced: set[ObjectId] = set()
+        self._answering: set[ObjectId | None] = set()
+        """Those that have been called, and may not have answered yet."""
+
+    def task_scheduled(self, task: trio.lowlevel.Task) -> None:
+        if not _is_stores(task):
+            self._woken.add(task)
+
+    def before_task_step(self, task: trio.lowlevel.Task) -> None:
+        self._woken.discard(task)
+
+    def task_stepped(self, task: trio.lowlevel.Task) -> None:
+        if not _is_stores(task):
+            self.move_on()
+
+    def move_on(self) -> None:
+        """The user's code may have run."""
+        self._moment += 1
+        self._commits.clear()
+
+    def come_to(self, point: str, id: ObjectId | None) -> None:
+        is_claim = point.startswith("step:") and point.endswith(":before")  # Its task has only just been woken.
+        if not (is_claim or point.startswith("await:") or _is_stores_turn()):
+            self.move_on()
+        if id is not None and point == "commit:after":
+            self._commits[id] += 1
+            self._unsynced.add(id)
+        elif point == "commit:synced":
+            self._unsynced.discard(id)
+            if id in self._answering and not self._has_calls_or_writes(id):
+                self._answering.remove(id)
+        elif point.startswith("call:"):
+            self._answering.add(id)
+
+    def _has_calls_or_writes(self, id: ObjectId | None) -> bool:
+        nodes = self._machine.deployment.nodes if self._machine.deployment else ()
+        found = (node.activations.get(id.hex) for node in nodes if id)
+        return any(each and each.in_flight.calls for each in found) or has_open_turn(self._machine.deployment, id)
+
+    def leave(self, point: str) -> None:
+        """What a commit lets out wakes a task, unless it is a socket's message."""
+        has_sockets = (deployment := self._machine.deployment) and any(node.rooms for node in deployment.nodes)
+        if point.startswith(("step:", "call:")) or (point == "commit:synced" and has_sockets):
+            self.move_on()
+
+    def situation_after(self, strike: Strike, id: ObjectId | None) -> Hashable:
+        fault, deployment, stored = strike.fault, self._machine.open_deployment, self._commits.copy()
+        when = self._moment, len(self._woken), self._machine.time.seconds
+        if deployment.has("node_crash") or not (fault in {"kill", *HOST_FAULTS} or self._is_as_a_crash(fault, id)):
+            return when, fault, id, len(self._machine.timeline)
+        if fault == "disk_failure" and id is not None:
+            stored[id] += 1
+        elif fault == "power_loss":
+            stored.subtract(self._unsynced)
+        elif fault == "crash" and id and strike.point.startswith("await:") and has_open_turn(deployment, id):
+            stored[id] += 1
+        dies = id if fault == "kill" and id is not None and not self._kill_is_a_crash(id) else None
+        return when, dies, strike.downtime, frozenset((each, count) for each, count in stored.items() if count)
+
+    def _is_as_a_crash(self, fault: Fault | int, id: ObjectId | None) -> bool:
+        """A fault of the disk resets its object too, but has an error of its own for callers, and comes a bit later."""
+        is_quiet = not self._woken and id not in self._answering
+        return fault in DISK_FAULTS and id is not None and is_quiet and self._kill_is_a_crash(id)
+
+    def _kill_is_a_crash(self, id: ObjectId) -> bool:
+        """It is if nothing else would die, and no code would hear of it."""
+        machine = self._machine
+        [node] = machine.open_deployment.nodes
+        if node.activations.keys() != {id.hex} or node.rooms or machine.time.asyncio_loop is not None:
+            return False
+        if machine.open_deployment.settings.on_event is not None or machine.witness.has_stop_hooks:
+            return False
+        waiting = (task.iter_await_frames() for task in descendants(node.activations[id.hex].task))
+        running = traceback.walk_stack(sys._getframe()) if trio.lowlevel.in_trio_task() else ()
+        running = itertools.takewhile(lambda each: each[0].f_code.co_name != "unrolled_run", running)
+        return not any(is_users(frame) and _handles(frame.f_code) for frame, _ in itertools.chain(running, *waiting))
+
+
+def _is_stores(task: trio.lowlevel.Task) -> bool:
+    code = getattr(task.coro, "cr_code", None)
+    return code is not None and code.co_filename.startswith(_STORE)
+
+
+def _is_stores_turn() -> bool:
+    return trio.lowlevel.in_trio_task() and _is_stores(trio.lowlevel.current_task())
+
+
+@functools.lru_cache(maxsize=1024)
+def _handles(code: CodeType) -> bool:
+    """Whether it has a `try` or a `with`."""
+    return any(instruction.opname == "PUSH_EXC_INFO" for instruction in dis.get_instructions(code))
