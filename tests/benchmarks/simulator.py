@@ -66,10 +66,9 @@ def search(steps, kills):
         assert len(effects) == steps
 
     has_workers = "workers" in inspect.getmodule(explore).Options.__annotations__
+    options = {"workers": os.cpu_count()} if has_workers else {}
     explore(scenario, kills=0)
-    report, seconds = timed(
-        explore, scenario, kills=kills, faults=FAULTS, **{"workers": os.cpu_count()} if has_workers else {}
-    )
+    report, seconds = timed(explore, scenario, kills=kills, faults=FAULTS, **options)
     assert report.complete
     return report.runs, seconds
 
@@ -85,7 +84,8 @@ def main():
     parser.add_argument("--only", nargs=2, type=int, metavar=("STEPS", "KILLS"))
     options = parser.parse_args()
     if options.only:
-        return print(json.dumps(search(*options.only)))
+        print(json.dumps(search(*options.only)))
+        return
     with tempfile.TemporaryDirectory() as old:
         if options.beside:
             archive = subprocess.check_output(["git", "archive", options.beside, "actorhost"], cwd=ROOT)

@@ -6,6 +6,7 @@ import queue
 import sys
 import threading
 
+import attrs
 import outcome
 import pytest
 import trio
@@ -83,9 +84,13 @@ def open_clusters_for_hosts(request, monkeypatch, kind):
     """Have `sim.open_host` open a cluster. A search is cut to `--cluster-runs` runs."""
     use_database(request, monkeypatch, kind)
     monkeypatch.setattr(Sim, "open_host", Sim.open_cluster)
-    module, limit = sys.modules["actorhost.testing.chaos"], {"max_runs": request.config.getoption("--cluster-runs")}
-    explore = module.explore
-    monkeypatch.setattr(module, "explore", lambda scenario, **options: explore(scenario, **options | limit).runs)
+    module, runs = sys.modules["actorhost.testing.chaos"], request.config.getoption("--cluster-runs")
+    search = module.search
+
+    def cut_short(scenario, options, show):
+        return search(scenario, attrs.evolve(options, max_runs=runs, prune=False), show).runs
+
+    monkeypatch.setattr(module, "search", cut_short)
 
 
 def cluster_of(sim):

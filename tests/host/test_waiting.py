@@ -129,7 +129,7 @@ async def test_more_objects_than_descriptors_can_write_in_one_round(sim):
 def test_no_fault_loses_a_write_that_was_made_without_a_descriptor(monkeypatch, router):
     monkeypatch.setattr("actorhost.store.files.pool.open_files_allowed", lambda: 2)
     faults = ["power_loss", "torn_power_loss"] if router == "direct" else ["kill"]
-    assert explore(all_write_at_once(3), faults=faults).runs > 10
+    assert explore(all_write_at_once(3), prune=False, faults=faults).runs > 10
 
 
 async def test_a_large_file_is_not_copied_into_memory_for_want_of_a_descriptor(sim, monkeypatch):

@@ -40,7 +40,7 @@ def test_no_fault_loses_an_item_between_a_generator_and_its_reader():
             await sim.retry(sink.take_from, "source")
             assert await sim.retry(sink.keys) == list("abc")
 
-    assert explore(scenario, faults=["kill", "power_loss"]).runs > 10
+    assert explore(scenario, prune=False, faults=["kill", "power_loss"]).runs > 10
 
 
 @pytest.fixture

@@ -98,7 +98,7 @@ def server():
         yield new_shop
 
 
-@chaos(max_runs=effort(8, thorough=None))
+@chaos(prune=False, max_runs=effort(8, thorough=None))
 async def test_nothing_finished_runs_again_and_the_reply_is_whole(sim, server):
     shop, chunks = server(sim.directory), []
     async with sim.open_host([Ticket], env=shop, on_event=shop.on_event) as host:

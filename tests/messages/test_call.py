@@ -19,10 +19,12 @@ async def calls_take_effect_once(sim):
         assert await world.leftovers() == 0
 
 
-test_a_call_takes_effect_once_through_any_fault = chaos(max_runs=effort(20, thorough=None))(calls_take_effect_once)
+test_a_call_takes_effect_once_through_any_fault = chaos(prune=False, max_runs=effort(20, thorough=None))(
+    calls_take_effect_once
+)
 
 
-@chaos(max_runs=effort(4, thorough=None))
+@chaos(prune=False, max_runs=effort(4, thorough=None))
 async def test_and_across_the_nodes_of_a_cluster(sim):
     sim.open_host = sim.open_cluster
     await calls_take_effect_once(sim)
@@ -137,7 +139,7 @@ async def test_calls_can_go_round_in_a_cycle(sim, world, monkeypatch):
         assert await world.result() == 6
 
 
-@chaos(max_runs=effort(20, thorough=None))
+@chaos(prune=False, max_runs=effort(20, thorough=None))
 async def test_a_method_that_destroys_its_object_takes_effect_once_too(sim):
     async def job(it, input, step):
         await step.call("append", it.plain().append, 1)

@@ -38,10 +38,10 @@ async def a_child_runs_once(sim):
         assert await world.leftovers() == 0
 
 
-test_a_child_runs_once_through_any_fault = chaos(max_runs=effort(20, thorough=None))(a_child_runs_once)
+test_a_child_runs_once_through_any_fault = chaos(prune=False, max_runs=effort(20, thorough=None))(a_child_runs_once)
 
 
-@chaos(max_runs=effort(4, thorough=None))
+@chaos(prune=False, max_runs=effort(4, thorough=None))
 async def test_and_across_the_nodes_of_a_cluster(sim):
     sim.open_host = sim.open_cluster
     await a_child_runs_once(sim)
@@ -184,7 +184,7 @@ async def test_a_cancel_that_overtakes_the_start_leaves_no_child_running(sim, wo
         assert await world.leftovers() == 0
 
 
-@chaos(max_runs=effort(20, thorough=None))
+@chaos(prune=False, max_runs=effort(20, thorough=None))
 async def test_a_cancel_reaches_the_child_through_any_fault(sim):
     async def child(it, number, step):
         await step.wait_for_event("for ever", "never")

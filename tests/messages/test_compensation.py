@@ -64,7 +64,7 @@ async def test_a_run_is_undone_last_first_and_then_settles_as_it_would_have(sim,
     assert [type(each).__name__ for each in world.errors] == ([error] if error else [])
 
 
-@chaos(max_runs=effort(20, thorough=None))
+@chaos(prune=False, max_runs=effort(20, thorough=None))
 async def test_a_cancelled_run_is_undone_through_any_fault(sim):
     async with (world := World(sim)).open(order):
         await world.start("order")

@@ -27,7 +27,7 @@ async def states(world):
 
 
 @pytest.mark.parametrize("seconds", [0, 0.5, 1, 2])
-@chaos(max_runs=effort(10, thorough=None))
+@chaos(prune=False, max_runs=effort(10, thorough=None))
 async def test_it_runs_once_whenever_it_ends(sim, seconds):
     async with (world := World(sim)).open(parent, child):
         await world.start("parent", seconds)
@@ -35,7 +35,7 @@ async def test_it_runs_once_whenever_it_ends(sim, seconds):
         assert (await world.result(), await world.items(), await states(world)) == (1, ["ended"], ["completed"])
 
 
-@chaos(max_runs=effort(20, thorough=None))
+@chaos(prune=False, max_runs=effort(20, thorough=None))
 async def test_it_runs_once_although_nothing_is_kept_of_it(sim):
     async def twice(it, input, step):
         await step.run("warm", "quick", on=it.runner())
@@ -239,7 +239,7 @@ def retry_once(it):
 
 
 @pytest.mark.parametrize("deadline", [0.5, 3600])
-@chaos(max_runs=effort(10, thorough=None), faults=["kill"])
+@chaos(prune=False, max_runs=effort(10, thorough=None), faults=["kill"])
 async def test_an_old_cancel_does_not_hit_the_child_of_a_retried_parent(sim, deadline):
     async def child(it, input, step):
         await step.do("work", trio.sleep, 0.8)

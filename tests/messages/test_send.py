@@ -35,7 +35,7 @@ async def test_any_object_can_send_and_nothing_is_left_behind(sim, world):
         assert await world.items() == [1, 2, 3]
 
 
-@chaos(max_runs=effort(20, thorough=None))
+@chaos(prune=False, max_runs=effort(20, thorough=None))
 async def test_messages_take_effect_once_and_in_order_through_any_fault(sim):
     def send_once(it):
         if not it.ctx.storage.kv.get("sent"):
@@ -207,7 +207,7 @@ async def test_emptying_either_end_loses_no_message_and_repeats_none(sim, world)
     assert world.log == ["b:1"]
 
 
-@chaos(max_runs=effort(20, thorough=None))
+@chaos(prune=False, max_runs=effort(20, thorough=None))
 async def test_what_an_object_sends_as_it_destroys_itself_is_delivered(sim):
     def farewell(it):
         if it.ctx.storage.kv.get("here"):

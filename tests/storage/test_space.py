@@ -116,7 +116,7 @@ def test_every_fault_leaves_a_large_object_whole_or_empty():
             else:
                 assert await sim.retry(shell, look) == new
 
-    assert explore(scenario).runs > 20
+    assert explore(scenario, prune=False).runs > 20
 
 
 async def test_other_objects_answer_while_one_is_emptied_and_shrunk(tmp_path, monkeypatch):

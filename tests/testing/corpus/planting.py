@@ -23,8 +23,6 @@ class Case:
     """What the bug shows as."""
     slow: bool = False
     """Whether it is left to `THOROUGH=1`, for the number of runs that come before its bug."""
-    xfail: str | None = None
-    """How the kit gets this case wrong, if it does."""
 
     def explore(self, scenario, **more):
         """Every search of the corpus is made here."""
@@ -34,12 +32,12 @@ class Case:
 CASES: list[Case] = []
 
 
-def planted(name, buggy, twin, *, cause=AssertionError, slow=False, xfail=None, **options):
+def planted(name, buggy, twin, *, cause=AssertionError, slow=False, **options):
     """List `async def scenario(sim, cls)` as a case: it has a bug with the class `buggy`, and none with `twin`."""
 
     def decorate(scenario):
         both = (functools.partial(scenario, cls=cls) for cls in (buggy, twin))
-        CASES.append(Case(name, *both, options, cause, slow, xfail))
+        CASES.append(Case(name, *both, options, cause, slow))
         return scenario
 
     return decorate

@@ -30,7 +30,7 @@ import pytest
 import trio
 
 from actorhost import Agent, DurableObject, aio, task
-from actorhost.testing import ChaosFailure, chaos
+from actorhost.testing import chaos
 from tests.effort import effort
 
 log = logging.getLogger(__name__)
@@ -39,10 +39,6 @@ log = logging.getLogger(__name__)
 def chaos_with(*faults):
     """A task has many points, so its usual search has only these faults."""
     return chaos(**effort({"faults": faults}, thorough={}))
-
-
-def false_alarm(reason):
-    return pytest.mark.xfail(strict=True, raises=ChaosFailure, reason=reason)
 
 
 class Notes(DurableObject):
@@ -134,26 +130,6 @@ async def test_a_global_counter_gives_a_key(sim):
     assert await stored(sim, key, "placed") == {key: "placed"}
 
 
-@false_alarm("runs are compared by the names of their objects")
-@chaos()
-async def test_a_global_counter_names_an_object(sim):
-    async with sim.open_host([Notes]) as host:
-        notes = host.get(Notes, f"order-{next(ORDER_NUMBERS)}")
-        await sim.retry(notes.put, "state", "placed")
-        assert await sim.retry(notes.all) == {"state": "placed"}
-
-
-@false_alarm("runs are compared by the ids of their tasks' runs")
-@chaos_with("step_error_after")
-async def test_a_global_counter_numbers_a_run(sim):
-    class Orders(Job):
-        async def place(self, id):
-            return (await self.tasks.wait(self.tasks.run("work", run_id=id))).result
-
-    async with sim.open_host([Orders], env=lambda step: step.do("count", len, "abc")) as host:
-        assert await sim.retry(host.get(Orders, "shop").place, f"order-{next(ORDER_NUMBERS)}") == 3
-
-
 @chaos_with("step_error_after")
 async def test_a_step_is_named_after_an_id(sim):
     items = [uuid4().hex, secrets.token_hex(4)]
@@ -174,8 +150,8 @@ async def test_a_step_is_named_after_an_id(sim):
         lambda: time.monotonic(),
         lambda: dt.datetime.now().timestamp(),
         lambda: now(),
-        pytest.param(lambda: monotonic(), marks=false_alarm("only the attribute of `time` is replaced")),
-        pytest.param(lambda: perf_counter(), marks=false_alarm("only the attribute of `time` is replaced")),
+        lambda: monotonic(),
+        lambda: perf_counter(),
     ],
     ids=["time.time", "time.monotonic", "datetime.now", "time", "monotonic", "perf_counter"],
 )
@@ -412,7 +388,6 @@ async def test_capsys(sim, capsys):
     assert capsys.readouterr().out == "{'a': 1}\n"
 
 
-@false_alarm("capsys keeps what the last run printed")
 @chaos()
 async def test_capsys_with_output_that_is_left_unread(sim, capsys):
     print("saving")
@@ -434,7 +409,6 @@ def slow_square(number):
     return number * number
 
 
-@false_alarm("a task that a crash froze before it had a thread is taken to have one, so the next is not waited for")
 @chaos(faults=["crash"])
 async def test_a_slow_thread_follows_a_crash(sim):
     async def nap(step):
@@ -444,7 +418,7 @@ async def test_a_slow_thread_follows_a_crash(sim):
     assert await run(sim, nap) <= 2
 
 
-@chaos(faults=effort(["kill"], thorough=["kill", "evict", "step_error", "step_error_after", "step_timeout"]))
+@chaos_with("kill")
 async def test_a_step_runs_in_a_thread(sim):
     assert await run(sim, lambda step: step.do("square", trio.to_thread.run_sync, slow_square, 7)) == 49
 
@@ -527,20 +501,6 @@ async def test_steps_over_a_set_of_strings(sim):
     assert told == {"alice", "bob"}
 
 
-@false_alarm("the order of the set follows addresses, which differ from run to run")
-@chaos()
-async def test_a_set_of_plain_objects(sim):
-    class Subscriber:
-        def __init__(self, name):
-            self.name = name
-
-    async with sim.open_host([Notes]) as host:
-        for subscriber in set(map(Subscriber, ["alice", "bob", "carol", "dave", "erin"])):
-            await sim.retry(host.get(Notes, subscriber.name).put, "news", True)
-        assert await sim.retry(host.get(Notes, "bob").all) == {"news": True}
-
-
-@false_alarm("the code of a crashed host holds the lock for ever, even inside a fake")
 @chaos()
 async def test_a_fake_has_a_lock(sim):
     lock = trio.Lock()

@@ -17,16 +17,11 @@ for module in pkgutil.iter_modules(bugs.__path__):
     importlib.import_module(f"{bugs.__name__}.{module.name}")
 
 
-def as_parameter(case):
-    missed = pytest.mark.xfail(strict=True, raises=pytest.fail.Exception, reason=case.xfail)
-    return pytest.param(case, id=case.name.replace(" ", "_"), marks=[missed] if case.xfail else [])
-
-
-def check_is_found(case):
+def check_is_found(case, **options):
     simulate(case.buggy)
 
     with pytest.raises(ChaosFailure) as found:
-        case.explore(case.buggy)
+        case.explore(case.buggy, **options)
     assert type(found.value) is ChaosFailure, found.value
     assert type(found.value.__cause__) is case.cause, found.value
 
@@ -36,11 +31,13 @@ def check_is_found(case):
     assert again == first
 
 
-@pytest.mark.parametrize("case", [as_parameter(case) for case in CASES if THOROUGH or not case.slow])
+@pytest.mark.parametrize("case", [case for case in CASES if THOROUGH or not case.slow], ids=lambda case: case.name)
 def test_the_twin_passes_and_the_bug_is_found(case):
     report = case.explore(case.twin, max_runs=effort(4, thorough=None))
     assert report.complete or not THOROUGH
     check_is_found(case)
+    if THOROUGH:
+        check_is_found(case, prune=False)
 
 
 @pytest.mark.parametrize("chance", effort([0.2], thorough=[0.2, 0.8]))

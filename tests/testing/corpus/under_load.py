@@ -1,7 +1,7 @@
 """Counts the false alarms of `test_correct.py` on a busy machine: `python -m tests.testing.corpus.under_load`.
 
-Each round runs under xdist, coverage and pytest-timeout, with a hash seed of its own. Tests that are marked as known
-false alarms are counted apart. With `THOROUGH=1`, every search has all the default faults.
+Each round runs under xdist, coverage and pytest-timeout, with a hash seed of its own.
+With `THOROUGH=1`, every search has all the default faults.
 """
 
 import argparse
@@ -30,7 +30,7 @@ def busy_cores(count):
 
 
 def run_round(hash_seed):
-    """How many tests passed, how many failed as they are marked to, and how many others failed."""
+    """How many tests passed, and how many did not."""
     with tempfile.TemporaryDirectory() as folder:
         results = Path(folder, "results.xml")
         command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-n", "2", "--timeout=300"]
@@ -42,9 +42,8 @@ def run_round(hash_seed):
         if done.returncode not in (0, 1) or not results.exists():
             sys.exit(f"pytest could not run the tests, and exited with {done.returncode}")
         outcomes = [{child.tag for child in case} for case in ElementTree.parse(results).iter("testcase")]
-    failed = sum(bool(tags & {"failure", "error"}) for tags in outcomes)
-    known = sum("skipped" in tags for tags in outcomes)
-    return len(outcomes) - failed - known, known, max(failed, done.returncode)
+    failed = sum(bool(tags & {"failure", "error", "skipped"}) for tags in outcomes)
+    return len(outcomes) - failed, max(failed, done.returncode)
 
 
 def main():
@@ -57,9 +56,9 @@ def main():
     with busy_cores(os.cpu_count() or 1):
         for hash_seed in range(1, times + 1):
             start = time.monotonic()
-            passed, known, failed = run_round(hash_seed)
+            passed, failed = run_round(hash_seed)
             alarms += failed
-            counts = f"{passed} passed, {failed} false alarms, and {known} known ones"
+            counts = f"{passed} passed, {failed} false alarms"
             print(f"PYTHONHASHSEED={hash_seed}: {counts}, in {time.monotonic() - start:.0f} s", flush=True)
     print(f"{alarms} false alarms in {times} round{'s' * (times > 1)}")
     return 1 if alarms else 0

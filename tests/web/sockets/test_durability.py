@@ -21,7 +21,7 @@ def total(ctx):
     return ctx.storage.kv.get("total", 0)
 
 
-@chaos(faults=["kill", "power_loss", "disk_failure", "evict"])
+@chaos(prune=False, faults=["kill", "power_loss", "disk_failure", "evict"])
 async def test_what_a_client_has_heard_is_durable_and_it_misses_nothing_unawares(sim):
     async with serving(sim, on_message=count) as site:
         ann = await site.connect()

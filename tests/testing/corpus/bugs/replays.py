@@ -59,13 +59,7 @@ class ChoosesByASecretInAStep(InAStep, ChoosesByASecret):
     pass
 
 
-@planted(
-    "a branch on a secret",
-    ChoosesByASecret,
-    ChoosesByASecretInAStep,
-    slow=True,
-    xfail="after any fault, `secrets` gives the same next number",
-)
+@planted("a branch on a secret", ChoosesByASecret, ChoosesByASecretInAStep, slow=True)
 @planted("a branch on the time", ChoosesByTheTime, ChoosesByTheTimeInAStep, slow=True)
 @planted("a branch on randomness", ChoosesAtRandom, ChoosesAtRandomInAStep, slow=True)
 async def one_parcel_is_sent(sim, cls):
