@@ -64,6 +64,7 @@ def explore(scenario: Scenario, **options: Unpack[Options]) -> Report:
     power losses, evictions, disk faults, a step's or a cluster's). An action of `sim.at_any_point` counts as a fault,
     and pairs with any, as a `step_outage` does. All that is done for each `sim.choose`, and for each of `seeds` orders
     of scheduling. With `random`, each run instead has its own seed and up to `kills` faults of any kinds.
+    Runs that would repeat another are skipped, unless you pass `prune=False`.
 
     The first failure, which has the fewest faults, raises `ChaosFailure`. So does a run of a task that only a fault
     makes fail, unless you pass `allow_failed`. Stopping at a `max_runs` that you have given is no failure.
