@@ -35,7 +35,7 @@ from actorhost.testing.workers import shared_out, spare_cores
 MAX_RUNS = 20_000
 RANDOM_RUNS = 500
 """Also how many runs look for a failure in a search that is known not to fit in `MAX_RUNS`."""
-STEPS_WORTH_WORKERS = 25_000
+STEPS_WORTH_WORKERS = 10_000
 """Of trio's tasks, in all of the runs that could be shared out."""
 SPARE_STEPS = 50_000
 """A run with faults is given up after this many steps of trio's tasks, on top of twenty times those without."""
@@ -228,7 +228,7 @@ class _Search:
     def _do(self, job: _Job, *, with_sequels: bool) -> list[_Job]:
         """The first opening stands for the others, unless its run shows that theirs could differ.
 
-        That is so if it draws random numbers, or if a run fails: a kill counts as an interruption, and a full disk not.
+        That is also so if a run fails in it, since a kill counts as an interruption and a full disk does not.
         """
         __tracebackhide__ = True
         families = {_family(opening.strike.fault) for opening in job.openings} - {None} or job.families
@@ -240,7 +240,7 @@ class _Search:
                 if trial.error is not None:
                     raise self._blame(trial)
                 sequels += self._jobs(trial, families)
-                may_differ |= trial.has_drawn or trial.failed_runs.count > job.parent.failed_runs.count
+                may_differ |= trial.knows_its_strike or trial.failed_runs.count > job.parent.failed_runs.count
             if not may_differ:
                 break
         return sequels

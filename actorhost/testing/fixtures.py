@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import warnings
 from typing import Any
 
 _CAPTURES = {"capsys", "capsysbinary", "capfd", "capfdbinary"}
@@ -38,6 +39,7 @@ class Fixtures:
             item.funcargs[name].readouterr()
         if "recwarn" in item.funcargs:
             item.funcargs["recwarn"].clear()
+            warnings.simplefilter("default")  # As it has itself. This forgets which have been shown.
         if (folder := request._fixture_defs.get("tmp_path")) is not None:
             path = item.funcargs["tmp_path"] = request.getfixturevalue("tmp_path_factory").mktemp("run")
             folder.cached_result = (path, *folder.cached_result[1:])

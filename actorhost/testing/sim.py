@@ -72,6 +72,7 @@ class Sim(VirtualClock):
         self._machine = Machine(directory, seed)
         self._time = self._machine.time
         self._chance = ambient.Chance(seed)
+        self._has_shown_trace = False
 
     @classmethod
     @contextlib.contextmanager
@@ -132,6 +133,7 @@ class Sim(VirtualClock):
     @property
     def trace(self) -> list[str]:
         """What has happened so far, a line for each call, step, commit, event and fault."""
+        self._has_shown_trace = True
         return self._machine.timeline.lines()
 
     # Time

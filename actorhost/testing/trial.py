@@ -62,8 +62,8 @@ class Trial:
     steps_reached: set[str]
     steps_named: list[str]
     """By the code of its classes and handlers. Only a run with no faults looks."""
-    has_drawn: bool
-    """Whether it has used randomness since its last strike, each of which has a seed of its own."""
+    knows_its_strike: bool
+    """Whether it has read the trace, or used randomness, which each strike seeds anew."""
 
 
 def check_runnable(scenario: object) -> None:
@@ -137,7 +137,7 @@ def try_plan(
             bool(is_struck) and not machine.witness.has_failed_a_step_for_good,
             machine.witness.reached,
             list(itertools.chain(*named)),
-            sim._chance.has_been_drawn,
+            sim._chance.has_been_drawn or sim._has_shown_trace,
         )
 
 

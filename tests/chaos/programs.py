@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from actorhost import HostClosedError, ObjectResetError, StorageFaultError
 from actorhost.testing import FAULTS
-from actorhost.testing.faults import CLUSTER_FAULTS, HOST_FAULTS
+from actorhost.testing.faults import CLUSTER_FAULTS, HOST_FAULTS, STEP_FAULTS
 from actorhost.testing.plans import Plan
 from actorhost.testing.trial import quiet_log, try_plan
 from tests.chaos.model import Model
@@ -23,7 +23,7 @@ plain, agents, names = (st.sampled_from(each) for each in (PLAIN, AGENTS, PLAIN 
 seconds = st.sampled_from([0, 0.1, 1, 3, 15, 60])
 lasts = st.sampled_from([0, 0.1, 3])
 slots = st.sampled_from("xy")
-faults = st.sampled_from([fault for fault in FAULTS if fault not in CLUSTER_FAULTS])
+faults = st.sampled_from([fault for fault in FAULTS if fault not in CLUSTER_FAULTS | STEP_FAULTS])
 kinds = st.sampled_from(["do", "transaction", "sleep", "event", "flaky", "call", "stubborn"])
 
 

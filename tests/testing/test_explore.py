@@ -84,7 +84,7 @@ def test_stopping_at_the_bound_is_never_silent(caplog, options, max_runs):
 
 def test_stopping_at_the_default_bound_fails(monkeypatch):
     monkeypatch.setattr(sys.modules[explore.__module__], "MAX_RUNS", 3)
-    with pytest.raises(SimulationError, match=r"not done after 3 runs.*max_runs"):
+    with pytest.raises(SimulationError, match=r"needs over 3 runs.*max_runs"):
         explore(put_once)
 
 

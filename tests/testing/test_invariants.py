@@ -80,7 +80,7 @@ class NoStoredWake(Slot):
 )
 def test_a_broken_runtime_is_caught(monkeypatch, removed, scenario, finding):
     removed(monkeypatch)
-    told = str(failure_of(scenario))
+    told = str(failure_of(scenario, prune=False))
     assert "actorhost broke its own rules" in told
     assert finding in told
 
