@@ -49,16 +49,18 @@ def run_round(hash_seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--times", type=int, default=20, help="how many rounds to run")
-    times = parser.parse_args().times
+    parser.add_argument("--spinners", type=int, default=os.cpu_count(), help="fewer, if other work keeps cores busy")
+    options = parser.parse_args()
+    times = options.times
     if times < 1:
         parser.error("--times must be at least 1")
     alarms = 0
-    with busy_cores(os.cpu_count() or 1):
+    with busy_cores(options.spinners):
         for hash_seed in range(1, times + 1):
             start = time.monotonic()
             passed, failed = run_round(hash_seed)
             alarms += failed
-            counts = f"{passed} passed, {failed} false alarms"
+            counts = f"{passed} passed, {failed} false alarms, at a load of {os.getloadavg()[0]:.1f}"
             print(f"PYTHONHASHSEED={hash_seed}: {counts}, in {time.monotonic() - start:.0f} s", flush=True)
     print(f"{alarms} false alarms in {times} round{'s' * (times > 1)}")
     return 1 if alarms else 0
