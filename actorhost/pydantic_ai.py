@@ -27,6 +27,7 @@ from actorhost import (
     RetryAfterError,
     Step,
     StepFailedError,
+    StepTimeoutError,
     Streams,
     Tasks,
     UsageError,
@@ -344,7 +345,9 @@ class _Toolset(ai.WrapperToolset[Any]):
                 raised = ai.ModelRetry.__name__, {"message": str(invalid)}
             return _dump(_OUTCOME, (result, raised, own.usage - before), by_alias=True)
 
-        options = {"retries": Retry(limit=1), **(tool.tool_def.metadata or {}).get("actorhost", {})}
+        options = (tool.tool_def.metadata or {}).get("actorhost", {})
+        if "retries" not in options:
+            options = {"retry_on": (ConnectionError, TimeoutError, StepTimeoutError), **options}
         stored = await self.steps.step.do(self.steps.name_for("tool", ctx, name, ctx.tool_call_id), call, **options)
         result, raised, usage = _OUTCOME.validate_json(stored)
         ctx.usage.incr(usage)

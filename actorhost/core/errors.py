@@ -13,7 +13,6 @@ from pathlib import Path
 import attrs
 import trio
 
-from actorhost.core.bridge.tracking import running
 from actorhost.core.mixups import advice_for
 
 MAX_RECORDED_CHARACTERS = 16_384
@@ -186,11 +185,9 @@ def is_cancellation(error: BaseException) -> bool:
     """Whether it is that of the running task, and not one that has strayed from another."""
     if trio.lowlevel.in_trio_task():
         return contains(error, trio.Cancelled) and trio.current_effective_deadline() == -math.inf
-    if not contains(error, asyncio.CancelledError):
+    if not contains(error, asyncio.CancelledError) or (task := asyncio.current_task()) is None:
         return False
-    if running.task is not None:
-        return running.task.is_being_cancelled or running.task.has_been_told_to_end
-    return bool((task := asyncio.current_task()) and task.cancelling())
+    return bool(getattr(task.get_coro(), "is_unwinding", task.cancelling()))  # The bridge's own tasks know best.
 
 
 def as_object_error(error: BaseException) -> Exception:

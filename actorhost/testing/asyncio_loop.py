@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 import threading
 import weakref
 from collections import Counter, deque
@@ -57,6 +58,7 @@ class SimulatedLoop(Loop):
         self._outside: dict[TrackedTask | asyncio.Future[Any], float] = {}
         """The tasks that wait for the outside, and the jobs of executors, each with since when in real time."""
         self._deliveries: Counter[object] = Counter()
+        self._crashed: set[int] = set()
         self._polling: set[TrackedTask] = set()
         self._exchanging: weakref.WeakSet[Group] = weakref.WeakSet()
         self._is_in_exchange = False
@@ -74,6 +76,8 @@ class SimulatedLoop(Loop):
             # anyio spins until a cancelled task has left its scope, which would keep virtual time from passing.
             self._deliveries[callback] += 1
             if (spins := self._deliveries[callback] - MAX_BUSY_ROUNDS) > 0:
+                if (caller := current_caller.get()) is not None and caller.incarnation in self._crashed:
+                    return asyncio.Handle(callback, args, self)  # A frozen task never leaves.
                 return self.call_later(spins / 1000, callback, *args, context=context)
         if self.is_running():
             return super().call_soon(callback, *args, context=context)
@@ -178,6 +182,8 @@ class SimulatedLoop(Loop):
     def freeze(self, is_dead: Callable[[trio.lowlevel.Task], bool], thawed: trio.Event) -> None:
         """Stop the tasks of a host that has crashed. Those that have real connections unwind, which closes them."""
         dead = [task for task in self._tasks if is_dead(task.group.trio_task)]
+        callers = (task.group.trio_task.context.get(current_caller) for task in dead)
+        self._crashed.update(caller.incarnation for caller in callers if caller is not None)
         connected = {self._tasks[task] for task in dead if self._tasks[task] is task.children_group}
         for task in dead:
             if task.children_group is None or not task.children_group.is_open:
@@ -260,6 +266,10 @@ class _Frozen:
         if not self._thawed.is_set():
             return next(iter(asyncio.get_running_loop().create_future()))
         self._is_cancelled = True
+        if inspect.iscoroutine(self._coroutine) and inspect.getcoroutinestate(self._coroutine) == inspect.CORO_CREATED:
+            # It begins first, or else any coroutine that it has been given would be reported as never awaited.
+            asyncio.current_task().cancel()  # type: ignore[union-attr]
+            return self._coroutine.send(None)
         return self._coroutine.throw(*error)
 
     def __getattr__(self, name: str) -> Any:

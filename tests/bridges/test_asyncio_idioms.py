@@ -13,7 +13,7 @@ from websockets.asyncio.client import connect
 from websockets.sync.server import serve
 
 from actorhost import Agent, DurableObject, Retry, Step, aio, task
-from actorhost.testing import simulate
+from actorhost.testing import explore, simulate
 from tests.bridges.test_every_host import HOSTS
 from tests.bridges.test_steps_from_asyncio import HOUR, attempts, on_asyncio, result_of, slowly
 from tests.messages.world import Runner, World
@@ -489,3 +489,20 @@ async def test_time_passes_while_anyio_waits_for_a_slow_cleanup(sim, world):
 
     await result_of(world, job)
     assert world.timeline == [("cleaned up", 61)]
+
+
+def test_anyio_does_not_spin_for_the_tasks_of_a_crashed_host():
+    async def job(it, input, step):
+        async def work():
+            with anyio.move_on_after(2):
+                await asyncio.sleep(HOUR)
+
+        await step.do("work", work)
+
+    async def scenario(sim):
+        async with (world := World(sim)).open(on_asyncio(job)):
+            await world.start("job")
+            await sim.advance("1000 days")
+            assert (await world.get()).state == "completed"
+
+    assert explore(scenario, faults=["crash"]).complete

@@ -300,6 +300,10 @@ class TrackedTask(Coroutine[Any, Any, Any]):
         """Since `mark`. In Python 3.11 and 3.12, a task group that fails can leave its task's count raised for good."""
         return self.task.cancelling() > self._cancelled_before
 
+    @property
+    def is_unwinding(self) -> bool:
+        return self.is_being_cancelled or self.has_been_told_to_end
+
     # Waiting, as a trio task does
 
     @property

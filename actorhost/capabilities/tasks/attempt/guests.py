@@ -80,5 +80,5 @@ class Guests:
         """The handler has exited. asyncio lets tasks outlive it, as the others of a `gather` do when one fails."""
         for task, has_reached_step in self.tasks.items():
             is_branch = has_reached_step or awaited_by(task) is Awaited.SIGNAL
-            if is_branch and not (task.is_being_cancelled or task.has_been_told_to_end):
+            if is_branch and not task.is_unwinding:
                 task.task.cancel()
