@@ -12,20 +12,25 @@ import itertools
 import os
 import sys
 import traceback
+import weakref
 from collections import Counter
 from collections.abc import Hashable
 from types import CodeType
+from typing import Any
 
 import trio
 
 import actorhost.store
 from actorhost.core.ids import ObjectId
 from actorhost.core.trio_internals import descendants
+from actorhost.host.calling.caller import current_caller
 from actorhost.testing.deployment import has_open_turn
 from actorhost.testing.faults import DISK_FAULTS, HOST_FAULTS, Fault, Strike, is_users
 from actorhost.testing.machine import Machine
 
 _STORE = os.path.dirname(actorhost.store.__file__) + os.sep
+_OURS = os.path.dirname(actorhost.__file__) + os.sep
+_SLEEPS = {each.__code__ for each in (trio.sleep, trio.sleep_until, trio.sleep_forever, trio.lowlevel.checkpoint)}
 
 
 class Likeness(trio.abc.Instrument):
@@ -38,6 +43,19 @@ class Likeness(trio.abc.Instrument):
         self._unsynced: set[ObjectId] = set()
         self._answering: set[ObjectId | None] = set()
         """Those that have been called, and may not have answered yet."""
+        self._generators: weakref.WeakSet[Any] = weakref.WeakSet()
+        """The objects' own. One that stands at a `yield` is on no task's stack, and a kill closes it."""
+
+    def before_run(self) -> None:
+        trios = sys.get_asyncgen_hooks().firstiter
+
+        def first_iterated(generator: Any) -> None:
+            if current_caller.get(None) is not None and is_users(generator.ag_frame):
+                self._generators.add(generator)
+            if trios is not None:
+                trios(generator)
+
+        sys.set_asyncgen_hooks(firstiter=first_iterated)  # trio puts back the hooks that it found.
 
     def task_scheduled(self, task: trio.lowlevel.Task) -> None:
         if not _is_stores(task):
@@ -107,10 +125,26 @@ class Likeness(trio.abc.Instrument):
             return False
         if machine.open_deployment.settings.on_event is not None or machine.witness.has_stop_hooks:
             return False
-        waiting = (task.iter_await_frames() for task in descendants(node.activations[id.hex].task))
+        if any(each.ag_frame is not None and _handles(each.ag_code) for each in self._generators):
+            return False
         running = traceback.walk_stack(sys._getframe()) if trio.lowlevel.in_trio_task() else ()
         running = itertools.takewhile(lambda each: each[0].f_code.co_name != "unrolled_run", running)
-        return not any(is_users(frame) and _handles(frame.f_code) for frame, _ in itertools.chain(running, *waiting))
+        if any(is_users(frame) and _handles(frame.f_code) for frame, _ in running):
+            return False
+        return all(map(_dies_at_once, descendants(node.activations[id.hex].task)))
+
+
+def _dies_at_once(task: trio.lowlevel.Task) -> bool:
+    """Other awaits may return though they are cancelled, as a thread's or a free lock's does, and the code goes on."""
+    stops = True
+    for frame, _ in task.iter_await_frames():
+        if is_users(frame):
+            if _handles(frame.f_code):
+                return False
+            stops = False
+        elif frame.f_code in _SLEEPS or frame.f_code.co_filename.startswith(_OURS):
+            stops = True
+    return stops
 
 
 def _is_stores(task: trio.lowlevel.Task) -> bool:

@@ -42,6 +42,20 @@ class Watched(Agent):
         self.count()
         self.note("touched")
 
+    async def uses_a_thread(self, _):
+        await trio.to_thread.run_sync(self.env.append, "first")
+        self.note("second")
+
+    async def locked(self):
+        try:
+            yield
+        finally:
+            self.note("unlocks")
+
+    async def iterates(self, _):
+        async for _ in self.locked():
+            await trio.sleep(1)
+
     @task("steps")
     async def steps(self, _, step):
         self.note((step.attempt, step.interrupted and step.interrupted.name))
@@ -118,6 +132,13 @@ def test_it_sees_the_same_in_fewer_runs(name):
     (fewer, pruned), (more, whole) = (seen_by(*PROGRAMS[name], prune=prune) for prune in (True, False))
     assert pruned == whole
     assert fewer < more
+
+
+@pytest.mark.filterwarnings("ignore:Async generator:ResourceWarning")
+@pytest.mark.parametrize("method", ["uses_a_thread", "iterates"])
+def test_a_kill_does_not_stand_for_a_crash_where_code_would_go_on_after_it(method):
+    pruned, whole = (seen_by(Watched, method, None, prune=prune)[1] for prune in (True, False))
+    assert pruned == whole
 
 
 @pytest.mark.skipif(effort(True, thorough=False), reason="it takes thousands of runs")
