@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import warnings
 from typing import Any
+
+from actorhost.testing.trial import is_failure
 
 _CAPTURES = {"capsys", "capsysbinary", "capfd", "capfdbinary"}
 _SHARED = {"request", "tmp_path", "caplog", "recwarn", *_CAPTURES}
@@ -22,18 +25,23 @@ class Fixtures:
         return all(each.scope == "function" or each.func.__module__.startswith("_pytest.") for each in definitions)
 
     def tear_down(self) -> None:
-        """Those of the function's scope."""
-        request, item = self._request, self._request.node
-        for name, definition in reversed(list(request._fixture_defs.items())):
-            if definition.scope == "function" and name not in _SHARED:
-                for each in reversed(request._arg2fixturedefs.get(name) or [definition]):  # It may override others.
-                    if each.scope == "function":
-                        each.finish(request)
-                del request._fixture_defs[name]
-                item.funcargs.pop(name, None)
+        """All of the function's scope, the latest first, whatever any of them raises."""
+        request = self._request
+        with contextlib.ExitStack() as stack:
+            for name, definition in request._fixture_defs.items():
+                if definition.scope == "function" and name not in _SHARED:
+                    stack.callback(request.node.funcargs.pop, name, None)
+                    stack.callback(request._fixture_defs.pop, name)
+                    for each in request._arg2fixturedefs.get(name) or [definition]:  # It may override others.
+                        if each.scope == "function":
+                            stack.callback(each.finish, request)
 
     def renew(self) -> None:
-        self.tear_down()
+        try:
+            self.tear_down()
+        except BaseException as error:  # No run has used those that pytest set up, and a strict mock objects to that.
+            if not is_failure(error):
+                raise
         request, item = self._request, self._request.node
         for name in _CAPTURES & item.funcargs.keys():
             item.funcargs[name].readouterr()

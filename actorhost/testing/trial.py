@@ -33,8 +33,8 @@ class Prepared:
 
     scenario: Scenario
     prepare: Callable[[], None]
-    """It begins with `tear_down`."""
     tear_down: Callable[[], None]
+    """What it raises is the run's failure."""
     is_self_contained: bool
     """Whether its runs share nothing, and so may be in several processes."""
 
@@ -108,8 +108,11 @@ def try_plan(
             result = trio.run(run, clock=sim, instruments=[scout.likeness] if scout.likeness else [])
         except BaseException as raised:
             error = only_leaf(raised)
-            if not _is_failure(error):
+            if not is_failure(error):
                 raise error from error.__cause__
+        if isinstance(scenario, Prepared):
+            untidy = _failure_in(scenario.tear_down)
+            error = untidy if error is None else error
         if violations := machine.invariants.violations():
             broken = SimulationError(
                 "actorhost broke its own rules, which is a bug in it:\n  " + "\n  ".join(violations)
@@ -169,10 +172,20 @@ def _stuck(machine: Machine) -> str:
     return "it waits for something that will never come." + held * bool(machine.dead_code.frozen)
 
 
-def _is_failure(error: BaseException) -> bool:
+def _failure_in(fn: Callable[[], None]) -> BaseException | None:
+    try:
+        fn()
+    except BaseException as error:
+        if not is_failure(error):
+            raise
+        return error
+    return None
+
+
+def is_failure(error: BaseException) -> bool:
     """`pytest.fail` raises something that is no `Exception`. So do `pytest.skip` and Ctrl-C, which are let through."""
     if isinstance(error, BaseExceptionGroup):
-        return any(map(_is_failure, error.exceptions)) and not contains(error, KeyboardInterrupt)
+        return any(map(is_failure, error.exceptions)) and not contains(error, KeyboardInterrupt)
     return isinstance(error, Exception) or type(error).__name__ == "Failed"
 
 

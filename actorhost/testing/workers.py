@@ -44,7 +44,6 @@ def shared_out(
         with contextlib.suppress(BaseException):
             tear_down()
 
-    tear_down()
     processes = []
     try:
         for number in range(workers):

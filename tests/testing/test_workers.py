@@ -28,6 +28,21 @@ async def test_it(sim, fake):
     await many_steps(sim)
 """
 
+STRICT_PROJECT = """
+import pytest
+from actorhost.testing import chaos
+from tests.testing.test_workers import many_steps
+
+@pytest.fixture
+def bank():
+    yield (done := [])
+    assert done.count("1") == 1
+
+@chaos(faults=["step_error_after"], workers=2)
+async def test_it(sim, bank):
+    bank += await many_steps(sim, 4)
+"""
+
 
 @pytest.fixture(autouse=True)
 def any_search_is_long(monkeypatch):
@@ -80,6 +95,13 @@ def test_what_goes_wrong_only_in_a_worker_is_done_without_them(mishap):
 
     parent = os.getpid()
     assert explore(scenario, faults=["step_error_after"], workers=2).runs == 2 + 6
+
+
+def test_what_a_fixture_asserts_as_it_ends_is_about_its_own_run(pytester):
+    pytester.makepyfile(STRICT_PROJECT)
+    run = pytester.runpytest_inprocess()
+    run.assert_outcomes(failed=1)
+    run.stdout.fnmatch_lines(["*1 fault: step error after at step:1:after", "*In bank (*", "*--chaos-replay*"])
 
 
 @pytest.mark.parametrize(("scope", "processes"), [("function", 3), ("module", 1)])
