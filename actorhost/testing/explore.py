@@ -228,19 +228,21 @@ class _Search:
     def _do(self, job: _Job, *, with_sequels: bool) -> list[_Job]:
         """The first opening stands for the others, unless its run shows that theirs could differ.
 
-        That is also so if a run fails in it, since a kill counts as an interruption and a full disk does not.
+        That is also so if a run fails or is parked in it: a kill counts as an interruption, and a full disk does not.
+        Only then do the others have sequels of their own.
         """
         __tracebackhide__ = True
         families = {_family(opening.strike.fault) for opening in job.openings} - {None} or job.families
-        sequels, may_differ = [], False
+        sequels, may_differ, is_set_back = [], False, False
         for opening in job.openings:
-            scouting = with_sequels and opening is job.openings[0]
+            scouting = with_sequels and (is_set_back or opening is job.openings[0])
             first = self._extend(job.parent, opening, scouting=scouting)
             for trial in self._with_late_choices(first, job.parent.options, scouting=scouting):
                 if trial.error is not None:
                     raise self._blame(trial)
                 sequels += self._jobs(trial, families)
-                may_differ |= trial.knows_its_strike or trial.failed_runs.count > job.parent.failed_runs.count
+                is_set_back |= trial.failed_runs.setbacks > job.parent.failed_runs.setbacks
+                may_differ |= is_set_back or trial.knows_its_strike
             if not may_differ:
                 break
         return sequels

@@ -13,15 +13,16 @@ _AS_TOLD = ("StepInterruptedError", "TaskDeadlineExceededError", "TaskInterrupti
 class FailedRuns:
     def __init__(self) -> None:
         self._errors: dict[tuple[ObjectId, str, str], BaseException] = {}
-        self.count = 0
-        """With those that asked for it."""
+        self.setbacks = 0
+        """How often a run has failed, if only as it asked to, or has been parked for an interruption."""
 
     def notice_event(self, event: Event) -> None:
+        self.setbacks += event.type == "task:waiting" and event.payload.get("reason") == "interrupted"
         if event.source != "tasks" or event.id is None or event.type not in ("task:failed", "task:retried"):
             return
         run = ObjectId(event.namespace, event.id, event.name), event.payload["definition"], event.payload["run_id"]
         self._errors.pop(run, None)
-        self.count += event.error is not None
+        self.setbacks += event.error is not None
         if event.error is not None and not _was_asked_for(event.error):
             self._errors[run] = event.error
 

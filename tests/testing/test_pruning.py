@@ -31,6 +31,9 @@ class Watched(Agent):
     async def begin_fragile(self, kind):
         self.tasks.run(kind, run_id="run", interruptions=Retry(limit=1))
 
+    async def begin_wary(self, kind):
+        self.tasks.run(kind, run_id="run", interruptions=Retry(delay="1 hour"))
+
     async def writes(self, _):
         for _ in range(2):
             self.count()
@@ -98,7 +101,7 @@ class Hooked(DurableObject):
         self.ctx.storage.kv.put("key", 1)
 
 
-def seen_by(cls, method, argument, listens=False, **options):
+def seen_by(cls, method, argument, listens=False, faults=FAULTS, **options):
     async def scenario(sim):
         log = []
         on_event = (lambda event: log.append(event.type)) if listens else None
@@ -112,7 +115,7 @@ def seen_by(cls, method, argument, listens=False, **options):
         seen.add(tuple(log))
 
     seen = set()
-    return explore(scenario, faults=FAULTS, **options).runs, seen
+    return explore(scenario, faults=faults, **options).runs, seen
 
 
 PROGRAMS = {
@@ -138,6 +141,13 @@ def test_it_sees_the_same_in_fewer_runs(name):
 @pytest.mark.parametrize("method", ["uses_a_thread", "iterates"])
 def test_a_kill_does_not_stand_for_a_crash_where_code_would_go_on_after_it(method):
     pruned, whole = (seen_by(Watched, method, None, prune=prune)[1] for prune in (True, False))
+    assert pruned == whole
+
+
+@pytest.mark.skipif(effort(True, thorough=False), reason="it takes a second")
+def test_nor_for_a_full_disk_where_only_a_death_makes_a_run_wait():
+    faults = ["kill", "disk_full"]
+    pruned, whole = (seen_by(Watched, "begin_wary", "steps", faults=faults, prune=prune)[1] for prune in (True, False))
     assert pruned == whole
 
 
