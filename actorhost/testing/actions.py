@@ -24,20 +24,24 @@ class Actions:
     def __init__(self, note: Callable[[str], None]) -> None:
         self.waiting: dict[int, Action] = {}
         """By their numbers, which count from one."""
+        self.descriptions: dict[int, str] = {}
+        self.missed: int | None = None
+        """One that was to begin, and was not there."""
         self._note = note
-        self._count = 0
         self._running: list[trio.Event] = []
         self._errors: list[BaseException] = []
 
     def add(self, action: Action) -> None:
-        self._count += 1
-        self.waiting[self._count] = action
+        number = len(self.descriptions) + 1
+        self.waiting[number], self.descriptions[number] = action, action.description
 
     def begin(self, number: int, where: str = "") -> None:
         if (action := self.waiting.pop(number, None)) is not None:
             self._note(f"ACTION {number}, {action.description}{where}")
             self._running.append(ended := trio.Event())
             trio.lowlevel.spawn_system_task(self._run, action, ended, context=action.context)
+        else:
+            self.missed = number
 
     async def _run(self, action: Action, ended: trio.Event) -> None:
         _running.set(True)

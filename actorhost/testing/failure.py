@@ -42,7 +42,8 @@ class NondeterminismError(ChaosFailure):
 def failure_of(trial: Trial, clean: Trial | None = None) -> ChaosFailure:
     assert trial.error is not None
     strikes = trial.plan.strikes
-    count = f"{len(strikes)} fault{'s' * (len(strikes) > 1)}: " + ", then ".join(map(str, strikes))
+    told = trial.timeline.without_directory(", then ".join(strike.describe(trial.actions) for strike in strikes))
+    count = f"{len(strikes)} fault{'s' * (len(strikes) > 1)}: {told}"
     key = "\n(+ is not in the run without faults, and - is only there)" * (clean is not None)
     story = "\n".join(trial.timeline.story(None if clean is None else clean.timeline))
     parts = [f"the scenario fails with {count if strikes else 'no fault at all'}{key}", story]

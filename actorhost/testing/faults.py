@@ -8,6 +8,7 @@ import os
 import site
 import sysconfig
 import weakref
+from collections.abc import Mapping
 from datetime import timedelta
 from types import FrameType
 from typing import Literal, TypeAlias, cast, get_args
@@ -60,7 +61,13 @@ class Strike:
         return cls(check_fault(fault), check_text(point, "a kill point").strip(), check_count(occurrence, "occurrence"))
 
     def __str__(self) -> str:
-        what = f"action {self.fault}" if isinstance(self.fault, int) else self.fault.replace("_", " ")
+        return self.describe({})
+
+    def describe(self, actions: Mapping[int, str]) -> str:
+        if isinstance(self.fault, str):
+            what = self.fault.replace("_", " ")
+        else:
+            what = f"action {self.fault}" + (f", {printable(actions[self.fault])}," if self.fault in actions else "")
         again = f" (occurrence {self.occurrence})" if self.occurrence > 1 else ""
         down = f", with {timedelta(microseconds=self.downtime)} of downtime" if self.downtime else ""
         return f"{what} at {printable(self.point)}{again}{down}"

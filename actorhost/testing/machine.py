@@ -157,6 +157,8 @@ class Machine:
     def check_all_points_were_reached(self) -> None:
         if self._misplaced is not None:
             raise SimulationError(_not_here(self._misplaced))
+        if self.actions.missed is not None:
+            raise SimulationError(f"action {self.actions.missed} was not waiting at the point where it was to begin")
         if self.witness.has_missed:
             raise SimulationError("a step's fault found no callback to strike. It takes a `step.do`.")
         for trigger in self._triggers:

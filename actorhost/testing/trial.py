@@ -64,6 +64,8 @@ class Trial:
     """By the code of its classes and handlers. Only a run with no faults looks."""
     knows_its_strike: bool
     """Whether it has read the trace, or used randomness, which each strike seeds anew."""
+    actions: dict[int, str]
+    """What each does, by its number."""
 
 
 def check_runnable(scenario: object) -> None:
@@ -141,6 +143,7 @@ def try_plan(
             machine.witness.reached,
             list(itertools.chain(*named)),
             sim._chance.has_been_drawn or sim._has_shown_trace,
+            machine.actions.descriptions,
         )
 
 

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from actorhost import Agent, InvalidInputError, UsageError, task
-from actorhost.testing import explore, simulate
+from actorhost.testing import SimulationError, explore, simulate
 from tests.testing.scenarios import Box, failure_of, faults_in, headline, put_once
 
 
@@ -65,8 +65,12 @@ def test_its_failure_is_the_scenarios_and_its_token_replays():
         assert await shop.state() != "waiting"
 
     failure = failure_of(with_action(lambda sim, shop: (check, shop), []), faults="evict")
-    assert headline(failure).startswith("1 fault: action 1 at ")
-    assert "check(<stub of Shop('s')>)" in failure.story
+    assert headline(failure).startswith("1 fault: action 1, check(<stub of Shop('s')>), at ")
+
+
+def test_a_token_whose_action_is_gone_does_not_pass():
+    with pytest.raises(SimulationError, match="action 1 was not waiting"):
+        simulate(put_once, replay="seed0,action1@commit:before@1")
 
 
 def test_one_that_is_plain_runs_as_the_host_closes_if_nothing_settles():
