@@ -65,6 +65,8 @@ class Timeline:
         self._lines: list[_Line] = []
         self._asides: dict[int, list[_Line]] = defaultdict(list)
         """More for the story, by the number of lines before it."""
+        self._runs: set[tuple[ObjectId | None, object]] = set()
+        """Those that the story has introduced."""
 
     def __len__(self) -> int:
         return len(self._lines)
@@ -100,6 +102,8 @@ class Timeline:
     def note_event(self, event: Event, *, closing: bool) -> None:
         id = None if event.id is None else ObjectId(event.namespace, event.id, event.name)
         text = event.type + "".join(f" {key}={value}" for key, value in event.payload.items())
+        if self.in_detail and event.source == "tasks" and "run_id" in event.payload:
+            self._introduce_run(id, event)
         # A capability of the user's may emit one of our types, with another payload.
         told = _TOLD[event.type].format_map(defaultdict(str, event.payload)) if event.type in _TOLD else None
         if closing and event.type == "object:evicted":
@@ -113,6 +117,13 @@ class Timeline:
                 f"{told or event.type}: {error[:STORY_ERROR_CHARACTERS]}{'...' * (len(error) > STORY_ERROR_CHARACTERS)}"
             )
         self._lines.append(_Line(self._time.seconds, id, self.without_directory(text), told))
+
+    def _introduce_run(self, id: ObjectId | None, event: Event) -> None:
+        """An event is sent once its write is synced, so a fault can keep a run and lose the news of it."""
+        is_new = (run := (id, event.payload["run_id"])) not in self._runs
+        if is_new and event.type != "task:accepted" and any(line.fault for line in self._lines):
+            self.tell(id, lambda: f"finds a run of {event.payload.get('definition')!r}, stored just before the fault")
+        self._runs.add(run)
 
     def without_directory(self, text: str) -> str:
         """Each run has another."""

@@ -144,3 +144,14 @@ def test_a_story_has_arguments_results_retries_the_line_and_what_was_lost():
     ]:
         assert any(line.startswith(mark) and text in line for line in lines), f"{text!r} is not in:\n{caught.value}"
     assert "commit" not in caught.value.story
+
+
+def test_a_run_that_was_stored_and_never_announced_is_in_the_story():
+    async def scenario(sim):
+        await run_task(sim, lambda self, step: step.do("a", int))
+        raise ValueError
+
+    for point, times in [("commit:after", 1), ("commit:before", 0)]:
+        with pytest.raises(SimulationError) as caught:
+            simulate(scenario, replay=f"seed0,kill@{point}@1")
+        assert caught.value.story.count("finds a run of 'work', stored just before the fault") == times
