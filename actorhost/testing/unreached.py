@@ -13,10 +13,16 @@ _KINDS = {"do", "transaction", "sleep", "sleep_until", "wait_for_event", "call",
 
 
 def steps_named_in(cls: type) -> list[str]:
-    functions = (
-        inspect.unwrap(each) for base in cls.__mro__ for each in vars(base).values() if inspect.isfunction(each)
-    )
-    return [name for each in functions if inspect.isfunction(each) for name in steps_named_by(each.__code__)]
+    """An override hides the method of its base, unless it names that, as in `super().work(...)`."""
+    steps: list[str] = []
+    hidden: set[str] = set()
+    for base in cls.__mro__:
+        for name, member in vars(base).items():
+            if name not in hidden and inspect.isfunction(member) and inspect.isfunction(fn := inspect.unwrap(member)):
+                steps += steps_named_by(fn.__code__)
+                if name not in fn.__code__.co_names:
+                    hidden.add(name)
+    return steps
 
 
 @functools.lru_cache(maxsize=1024)

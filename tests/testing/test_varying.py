@@ -172,3 +172,21 @@ def test_each_downtime_passes_during_a_crash_and_callers_wait():
     assert waits == {timedelta(0), timedelta(days=1)}
     limit = timedelta(hours=1)
     assert headline(failure_of(scenario, downtime="1 day")).endswith("with 1 day, 0:00:00 of downtime")
+
+
+def test_the_steps_of_a_handler_that_is_overridden_are_not_missed():
+    class Wrapping(NewShop):
+        async def work(self, input, step):
+            if input:
+                await super().work(input, step)
+
+    class Replacing(Shop):
+        async def work(self, _, step):
+            await step.do("own", int)
+
+    async def scenario(sim, cls):
+        async with sim.open_host([cls]):
+            pass
+
+    assert explore(lambda sim: scenario(sim, Replacing), kills=0).unreached == ["own"]
+    assert explore(lambda sim: scenario(sim, Wrapping), kills=0).unreached == ["charge", "pack", "ship"]
