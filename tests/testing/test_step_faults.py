@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 import trio
 
-from actorhost import Retry, StepFailedError, StepTimeoutError, aio
+from actorhost import NonRetryableError, Retry, StepFailedError, StepTimeoutError, aio
 from actorhost.testing import SimulationError, explore, simulate
 from tests.testing.scenarios import Runner, failure_of, headline, run_task
 
@@ -127,3 +127,23 @@ def test_as_by_its_options(options):
     states = set()
     explore(scenario, faults=["kill", "step_timeout"])
     assert states == {"completed", "failed"}
+
+
+def test_a_run_that_is_meant_to_fail_does_not_excuse_another_of_its_task():
+    async def handler(self, step):
+        await step.do("claim", claim, self.ctx.id.name)
+
+    def claim(name):
+        if name in taken:
+            raise NonRetryableError("it is taken")
+        taken.add(name)
+
+    async def scenario(sim):
+        taken.intersection_update({"old"})
+        async with sim.open_host([Runner], env=handler) as host:
+            for name in ("old", "new"):
+                await sim.retry(host.get(Runner, name).begin)
+            await sim.settle()
+
+    taken = {"old"}
+    assert "on Runner('new') fails" in failure_of(scenario, faults="step_error_after").story
