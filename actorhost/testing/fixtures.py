@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import tempfile
 import warnings
+from pathlib import Path
 from typing import Any
 
 from actorhost.testing.trial import is_failure
@@ -49,7 +51,8 @@ class Fixtures:
             item.funcargs["recwarn"].clear()
             warnings.simplefilter("default")  # As it has itself. This forgets which have been shown.
         if (folder := request._fixture_defs.get("tmp_path")) is not None:
-            path = item.funcargs["tmp_path"] = request.getfixturevalue("tmp_path_factory").mktemp("run")
+            base = request.getfixturevalue("tmp_path_factory").getbasetemp()  # Its `mktemp` lists all earlier ones.
+            path = item.funcargs["tmp_path"] = Path(tempfile.mkdtemp(prefix="run", dir=base))
             folder.cached_result = (path, *folder.cached_result[1:])
         for handler in logging.getLogger().handlers:  # Those behind `caplog` and the test's report.
             if type(handler).__name__ == "LogCaptureHandler":
