@@ -73,6 +73,7 @@ from actorhost.core.times import Duration, Instant
 from actorhost.host.api.context import Context
 from actorhost.host.api.current import current_object
 from actorhost.host.api.object import AlarmInfo, DurableObject
+from actorhost.host.calling.finding import FoundRun
 from actorhost.host.calling.stub import Namespace
 from actorhost.host.handle import Host, HostClient
 from actorhost.host.messaging.messages import Messages, UndeliveredMessage
@@ -107,6 +108,7 @@ __all__ = [
     "EventTimeoutError",
     "FailedRun",
     "FencedError",
+    "FoundRun",
     "GiveUp",
     "Hold",
     "Host",

@@ -27,6 +27,7 @@ from actorhost.core.events import logger
 from actorhost.core.ids import ObjectId
 from actorhost.core.times import Duration, seconds_or_forever
 from actorhost.host.api.object import Classes
+from actorhost.host.calling.finding import FoundRun
 from actorhost.host.calling.stub import Namespace, O
 from actorhost.host.handle import Host, HostClient, Target, client_of, leave_node
 from actorhost.host.settings import HostOptions
@@ -189,6 +190,11 @@ class BlockingClient:
 
     def id_of(self, stub: Target) -> ObjectId:
         return self._host.id_of(stub)
+
+    def find_runs(
+        self, *, run_id: str | None = None, state: str | None = None, definition: str | None = None
+    ) -> Generator[FoundRun, None, None]:
+        return self.iterate(self._host.find_runs(run_id=run_id, state=state, definition=definition))
 
     def evict(self, stub: Target) -> None:
         self.call(self._host.evict, stub)

@@ -17,6 +17,7 @@ from actorhost.host.api.object import DurableObject
 from actorhost.host.calling.caller import current_caller
 from actorhost.host.calling.calls import Call
 from actorhost.host.calling.client import Client
+from actorhost.host.calling.finding import FoundRun, list_runs
 from actorhost.host.calling.message import Kind, Message, Router
 from actorhost.host.calling.stub import Namespace, O, Stub, id_of
 from actorhost.host.node import Node
@@ -45,6 +46,12 @@ class HostClient:
 
     def id_of(self, stub: Target) -> ObjectId:
         return id_of(stub)
+
+    def find_runs(
+        self, *, run_id: str | None = None, state: str | None = None, definition: str | None = None
+    ) -> AsyncIterator[FoundRun]:
+        """The runs of all objects, last changed first. `run_id` matches an idempotency key too. Nothing is woken."""
+        return list_runs(self._client, run_id, state, definition)
 
     async def evict(self, stub: Target) -> None:
         """Give calls in flight up to five seconds, then take the object out of memory. Its jobs resume."""

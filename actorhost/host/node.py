@@ -41,6 +41,7 @@ from actorhost.host.calling.caller import Caller
 from actorhost.host.calling.client import Client
 from actorhost.host.calling.encoding import decode_arguments
 from actorhost.host.calling.exceptions import encode_error
+from actorhost.host.calling.finding import answer_search
 from actorhost.host.calling.message import Answer, Kind, Message, Pending
 from actorhost.host.calling.methods import Methods
 from actorhost.host.residency import Residency
@@ -95,6 +96,7 @@ _INVOCATIONS: Mapping[Kind, Callable[[Message, Answer, Methods, Client], Invocat
     Kind.RESTORE: None,
     Kind.EXISTS: None,
     Kind.LIST: None,
+    Kind.FIND_RUNS: None,
     Kind.PING: None,
 }
 """What runs each kind of message inside its object. Those with None run none of its code, and go to `Node._control`."""
@@ -254,8 +256,8 @@ class Node:
                 activation.when_closed(done)
             case Kind.EXISTS:
                 self._ask_store(answer, self.store.exists, id)
-            case Kind.LIST:
-                self._ask_store(answer, self.store.page, id.namespace, message.name)
+            case Kind.LIST | Kind.FIND_RUNS:
+                self._ask_store(answer, answer_search, self.store, message)
             case Kind.PING:
                 done()
 

@@ -13,6 +13,7 @@ from actorhost.core.ids import ObjectId, name_from_column
 from actorhost.ops.integrity import damaged_pages
 from actorhost.ops.site import Progress
 from actorhost.ops.source import ObjectSource, place_of
+from actorhost.storage.contents import has_contents
 from actorhost.storage.metadata import SET_METADATA, Metadata, stored_wake
 from actorhost.storage.space import Space
 from actorhost.store.api import Listing, WakeEntry
@@ -74,7 +75,7 @@ def _writing(target: Path) -> Iterator[None]:
 def listing_of(id: ObjectId, metadata: Metadata) -> Listing:
     """An object with its name, and the entry that it needs in an index that has never seen it."""
     named = ObjectId(id.namespace, id.hex, name_from_column(metadata.get("name")))
-    return named, WakeEntry(wake=stored_wake(metadata, incarnation=None))
+    return named, WakeEntry(wake=0 if has_contents(metadata) else stored_wake(metadata, incarnation=None))
 
 
 def copy_each(

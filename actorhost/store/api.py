@@ -12,6 +12,7 @@ from actorhost.core.ids import ObjectId
 from actorhost.storage.file import FileOwner
 from actorhost.storage.gate import Output
 from actorhost.storage.object_file import ObjectFile
+from actorhost.store.catalog import Catalog
 
 
 @attrs.frozen
@@ -28,6 +29,11 @@ class WakeEntry:
     """Quick deaths in a row with work due. While the entry is checked out, the next one is counted already."""
     resume: int = 0
     """The end of a backoff. No due work begins before this."""
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether the catalog may be behind the file. Then the object is checked out, or is to be looked at at once."""
+        return self.awake or self.wake == self.resume
 
     def covers(self, wake: int | None) -> bool:
         """Whether a host that found this entry would be in time for `wake`."""
@@ -94,6 +100,9 @@ class Store(Protocol):
 
     @property
     def index(self) -> WakeIndex: ...
+
+    @property
+    def catalog(self) -> Catalog: ...
 
     @property
     def capacity(self) -> int:

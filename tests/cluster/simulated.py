@@ -15,7 +15,7 @@ from actorhost.store.postgres.database import Postgres
 from actorhost.testing import Sim
 from actorhost.testing.cluster.database import SLOTS
 
-_TABLES = "classes", "nodes", "shards", "objects", "log", "blobs", "trash"
+_TABLES = "runs", "labels", "classes", "nodes", "shards", "objects", "log", "blobs", "trash"
 
 
 class InstantPostgres:

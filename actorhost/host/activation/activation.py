@@ -285,7 +285,8 @@ class Activation:
                 await self._residency.admit(self, at_once=self._nested)
             if self.ending is None:
                 opened = await self._store.open(self.id, self, expect_write=not self.in_flight.calls)
-                self._opened = opened, Checkout(self.id, opened.entry, self._store.index, self._world, self._reporter)
+                self._opened = opened, Checkout(self.id, opened.entry, self._store, self._world, self._reporter)
+                self._opened[1].mend_catalog(opened.file)
                 if self.ending is None:
                     await self._start(*self._opened, nursery)
         except ActorHostError as error:
@@ -356,7 +357,7 @@ class Activation:
             await self._store.close(opened, compact_up_to=0 if self._disposal.deleting else limit)
             checkout.check_in(opened.file, self.ending, was_due=was_due, incarnation=self._incarnation)
         elif was_due and self._due_entry is not None:
-            checkout = Checkout(self.id, self._due_entry, self._store.index, self._world, self._reporter)
+            checkout = Checkout(self.id, self._due_entry, self._store, self._world, self._reporter)
             checkout.check_in(None, self.ending, was_due=True, incarnation=self._incarnation)
         await self._disposal.carry_out(self.id, self._store, self._reporter, self._world.clock.now())
         self._become(State.CLOSED)

@@ -40,6 +40,7 @@ from actorhost.host.sockets import Rooms
 from actorhost.host.wakes.alarm import Alarm
 from actorhost.host.wakes.checkout import Checkout
 from actorhost.host.wakes.timer import WakeTimer
+from actorhost.storage.contents import Contents, has_contents, nothing
 from actorhost.storage.gate import Output
 from actorhost.storage.storage import Storage
 from actorhost.storage.transactions import Transactions
@@ -72,11 +73,11 @@ class Instance:
     """
 
     __slots__ = (
-        "__weakref__", "_alarm", "_client", "_env", "_fence", "_has_other_code", "_host_context", "_inbox", "_outbox",
-        "_owner", "_probe", "_reporter", "_rooms", "_rounds_taken", "_rounds_wanted", "_stalls", "_stopwatch",
-        "_timers", "_when_draining", "admission", "draining", "endpoints", "file", "follows_storage_fault", "id",
-        "in_flight", "incarnation", "is_tombstone", "left_cleanly", "now", "object", "probing", "random", "reading",
-        "stopped", "tasks", "tracer", "transactions", "wakes", "witness",
+        "__weakref__", "_alarm", "_checkout", "_client", "_env", "_fence", "_has_other_code", "_host_context", "_inbox",
+        "_outbox", "_owner", "_probe", "_reporter", "_rooms", "_rounds_taken", "_rounds_wanted", "_stalls",
+        "_stopwatch", "_timers", "_when_draining", "admission", "draining", "endpoints", "file",
+        "follows_storage_fault", "id", "in_flight", "incarnation", "is_tombstone", "left_cleanly", "now", "object",
+        "probing", "random", "reading", "stopped", "tasks", "tracer", "transactions", "wakes", "witness",
     )  # fmt: skip
 
     def __init__(
@@ -115,6 +116,7 @@ class Instance:
 
         self.in_flight = in_flight
         self._owner = owner
+        self._checkout = checkout
         self._client = client
         self._rooms = rooms
         self._timers = timers
@@ -293,10 +295,16 @@ class Instance:
     def _wipe(self) -> None:
         """What has been sent is still delivered, and what has been received is still not run again."""
         rows, receipts = self.outbox.table.all(), self.inbox.set_aside()
+        had_contents = has_contents(self.file.metadata)
         self.file.wipe()
+        if had_contents:
+            self.change_catalog(nothing())
         self.inbox.put_back(receipts)
         put_back(self.outbox.table, rows, self.now())
         self.wakes.wiped()
+
+    def change_catalog(self, contents: Contents) -> None:
+        self._checkout.change_catalog(self.file, contents)
 
     def expect_more_writes(self) -> None:
         self._rounds_wanted = min(self._rounds_wanted + 1, MAX_ROUNDS_PER_TURN)

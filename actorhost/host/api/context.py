@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextvars import ContextVar
 from datetime import datetime
 from typing import NoReturn, TypeVarTuple
@@ -25,6 +25,7 @@ from actorhost.host.messaging.arguments import store_call
 from actorhost.host.messaging.messages import Messages
 from actorhost.host.messaging.protocol import Purpose
 from actorhost.host.sockets import Room, Rooms, WebSocket, auto_responded_at, tags_of
+from actorhost.storage.contents import LABEL, Contents, decode_labels, encode_labels, stored_labels
 from actorhost.storage.storage import Storage
 
 Args = TypeVarTuple("Args")
@@ -82,6 +83,21 @@ class Context:
         """What this object has sent, and has yet to have delivered."""
         self._host.file.check()
         return Messages(self._host.outbox)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """A copy of what `set_labels` has stored."""
+        self._host.file.check()
+        return decode_labels(stored_labels(self._host.file.metadata))
+
+    def set_labels(self, labels: Mapping[str, str]) -> None:
+        """Replace the labels, by which `Namespace.list` finds the object. They commit with the turn."""
+        self._host.check()
+        file, new = self._host.file, encode_labels(labels)
+        if new != (old := stored_labels(file.metadata)):
+            for label in (*old, *new):
+                file.set_metadata(LABEL + label, 1 if label in new else None)
+            self._host.change_catalog(Contents(labels=new))
 
     def wait_until(self, fn: Callable[[*Args], Awaitable[object]], *args: *Args) -> None:
         """Run `fn(*args)` in the background. It keeps the object awake, and does not survive its death."""

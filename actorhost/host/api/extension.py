@@ -16,6 +16,7 @@ from actorhost.host.messaging.inbox import Inbox
 from actorhost.host.messaging.outbox import Outbox
 from actorhost.host.messaging.protocol import Outcome
 from actorhost.host.messaging.table import Row
+from actorhost.storage.contents import Contents
 from actorhost.storage.object_file import ObjectFile
 from actorhost.storage.transactions import Transactions
 
@@ -104,6 +105,9 @@ class Running(Protocol):
 
     def time_limit(self, seconds: float, what: str) -> AbstractContextManager[None]:
         """Reset the object if a block takes too long, even one that shields itself."""
+
+    def change_catalog(self, contents: Contents) -> None:
+        """The open turn has just changed the object's runs or its labels."""
 
     def expect_more_writes(self) -> None:
         """Put off the open turn's commit for one more round of the event loop, for a task that has just been woken."""

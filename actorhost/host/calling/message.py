@@ -36,7 +36,8 @@ class Kind(enum.IntEnum):
     RESTORE = enum.auto()
     EXISTS = enum.auto()
     LIST = enum.auto()
-    """Give a page of the ids of a namespace, after the digits in `name`, and the digits to go on after, if any."""
+    """Give a page of the ids of a namespace, as `finding` has it."""
+    FIND_RUNS = enum.auto()
     PING = enum.auto()
     # The rest only come from another process, and are answered at the end of its link.
     SOCKET = enum.auto()
@@ -47,7 +48,7 @@ class Kind(enum.IntEnum):
 
     @property
     def has_object(self) -> bool:
-        return self not in (Kind.LIST, Kind.PING, Kind.STATS)
+        return self not in (Kind.LIST, Kind.FIND_RUNS, Kind.PING, Kind.STATS)
 
     @property
     def has_items(self) -> bool:

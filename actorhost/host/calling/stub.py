@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import functools
 import types
-from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, Generic, TypeVar, cast
 
-from actorhost.core.bridge.either import checkpoint
 from actorhost.core.checks import suggest
 from actorhost.core.errors import InvalidInputError, UnknownMethodError
 from actorhost.core.ids import ObjectId, named_id, parse_id, unique_id
@@ -16,6 +14,7 @@ from actorhost.host.calling.caller import Caller
 from actorhost.host.calling.calls import make_call
 from actorhost.host.calling.client import Client
 from actorhost.host.calling.encoding import encode_arguments, reduce_stub
+from actorhost.host.calling.finding import list_ids
 from actorhost.host.calling.message import Kind, Message
 from actorhost.host.calling.methods import Addressable, Method, refuse
 from actorhost.host.calling.streams import Stream
@@ -51,9 +50,9 @@ class Namespace(Generic[O]):
         message = Message(self._id(name_or_id), Kind.EXISTS, "exists", ())
         return cast(bool, await make_call(self._client, message, self._owner))
 
-    def list(self) -> AsyncIterator[ObjectId]:
-        """The ids of the objects that exist, in the order of their digits. Nothing is woken."""
-        return _Ids(self._client, self.name, self._owner)
+    def list(self, labels: Mapping[str, str] | None = None) -> AsyncIterator[ObjectId]:
+        """The ids of the objects that exist and have all of `labels`, in the order of their digits. None is woken."""
+        return list_ids(self._client, self._owner, self.name, labels)
 
     def _id(self, name_or_id: str | ObjectId) -> ObjectId:
         if not isinstance(name_or_id, ObjectId):
@@ -61,34 +60,6 @@ class Namespace(Generic[O]):
         if name_or_id.namespace != self.name:
             raise InvalidInputError(f"{name_or_id!r} is not an id of the namespace {self.name!r}")
         return name_or_id
-
-
-class _Ids:
-    """A listing, which is fetched a page at a time."""
-
-    def __init__(self, client: Client, namespace: str, owner: Caller | None) -> None:
-        self._client = client
-        self._namespace = ObjectId(namespace, "")
-        self._owner = owner
-        self._page: deque[ObjectId] = deque()
-        self._after: str | None = ""
-
-    def __aiter__(self) -> _Ids:
-        return self
-
-    async def __anext__(self) -> ObjectId:
-        self._client.check_thread()
-        while not self._page:
-            if self._after is None:
-                raise StopAsyncIteration
-            message = Message(self._namespace, Kind.LIST, self._after, ())
-            page, self._after = await make_call(self._client, message, self._owner)
-            self._page.extend(page)
-        return self._page.popleft()
-
-    async def aclose(self) -> None:
-        self._page, self._after = deque(), None
-        await checkpoint()
 
 
 class Stub:

@@ -6,16 +6,17 @@ from collections.abc import Callable
 
 import attrs
 
-from actorhost.core.errors import ObjectResetError
+from actorhost.core.errors import ObjectResetError, TransactionError
 from actorhost.core.events import Reporter
 from actorhost.core.ids import ObjectId
 from actorhost.core.times import to_datetime
 from actorhost.core.world import World
 from actorhost.host.api.ending import Ending
 from actorhost.host.wakes import rules
+from actorhost.storage.contents import Contents, read_contents
 from actorhost.storage.metadata import holds_work, stored_wake
 from actorhost.storage.object_file import ObjectFile
-from actorhost.store.api import WakeEntry, WakeIndex
+from actorhost.store.api import Store, WakeEntry
 
 
 class Checkout:
@@ -25,14 +26,18 @@ class Checkout:
     commits a wake that is earlier than the entry's, and waits for that to be durable. From then on a crash has the
     object looked at at once, and the index needs no write however often the wake moves. The entry is *checked in* at
     the end.
+
+    The catalog rests on the same: a turn that changes what that says waits for the entry to be `in_doubt`.
     """
 
-    def __init__(self, id: ObjectId, entry: WakeEntry, index: WakeIndex, world: World, reporter: Reporter) -> None:
+    def __init__(self, id: ObjectId, entry: WakeEntry, store: Store, world: World, reporter: Reporter) -> None:
         self.entry = entry
         self.durable = entry
         """What a host would find after a crash now."""
         self._id = id
-        self._index = index
+        self._index = store.index
+        self._catalog = store.catalog
+        self._changes_in_doubt = 0
         self._world = world
         self._reporter = reporter
 
@@ -40,6 +45,26 @@ class Checkout:
         """A new host counts a death against every object that was awake. That is taken back if it had no work due."""
         if self.entry.deaths and (wake is None or wake > self._world.clock.now()):
             self.entry = attrs.evolve(self.entry, deaths=0, resume=0)
+
+    def covers(self, wake: int | None) -> bool:
+        """Whether a turn that leaves this wake may commit."""
+        return self.durable.covers(wake) and (not self._changes_in_doubt or self.durable.in_doubt)
+
+    def mend_catalog(self, file: ObjectFile) -> None:
+        """As the activation begins."""
+        if self.entry.in_doubt and file.backing.exists:
+            self._catalog.change(self._id, read_contents(file.read, file.metadata))
+
+    def change_catalog(self, file: ObjectFile, contents: Contents) -> None:
+        """Just after the writes that make it true. If they are dropped, they may have been committed all the same."""
+
+        def settled(dropped: Exception | None) -> None:
+            self._changes_in_doubt -= dropped is None or isinstance(dropped, TransactionError)
+            if dropped is None:
+                self._catalog.change(self._id, contents)
+
+        self._changes_in_doubt += 1
+        file.gate.hold(settled)
 
     def check_out(self, when_durable: Callable[[Exception | None], None]) -> None:
         def stored(failure: Exception | None) -> None:
@@ -83,6 +108,8 @@ class Checkout:
             after = rules.after_failed_file(before, now, self._world.random.random())
         else:
             after = self.durable
+        if self._changes_in_doubt and not after.in_doubt:
+            after = attrs.evolve(after, wake=after.resume)
         # Even if it has not changed, since an index that was rebuilt meanwhile may have missed the last commit.
         self._put(after)
         report_any_backoff(self._reporter, self._id, before, after)

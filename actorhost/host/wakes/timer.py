@@ -122,7 +122,7 @@ class WakeTimer:
         if self._unsaved and not self._stopped:
             self._tick()
             self._owner.contained(self._save)
-        if self._checkout.durable.covers(self._stored):
+        if self._checkout.covers(self._stored):
             return True
         self.check_out()
         return False

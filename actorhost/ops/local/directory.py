@@ -28,8 +28,8 @@ from actorhost.store.files.opening import check_size, peek
 from actorhost.store.files.reading import read_only
 from actorhost.store.local import index_table as index
 from actorhost.store.local.classes import read_classes
-from actorhost.store.local.index import survey
 from actorhost.store.local.index_table import INDEX_FORMAT
+from actorhost.store.local.rebuilding import survey
 
 T = TypeVar("T")
 

@@ -17,7 +17,7 @@ from actorhost.ops.remote import PATIENCE_SECONDS, ask, message
 from actorhost.ops.site import Progress
 from actorhost.ops.source import ObjectSource
 from actorhost.store.files.disk import Disk
-from actorhost.store.local.index import rebuild
+from actorhost.store.local.rebuilding import rebuild
 from actorhost.store.local.store import locked
 
 

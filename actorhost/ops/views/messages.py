@@ -8,7 +8,7 @@ import sqlite3
 
 from actorhost.capabilities.tasks.attempt.requests import REPORT, START, WATCH, Tag
 from actorhost.capabilities.tasks.engine.reports import REPORT_TAG
-from actorhost.capabilities.tasks.tables.runs import Runs
+from actorhost.capabilities.tasks.tables.runs import RunReader
 from actorhost.core.errors import ActorHostError, CorruptFileError, InvalidInputError, NewerFormatError
 from actorhost.core.ids import ObjectId
 from actorhost.core.values import plain_json
@@ -30,7 +30,7 @@ _ENDINGS = {
 }
 
 
-def message_view(row: Row, runs: Runs) -> View:
+def message_view(row: Row, runs: RunReader) -> View:
     """One that is `behind` goes after an earlier one to the same object. One with a `step` is that step's request."""
     shown, request = snapshot(row), _request_of(row)
     run = request and runs.by_number(request.number)
@@ -90,7 +90,7 @@ def find_message(source: ObjectSource, id: ObjectId, message_id: str) -> View:
         outbox, wanted = outbox_of(source, id, connection, metadata), message_id.strip().lower()
         if not wanted.isascii() or (row := outbox.by_id(wanted)) is None:
             raise InvalidInputError(f"{id!r} has no undelivered message {message_id!r}. `actorhost show` lists them.")
-        return message_view(row, Runs(tables_of(source, id, connection, metadata, "tasks")))
+        return message_view(row, RunReader(tables_of(source, id, connection, metadata, "tasks")))
 
     return source.read(id, read)
 

@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Sequence
 
 from actorhost.capabilities.streams import log
-from actorhost.capabilities.tasks.tables.runs import Runs
+from actorhost.capabilities.tasks.tables.runs import RunReader
 from actorhost.core.errors import ActorHostError
 from actorhost.core.ids import ObjectId
 from actorhost.lifecycle import jobs
@@ -126,8 +126,8 @@ def show_object(source: ObjectSource, id: ObjectId, limit: int = SHOWN_ROWS) -> 
             ],
             "jobs": [{"capability": job.owner, "name": job.name, **_job(job)} for job in others],
             "schedules": [_schedule(job) for job in schedules],
-            "runs": [run_view(run, tasks, outbox) for run in Runs(tasks).newest(None, RUN_STATES, None, limit)],
-            "messages": [message_view(row, Runs(tasks)) for row in outbox.undelivered(limit)],
+            "runs": [run_view(run, tasks, outbox) for run in RunReader(tasks).newest(None, RUN_STATES, None, limit)],
+            "messages": [message_view(row, RunReader(tasks)) for row in outbox.undelivered(limit)],
             "streams": [
                 {
                     "stream_id": each.stream_id,

@@ -10,7 +10,7 @@ from typing import get_args
 from actorhost.capabilities.tasks.engine.views import step_snapshot
 from actorhost.capabilities.tasks.rules.runs import cause_of
 from actorhost.capabilities.tasks.snapshots import RunStateName
-from actorhost.capabilities.tasks.tables.runs import Run, Runs, RunState
+from actorhost.capabilities.tasks.tables.runs import Run, RunReader, RunState
 from actorhost.capabilities.tasks.tables.steps import StepRecord, Steps, StepState
 from actorhost.core.errors import ActorHostError, ErrorInfo, InvalidInputError
 from actorhost.core.ids import ObjectId
@@ -33,7 +33,7 @@ def runs_of(
     def read(connection: sqlite3.Connection, metadata: Metadata) -> list[View]:
         tables = tables_of(source, id, connection, metadata, "tasks")
         outbox = outbox_of(source, id, connection, metadata)
-        runs = Runs(tables).newest(definition, states, None, limit)
+        runs = RunReader(tables).newest(definition, states, None, limit)
         return [
             {**who(id, metadata), **run_view(run, tables, outbox)}
             for run in runs
@@ -67,7 +67,7 @@ def tally_runs(source: ObjectSource, id: ObjectId, states: Sequence[str], limit:
     """For each state that has runs: how many, up to `limit`, and when the newest was created."""
 
     def read(connection: sqlite3.Connection, metadata: Metadata) -> dict[str, tuple[int, str]]:
-        runs = Runs(tables_of(source, id, connection, metadata, "tasks"))
+        runs = RunReader(tables_of(source, id, connection, metadata, "tasks"))
         return {
             state: (len(found), time_text(found[0].created_at) or "")
             for state in states
@@ -81,7 +81,7 @@ def newest_runs(runs: Iterable[View], limit: int) -> list[View]:
     return heapq.nlargest(limit, runs, key=lambda run: (run["created_at"], run["run_id"]))
 
 
-def _find_run(runs: Runs, id: ObjectId, id_or_key: str) -> Run:
+def _find_run(runs: RunReader, id: ObjectId, id_or_key: str) -> Run:
     run = runs.by_id(id_or_key) or runs.by_key(id_or_key)
     if run is None:
         raise InvalidInputError(f"{id!r} has no run with the id or key {id_or_key!r}. `actorhost runs` lists them.")
@@ -90,7 +90,7 @@ def _find_run(runs: Runs, id: ObjectId, id_or_key: str) -> Run:
 
 def run_id_of(source: ObjectSource, id: ObjectId, id_or_key: str) -> str:
     def read(connection: sqlite3.Connection, metadata: Metadata) -> str:
-        return _find_run(Runs(tables_of(source, id, connection, metadata, "tasks")), id, id_or_key).run_id
+        return _find_run(RunReader(tables_of(source, id, connection, metadata, "tasks")), id, id_or_key).run_id
 
     return source.read(id, read)
 
@@ -101,7 +101,7 @@ def show_run(source: ObjectSource, id: ObjectId, run_id: str) -> View:
     def read(connection: sqlite3.Connection, metadata: Metadata) -> View:
         tables = tables_of(source, id, connection, metadata, "tasks")
         outbox = outbox_of(source, id, connection, metadata)
-        runs = Runs(tables)
+        runs = RunReader(tables)
         run = _find_run(runs, id, run_id)
         journal = Steps(tables).read(run.number, results=False)
         halting = is_halting(run, journal)

@@ -6,63 +6,41 @@ import contextlib
 import heapq
 import itertools
 import sqlite3
-from collections.abc import Callable, Collection, Iterator
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 import trio
 
 from actorhost.core.errors import ActorHostError, CorruptFileError, HostClosedError, StorageFaultError
-from actorhost.core.ids import ObjectId, name_from_column
+from actorhost.core.ids import ObjectId
 from actorhost.core.wakeup import Wakeup
+from actorhost.storage.contents import Contents, nothing
 from actorhost.storage.errors import as_file_error, translating_errors
 from actorhost.storage.file import File
 from actorhost.storage.gate import Output
-from actorhost.storage.metadata import stored_wake
 from actorhost.store.api import Listing, StoreListener, WakeEntry
+from actorhost.store.catalog import CatalogedRun, Place, RunFilter, Unstored
 from actorhost.store.files.disk import Disk, exists
 from actorhost.store.files.identity import identities
-from actorhost.store.files.layout import INDEX_FILE, file_ids, object_path
-from actorhost.store.files.opening import open_database, peek
-from actorhost.store.files.reading import has_wal
+from actorhost.store.files.layout import INDEX_FILE
+from actorhost.store.files.opening import open_database
+from actorhost.store.local import catalog_tables
 from actorhost.store.local import index_table as table
 from actorhost.store.local.backing import DiskBacking
 from actorhost.store.local.index_table import INDEX_FORMAT
+from actorhost.store.local.rebuilding import fill_catalog, rebuild
 
 T = TypeVar("T")
 
 RETRY_SECONDS = 1
-
-
-def survey(directory: Path) -> Iterator[Listing]:
-    """What the index should say, going by the files. Where that is in doubt, the object is to be looked at."""
-    for id in file_ids(directory):
-        path, entry = object_path(directory, id), WakeEntry(wake=0)
-        with contextlib.suppress(ActorHostError), peek(path) as (_, metadata):
-            id = ObjectId(id.namespace, id.hex, name_from_column(metadata.get("name")))
-            entry = entry if has_wal(path) else WakeEntry(wake=stored_wake(metadata, incarnation=None))
-        yield id, entry
-
-
-def rebuild(disk: Disk, directory: Path) -> None:
-    """Make the index anew from the objects' files. This blocks."""
-
-    def fill(connection: sqlite3.Connection) -> None:
-        INDEX_FORMAT.create(connection)
-        connection.execute("BEGIN")
-        table.write_entries(connection, survey(directory))
-        connection.execute("COMMIT")
-
-    path = directory / INDEX_FILE
-    with translating_errors(path):
-        disk.remove(path)
-        with contextlib.closing(disk.connect_in_memory(path, fill)) as connection:
-            disk.save(path, connection)
-        disk.sync_directory(directory)
+UNSTORED_ROWS = 500
+"""How many changes to the catalog may gather in memory."""
 
 
 class LocalIndex:
-    """The `WakeIndex` of a directory. It may list an object that has no file, but never the reverse.
+    """The `WakeIndex` and the `Catalog` of a directory. It may list an object that has no file, but never the reverse.
 
     Its file is committed like an object's. If that fails, `run` opens it again, and rebuilds it if it is missing or
     damaged. Each change is remembered until it is durable, and so is made again in the new file.
@@ -87,6 +65,8 @@ class LocalIndex:
         self._unsaved: dict[ObjectId, WakeEntry | None] = {}
         self._deferred: dict[ObjectId, WakeEntry | None] = {}
         """Changes that came while the connection was with a thread. Waiting for that would block the event loop."""
+        self._unstored = Unstored()
+        self._unsaved_contents: deque[tuple[ObjectId, Contents]] = deque()
         self._unreported: Exception | None = None
         self._wakeup = Wakeup()
 
@@ -158,6 +138,8 @@ class LocalIndex:
         self._backing = DiskBacking(
             self._disk, self.path, connection, identities(self.path), lambda own: File(own, self), self._ask_for_commit
         )
+        unsaved, self._unsaved_contents = self._unsaved_contents, deque()
+        self._write_contents(unsaved)
         for id, entry in list(self._unsaved.items()):
             self._write(id, entry)
 
@@ -175,9 +157,15 @@ class LocalIndex:
         with translating_errors(self.path):
             if not exists(self.path):
                 raise CorruptFileError(self.path, "it is missing")
-            return open_database(
+            connection, _ = open_database(
                 self._disk, self.path, INDEX_FORMAT, lambda *_: None, after_failed_sync=after_failed_sync
-            )[0]
+            )
+            try:
+                fill_catalog(self._disk, self.path, connection)
+            except BaseException:
+                connection.close()
+                raise
+            return connection
 
     def _lose_objects(self, error: Exception) -> None:
         """The index is to be rebuilt from the objects' files, which must not move meanwhile."""
@@ -255,6 +243,8 @@ class LocalIndex:
             self._deferred[id] = entry
             return
         self._put_deferred()
+        if (contents := self._unstored.take(id)) is not None and entry is not None:
+            self._write_contents([(id, contents)])
         with contextlib.suppress(ActorHostError):
             if self.get(id) == entry:  # So that an object that only reads makes the index write nothing.
                 return
@@ -314,7 +304,11 @@ class LocalIndex:
         self._unsaved[id] = entry
         try:
             connection = self._file().begin()
-            table.delete_entry(connection, id) if entry is None else table.write_entries(connection, [(id, entry)])
+            if entry is None:
+                table.delete_entry(connection, id)
+                catalog_tables.write_contents(connection, id, nothing())
+            else:
+                table.write_entries(connection, [(id, entry)])
             self._file().gate.hold(saved)
         except ActorHostError:
             pass
@@ -322,6 +316,45 @@ class LocalIndex:
             self._fail(error)
         if entry is not None and entry.wake is not None and self._listener is not None:
             self._listener.wake_moved(entry.wake)
+
+    # As the catalog
+
+    def change(self, id: ObjectId, contents: Contents) -> None:
+        self._unstored.add(id, contents)
+        if self._unstored.count >= UNSTORED_ROWS and not (self._lent() or self._deferred):
+            self._write_contents(self._unstored.take_all())
+
+    async def labelled(self, namespace: str, labels: Sequence[str], after: str, limit: int) -> list[ObjectId]:
+        return await self._search(lambda each: catalog_tables.read_labelled(each, namespace, labels, after, limit))
+
+    async def runs(self, wanted: RunFilter, after: Place, limit: int) -> list[CatalogedRun]:
+        return await self._search(lambda each: catalog_tables.read_runs(each, wanted, after, limit))
+
+    async def has_contents(self, id: ObjectId) -> bool:
+        await self._ready()
+        return self._read(lambda connection: catalog_tables.has_contents(connection, id))
+
+    async def _search(self, reader: Callable[[sqlite3.Connection], T]) -> T:
+        await self._ready()
+        self._write_contents(self._unstored.take_all())
+        return self._read(reader)
+
+    def _write_contents(self, changes: Collection[tuple[ObjectId, Contents]]) -> None:
+        def saved(failure: Exception | None) -> None:
+            for _ in changes if failure is None else ():
+                unsaved.popleft()
+
+        if changes:
+            (unsaved := self._unsaved_contents).extend(changes)
+            try:
+                connection = self._file().begin()
+                for id, contents in changes:
+                    catalog_tables.write_contents(connection, id, contents)
+                self._file().gate.hold(saved)
+            except ActorHostError:
+                pass
+            except (sqlite3.Error, OverflowError) as error:
+                self._fail(error)
 
     # As the file's owner
 

@@ -1,4 +1,4 @@
-"""The table of `index.sqlite`, with all its SQL. Operators' commands read it through these functions too."""
+"""The table of objects in `index.sqlite`, with all its SQL. Operators' commands read it with these too."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import attrs
 from actorhost.core.ids import ObjectId, name_from_column, name_to_column, parse_id
 from actorhost.storage.migrations import Format
 from actorhost.store.api import Listing, WakeEntry
+from actorhost.store.local import catalog_tables
 
 INDEX_FORMAT = Format(
     "index",
@@ -26,7 +27,8 @@ INDEX_FORMAT = Format(
             ) WITHOUT ROWID""",
             "CREATE INDEX by_wake ON objects (namespace, wake) WHERE wake IS NOT NULL",
             "CREATE INDEX unfinished ON objects (namespace) WHERE awake OR held",
-        ]
+        ],
+        catalog_tables.DDL,
     ],
 )
 
@@ -70,6 +72,11 @@ def _unreadable(error: Exception) -> sqlite3.DatabaseError:
 
 def write_entries(connection: sqlite3.Connection, listings: Iterable[Listing]) -> None:
     connection.executemany(_PUT, (_row(*listing) for listing in listings))
+
+
+def look_at_once(connection: sqlite3.Connection, id: ObjectId) -> None:
+    entry = read_entry(connection, id) or WakeEntry()
+    write_entries(connection, [(id, entry if entry.in_doubt else attrs.evolve(entry, wake=entry.resume))])
 
 
 def delete_entry(connection: sqlite3.Connection, id: ObjectId) -> None:

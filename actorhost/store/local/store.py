@@ -78,7 +78,7 @@ class LocalStore:
         self._abandoned = False
         self._open: dict[ObjectId, ObjectBacking] = {}
         self._faulted: set[ObjectId] = set()
-        self.index = LocalIndex(disk, self.directory, self._committer.ask, world.probe)
+        self.index = self.catalog = LocalIndex(disk, self.directory, self._committer.ask, world.probe)
         self.capacity = self._pool.capacity
 
     @property
@@ -136,7 +136,7 @@ class LocalStore:
                 found = await self._find(id, path, place, expect_write, entry is not None)
                 try:
                     if found.exists and entry is None:  # Someone has put the file there by hand.
-                        await self.index.put_durably(id, WakeEntry())
+                        await self.index.put_durably(id, entry := WakeEntry(wake=0))
                     backing = self._open[id] = ObjectBacking(
                         self._disk,
                         path,
@@ -193,6 +193,9 @@ class LocalStore:
 
     async def remove(self, id: ObjectId) -> None:
         path = self.path(id)
+        with contextlib.suppress(ActorHostError):  # Deleting is one way to mend a full disk.
+            if await self.index.has_contents(id):  # They must not outlast the file, should a crash come next.
+                await self.index.put_durably(id, WakeEntry(wake=0))
         with translating_errors(path):
             await self._disk.run(lambda: self._disk.remove(path))
         self._faulted.discard(id)

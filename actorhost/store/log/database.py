@@ -12,7 +12,9 @@ import attrs
 
 from actorhost.core.errors import StorageFaultError
 from actorhost.core.ids import ObjectId
+from actorhost.storage.contents import Contents
 from actorhost.store.api import Listing, WakeEntry
+from actorhost.store.catalog import CatalogedRun, Place, RunFilter
 
 SLOTS = 256
 """How many shards a namespace has."""
@@ -113,6 +115,8 @@ class Group:
     """Objects, and the keys of their logs."""
     entries: dict[ObjectId, WakeEntry | None] = attrs.field(factory=dict)
     """None removes the entry of an object that has no log."""
+    contents: dict[ObjectId, Contents] = attrs.field(factory=dict)
+    """Changes to the catalog."""
     records: list[Record] = attrs.field(factory=list)
     claims: list[Shard] = attrs.field(factory=list)
     """Those that are free become the node's."""
@@ -181,6 +185,11 @@ class Database(Protocol):
 
     async def page(self, namespace: str, after: str, limit: int) -> list[Listing]:
         """The objects that exist, in the order of their digits."""
+
+    async def labelled(self, namespace: str, labels: Sequence[str], after: str, limit: int) -> list[ObjectId]:
+        """As in `Catalog`."""
+
+    async def runs(self, wanted: RunFilter, after: Place, limit: int) -> list[CatalogedRun]: ...
 
     async def load(self, wanted: Sequence[tuple[ObjectId, Stamp | None]], at: int | None = None) -> list[Stored]:
         """Each object, now or at a past time. With it comes the stamp of any state that the caller has of it."""

@@ -37,6 +37,7 @@ from actorhost.store.files.pool import open_files_allowed
 from actorhost.store.log import records
 from actorhost.store.log.backing import LogBacking, Workshop
 from actorhost.store.log.cache import Cache, Kept, discard
+from actorhost.store.log.catalog import LogCatalog
 from actorhost.store.log.database import ANY_STATE, Database, Record, Shard, Stamp, Stored, shard_of
 from actorhost.store.log.images import FileImage, MemoryImage
 from actorhost.store.log.shipper import Pace, Shipper
@@ -85,6 +86,7 @@ class LogStore:
         self.capacity = open_files_allowed()
         self._has_other_code = has_other_code
         self.transfer = Transfer(database, pace, threads)
+        self.catalog = LogCatalog(database, self.transfer, lambda: self.shipper)
         self._database = database
         self._slots = slots
         self._cache = cache
@@ -123,6 +125,7 @@ class LogStore:
         async with trio.open_nursery() as nursery:
             self._workshop = Workshop(self.transfer, self._threads, self._world.random, nursery, self.capacity)
             nursery.start_soon(self._keep_loading)
+            nursery.start_soon(self.catalog.run)
             nursery.start_soon(self._attend, listener)
             listener.acquired([], {})
             yield
@@ -148,6 +151,7 @@ class LogStore:
         for shard in shards:
             self.shards.pop(shard, None)
         self._entries.clear()
+        self.catalog.unstored.take_all(lambda id: self.shard_of(id) not in self.shards)
         self._faulted = {id for id in self._faulted if self.shard_of(id) in self.shards}
 
     def lose_all(self, reason: Exception) -> None:
@@ -180,7 +184,9 @@ class LogStore:
 
     def put(self, id: ObjectId, entry: WakeEntry | None) -> None:
         if self.shard_of(id) not in self.shards:
+            self.catalog.unstored.take(id)
             return
+        self.catalog.send_those_of(id)
         if self._put_during_look is not None:
             self._put_during_look.add(id)
         if id not in self._entries or self._entries[id] != entry:
@@ -364,6 +370,8 @@ class LogStore:
             self._cache.forget(id)
             self.shipper.group.removed.append(id)
             self.shipper.group.entries.pop(id, None)
+            self.shipper.group.contents.pop(id, None)
+            self.catalog.unstored.take(id)
             self._remember(id, None)
             await self._shipped_for(id)
 

@@ -16,6 +16,7 @@ from actorhost.core.errors import ActorHostError, InvalidInputError, NewerFormat
 from actorhost.core.events import logger
 from actorhost.core.ids import ObjectId, name_to_bytes
 from actorhost.store.api import Listing, WakeEntry
+from actorhost.store.catalog import CatalogedRun, Place, RunFilter
 from actorhost.store.log.database import (
     RETENTION_SECONDS,
     SLOTS,
@@ -29,6 +30,7 @@ from actorhost.store.log.database import (
     Stored,
     View,
 )
+from actorhost.store.postgres import catalog
 from actorhost.store.postgres.address import parse_url
 from actorhost.store.postgres.connection import Connection, ServerError, bigints, byteas, connect
 
@@ -236,6 +238,14 @@ class Postgres:
             WHERE namespace = $1 AND id > $2 AND key IS NOT NULL ORDER BY id LIMIT $3"""
         return list(map(_listing, await self._reader.run(self.sql(query), namespace, after, limit)))
 
+    async def labelled(self, namespace: str, labels: Sequence[str], after: str, limit: int) -> list[ObjectId]:
+        query, *parameters = catalog.labelled_query(namespace, labels, after, limit)
+        return [catalog.object_id(namespace, *row) for row in await self._bulk.run(self.sql(query), *parameters)]
+
+    async def runs(self, wanted: RunFilter, after: Place, limit: int) -> list[CatalogedRun]:
+        query, *parameters = catalog.runs_query(wanted, after, limit)
+        return list(map(catalog.cataloged_run, await self._bulk.run(self.sql(query), *parameters)))
+
     async def load(self, wanted: Sequence[tuple[ObjectId, Stamp | None]], at: int | None = None) -> list[Stored]:
         asked = [
             {"at": place, "namespace": id.namespace, "id": id.hex, "seq": have and have[0], "writer": have and have[1]}
@@ -274,13 +284,14 @@ def _rest_of(group: Group) -> str | None:
     """All of a group but its records, as JSON. Most groups have none of it."""
     blobs = [record.blob for record in group.records if record.blob]
     entries, shards = group.entries, group.claims or group.readied or group.released
-    if not (group.removed or group.created or entries or blobs or shards or group.draining):
+    if not (group.removed or group.created or entries or group.contents or blobs or shards or group.draining):
         return None
     rest = {
         "removed": list(map(_address, group.removed)),
         "created": [{**_address(id), "key": key} for id, key in group.created],
         "entries": [{**_address(id), **attrs.asdict(entry)} for id, entry in entries.items() if entry is not None],
         "unlisted": [_address(id) for id, entry in entries.items() if entry is None],
+        **catalog.changes(group.contents),
         "blobs": blobs,
         "claims": _shards(group.claims),
         "readied": _shards(group.readied),
@@ -300,4 +311,4 @@ def _shards(shards: list[Shard]) -> list[dict[str, object]]:
 
 def _listing(row: list[Any]) -> Listing:
     namespace, digits, name, *entry = row
-    return ObjectId(namespace, digits, None if name is None else name.decode(errors="surrogatepass")), WakeEntry(*entry)
+    return catalog.object_id(namespace, digits, name), WakeEntry(*entry)

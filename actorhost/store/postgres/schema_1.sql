@@ -45,6 +45,28 @@ CREATE TABLE SCHEMA.objects (
 CREATE INDEX ON SCHEMA.objects (namespace, wake) WHERE wake IS NOT NULL;
 CREATE INDEX ON SCHEMA.objects (namespace, slot) WHERE awake OR held;
 
+-- The catalog. Users' texts are bytes, since they may hold a NUL. `number` grows with each change.
+CREATE SEQUENCE SCHEMA.run_changes;
+CREATE TABLE SCHEMA.runs (
+    id text COLLATE "C",
+    run_id bytea,
+    namespace text COLLATE "C" NOT NULL,
+    key bytea,
+    definition bytea NOT NULL,
+    state text COLLATE "C" NOT NULL,
+    created_at bigint NOT NULL,
+    changed_at bigint NOT NULL,
+    number bigint NOT NULL DEFAULT nextval('SCHEMA.run_changes'),
+    PRIMARY KEY (id, run_id)
+);
+CREATE INDEX ON SCHEMA.runs (run_id, changed_at, number);
+CREATE INDEX ON SCHEMA.runs (sha256(key), changed_at, number) WHERE key IS NOT NULL;
+CREATE INDEX ON SCHEMA.runs (changed_at, number);
+CREATE INDEX ON SCHEMA.runs (state, changed_at, number);
+CREATE INDEX ON SCHEMA.runs (definition, state, changed_at, number);
+CREATE TABLE SCHEMA.labels (id text COLLATE "C", label text COLLATE "C", namespace text COLLATE "C" NOT NULL, PRIMARY KEY (id, label));
+CREATE INDEX ON SCHEMA.labels (namespace, label, id);
+
 CREATE TABLE SCHEMA.log (
     key bigint,
     seq bigint,
@@ -115,6 +137,8 @@ BEGIN
     FOR each_row IN SELECT * FROM jsonb_to_recordset(rest -> 'removed') AS r(namespace text, id text) LOOP
         WITH gone AS (DELETE FROM SCHEMA.objects WHERE namespace = each_row.namespace AND id = each_row.id RETURNING key)
         INSERT INTO SCHEMA.trash SELECT key, each_row.namespace, each_row.id FROM gone WHERE key IS NOT NULL;
+        DELETE FROM SCHEMA.runs WHERE id = each_row.id;
+        DELETE FROM SCHEMA.labels WHERE id = each_row.id;
     END LOOP;
     IF rest ? 'created' THEN
         INSERT INTO SCHEMA.objects AS o (namespace, id, slot, name, key)
@@ -134,6 +158,25 @@ BEGIN
     END IF;
     FOR each_row IN SELECT * FROM jsonb_to_recordset(rest -> 'unlisted') AS r(namespace text, id text) LOOP
         DELETE FROM SCHEMA.objects WHERE namespace = each_row.namespace AND id = each_row.id AND key IS NULL;
+    END LOOP;
+    FOR each_row IN SELECT * FROM jsonb_to_recordset(rest -> 'gone') AS r(id text, run_id text) LOOP
+        IF each_row.run_id IS NULL THEN
+            DELETE FROM SCHEMA.runs WHERE id = each_row.id;
+        ELSE
+            DELETE FROM SCHEMA.runs WHERE id = each_row.id AND run_id = decode(each_row.run_id, 'hex');
+        END IF;
+    END LOOP;
+    IF rest ? 'runs' THEN
+        INSERT INTO SCHEMA.runs
+        SELECT r ->> 0, decode(r ->> 1, 'hex'), r ->> 2, decode(r ->> 3, 'hex'), decode(r ->> 4, 'hex'), r ->> 5, (r -> 6)::bigint, (r -> 7)::bigint
+        FROM jsonb_array_elements(rest -> 'runs') AS r
+        ON CONFLICT (id, run_id) DO UPDATE SET (key, definition, state, created_at, changed_at, number) = (
+            excluded.key, excluded.definition, excluded.state, excluded.created_at, excluded.changed_at, excluded.number
+        );
+    END IF;
+    FOR each_row IN SELECT * FROM jsonb_to_recordset(rest -> 'labels') AS r(namespace text, id text, labels text[]) LOOP
+        DELETE FROM SCHEMA.labels WHERE id = each_row.id;
+        INSERT INTO SCHEMA.labels SELECT each_row.id, unnest(each_row.labels), each_row.namespace;
     END LOOP;
     IF rest ? 'blobs' THEN
         UPDATE SCHEMA.blobs SET stager = NULL WHERE id IN (SELECT jsonb_array_elements_text(rest -> 'blobs')::bigint);

@@ -10,7 +10,9 @@ import attrs
 
 from actorhost.core.ids import ObjectId
 from actorhost.core.times import SECOND
+from actorhost.storage.contents import Contents, RunRow
 from actorhost.store.api import Listing, WakeEntry
+from actorhost.store.catalog import CatalogedRun, Place, RunFilter
 from actorhost.store.log.database import (
     ANY_STATE,
     CLAIMED,
@@ -38,6 +40,8 @@ class _Object:
     id: ObjectId
     key: int | None = None
     entry: WakeEntry = attrs.field(factory=WakeEntry)
+    labels: list[str] = attrs.field(factory=list)
+    runs: dict[str, tuple[RunRow, Place]] = attrs.field(factory=dict)
 
 
 @attrs.frozen
@@ -147,6 +151,9 @@ class MemoryDatabase:
                 self._object(id).entry = entry
             elif id in tables.objects and tables.objects[id].key is None:
                 del tables.objects[id]
+        for id, contents in group.contents.items():
+            if id in tables.objects:
+                self._change_catalog(tables.objects[id], contents)
         for record in group.records:
             log = tables.logs.setdefault(record.key, _Log())
             rows = log.snapshots if record.is_snapshot else log.commits
@@ -154,6 +161,16 @@ class MemoryDatabase:
             rows[record.seq] = _Row(attrs.evolve(record), group.node, self._now())
         if group.claims or group.readied or group.released or group.draining:
             self._move_shards(group)
+
+    def _change_catalog(self, found: _Object, contents: Contents) -> None:
+        if contents.is_whole:
+            found.runs.clear()
+        for run_id, row in contents.runs.items():
+            found.runs.pop(run_id, None)
+            if row is not None:
+                found.runs[run_id] = row, (row.changed_at, next(self._numbers))
+        if contents.labels is not None:
+            found.labels = contents.labels
 
     def _object(self, id: ObjectId) -> _Object:
         found = self.tables.objects.setdefault(id, _Object(id))
@@ -192,6 +209,20 @@ class MemoryDatabase:
         existing = (each for each in self.tables.objects.values() if each.key is not None and each.id.hex > after)
         listings = [(each.id, each.entry) for each in existing if each.id.namespace == namespace]
         return sorted(listings, key=lambda listing: listing[0].hex)[:limit]
+
+    async def labelled(self, namespace: str, labels: Sequence[str], after: str, limit: int) -> list[ObjectId]:
+        ids = [id for id, _ in await self.page(namespace, after, len(self.tables.objects))]
+        return [id for id in ids if set(labels).issubset(self.tables.objects[id].labels)][:limit]
+
+    async def runs(self, wanted: RunFilter, after: Place, limit: int) -> list[CatalogedRun]:
+        found = [
+            CatalogedRun(each.id, row, place)
+            for each in self.tables.objects.values()
+            for row, place in each.runs.values()
+            if place < after and wanted.run_id in (None, row.run_id, row.key)
+            if wanted.state in (None, row.state) and wanted.definition in (None, row.definition)
+        ]
+        return sorted(found, key=lambda each: each.place, reverse=True)[:limit]
 
     async def load(self, wanted: Sequence[tuple[ObjectId, Stamp | None]], at: int | None = None) -> list[Stored]:
         return [await self._load(id, have, at) for id, have in wanted]

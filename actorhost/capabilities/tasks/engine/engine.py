@@ -57,7 +57,7 @@ class Engine:
     def __init__(
         self, services: Services, definitions: Registry, options: TaskOptions, on_error: OnError | None
     ) -> None:
-        self.runs = Runs(services.tables)
+        self.runs = Runs(services.tables, services._host)
         self.steps = Steps(services.tables)
         self.events = Events(services.tables)
         self._services = services

@@ -57,7 +57,8 @@ class Settler:
         self._attempts = attempts
         self._queue = queue
         self._reports = reports
-        self._runs, self._steps, self._events = Runs(services.tables), Steps(services.tables), Events(services.tables)
+        self._runs = Runs(services.tables, services._host)
+        self._steps, self._events = Steps(services.tables), Events(services.tables)
         self._retention = Retention(services, self._runs, retain_for)
         self._failures = Failures(services, on_error)
         self._waiters = Waiters()
@@ -138,7 +139,7 @@ class Settler:
         self._waiters.notify(run, metadata)
 
     def _remove(self, run: Run) -> None:
-        self._runs.remove(run.number)
+        self._runs.remove(run)
         self._events.remove_all(run.number)
         self._steps.remove_all(run.number)
 

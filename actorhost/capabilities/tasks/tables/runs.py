@@ -15,6 +15,8 @@ from actorhost.capabilities.tasks.errors import RunNotFoundError, TaskSerializat
 from actorhost.capabilities.tasks.snapshots import RunStateName, WaitReason
 from actorhost.capabilities.tasks.tables.events import EventType
 from actorhost.core.values import Codec
+from actorhost.host.api.extension import Running
+from actorhost.storage.contents import Contents, RunRow
 from actorhost.storage.tables import Tables
 
 DDL = {
@@ -47,6 +49,7 @@ ADDED_COLUMNS = {
         "compensates": 0,
         "cause": None,
         "replay_after": 0,
+        "changed_at": 0,
     }
 }
 
@@ -123,6 +126,8 @@ class Run:
     """Set once it is being undone: the state and the outcome with which it is then to settle, as JSON."""
     replay_after: int = 0
     """While it is parked, a reply that leaves it waiting for others does not have it replayed before this."""
+    changed_at: int = 0
+    """When its `shown_state` last changed. 0 if that was under version 1."""
 
     def changed(self, **changes: object) -> Run:
         """Like `attrs.evolve` but several times as fast, and every run changes often."""
@@ -176,48 +181,9 @@ def _update(which: tuple[bool, ...]) -> str:
     return f"UPDATE _ah_runs SET {' = ?, '.join(itertools.compress(_COLUMNS, which))} = ? WHERE number = ?"
 
 
-class Runs:
-    """It remembers the rows of the runs that are about to begin or are running, and whether none is queued."""
-
+class RunReader:
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
-        self._last_added = 0
-
-    def add(self, run: Run, metadata: str, input: str) -> Run:
-        """Store a new run, and give it its number. Not that of one just removed, whose job may still be running."""
-        run.number = self._last_added and self._last_added + 1
-        which = tuple(map(operator.ne, values := _values(run), _NOTHING))
-        run.number = self._tables.write(_insert(which), [*itertools.compress(values, which)]).lastrowid or 0
-        self._tables.write("INSERT INTO _ah_run_inputs VALUES (?, ?, ?)", (run.number, metadata, input))
-        self._last_added = run.number
-        return self._remember(run)
-
-    def save(self, run: Run) -> Run:
-        """Overwrite a run's row, and return `run`. It must derive from a row that was read since the last `await`."""
-        which = tuple(map(operator.ne, values := _values(run), _values(self.reread(run))))
-        if any(which):
-            self._tables.write(_update(which), [*itertools.compress(values, which), run.number])
-        return self._remember(run)
-
-    def _remember(self, run: Run) -> Run:
-        cache = self._tables._cached()
-        cache.pop(run.number, None)
-        if run.queued:
-            cache.pop(_NONE_QUEUED, None)
-        if run.settled_at is None and run.state is not RunState.WAITING and len(cache) < CACHED_RUNS:
-            cache[run.number] = run
-        return run
-
-    def excuse_running(self) -> None:
-        """Set `interruption_excused` on every run that is running."""
-        query = "UPDATE _ah_runs SET spared = 1 WHERE settled_at IS NULL AND state = ?"
-        self._tables.write(query, (RunState.RUNNING,))
-        self._tables._cached().clear()
-
-    def remove(self, number: int) -> None:
-        self._tables.write("DELETE FROM _ah_runs WHERE number = ?", (number,))
-        self._tables.write("DELETE FROM _ah_run_inputs WHERE run = ?", (number,))
-        self._tables._cached().pop(number, None)
 
     def reread(self, run: Run) -> Run:
         """The row as it is now, for a caller whose copy may be stale."""
@@ -236,9 +202,6 @@ class Runs:
 
     def input(self, run: Run) -> str:
         return str(self._tables.read("SELECT input FROM _ah_run_inputs WHERE run = ?", (run.number,))[0][0])
-
-    def set_input(self, run: Run, input: str) -> None:
-        self._tables.write("UPDATE _ah_run_inputs SET input = ? WHERE run = ?", (input, run.number))
 
     def metadata(self, run: Run) -> str:
         return str(self._tables.read("SELECT metadata FROM _ah_run_inputs WHERE run = ?", (run.number,))[0][0])
@@ -281,6 +244,66 @@ class Runs:
     def _first(self, column: str, value: object) -> Run | None:
         rows = self._tables.read(f"{_SELECT} WHERE {column} = ?", (value,))
         return Run(*rows[0]) if rows else None
+
+
+class Runs(RunReader):
+    """It remembers the rows of the runs that are about to begin or are running, and whether none is queued."""
+
+    def __init__(self, tables: Tables, host: Running) -> None:
+        super().__init__(tables)
+        self._host = host
+        self._last_added = 0
+
+    def add(self, run: Run, metadata: str, input: str) -> Run:
+        """Store a new run, and give it its number. Not that of one just removed, whose job may still be running."""
+        run.number, run.changed_at = self._last_added and self._last_added + 1, run.created_at
+        which = tuple(map(operator.ne, values := _values(run), _NOTHING))
+        run.number = self._tables.write(_insert(which), [*itertools.compress(values, which)]).lastrowid or 0
+        self._tables.write("INSERT INTO _ah_run_inputs VALUES (?, ?, ?)", (run.number, metadata, input))
+        self._last_added = run.number
+        self._catalog(run)
+        return self._remember(run)
+
+    def save(self, run: Run) -> Run:
+        """Overwrite a run's row, and return `run`. It must derive from a row that was read since the last `await`."""
+        before = self.reread(run)
+        has_moved = run.state is not before.state or (run.cause is None) != (before.cause is None)
+        run.changed_at = self._host.now() if has_moved else before.changed_at
+        which = tuple(map(operator.ne, values := _values(run), _values(before)))
+        if any(which):
+            self._tables.write(_update(which), [*itertools.compress(values, which), run.number])
+        if has_moved:
+            self._catalog(run)
+        return self._remember(run)
+
+    def _catalog(self, run: Run) -> None:
+        row = RunRow(run.run_id, run.key, run.definition, run.shown_state, run.created_at, run.changed_at)
+        self._host.change_catalog(Contents({run.run_id: row}))
+
+    def _remember(self, run: Run) -> Run:
+        cache = self._tables._cached()
+        cache.pop(run.number, None)
+        if run.queued:
+            cache.pop(_NONE_QUEUED, None)
+        if run.settled_at is None and run.state is not RunState.WAITING and len(cache) < CACHED_RUNS:
+            cache[run.number] = run
+        return run
+
+    def excuse_running(self) -> None:
+        """Set `interruption_excused` on every run that is running."""
+        query = "UPDATE _ah_runs SET spared = 1 WHERE settled_at IS NULL AND state = ?"
+        self._tables.write(query, (RunState.RUNNING,))
+        self._tables._cached().clear()
+
+    def remove(self, run: Run) -> None:
+        number = run.number
+        self._tables.write("DELETE FROM _ah_runs WHERE number = ?", (number,))
+        self._tables.write("DELETE FROM _ah_run_inputs WHERE run = ?", (number,))
+        self._tables._cached().pop(number, None)
+        self._host.change_catalog(Contents({run.run_id: None}))
+
+    def set_input(self, run: Run, input: str) -> None:
+        self._tables.write("UPDATE _ah_run_inputs SET input = ? WHERE run = ?", (input, run.number))
 
 
 def _marks(values: Sequence[object]) -> str:
