@@ -2,7 +2,7 @@
 
 import click
 
-from actorhost.cli import control, copying, read_commands
+from actorhost.cli import bulk, control, copying, read_commands
 from actorhost.cli.call import call
 from actorhost.cli.inspect import inspect
 from actorhost.cli.passwords import DiscreetGroup
@@ -15,5 +15,5 @@ def main() -> None:
     """Durable Objects for ordinary Python."""
 
 
-for command in (serve, call, inspect, *read_commands.COMMANDS, *control.COMMANDS, *copying.COMMANDS):
+for command in (serve, call, inspect, *read_commands.COMMANDS, *control.COMMANDS, *bulk.COMMANDS, *copying.COMMANDS):
     main.add_command(command)

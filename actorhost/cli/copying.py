@@ -8,11 +8,10 @@ import threading
 from collections.abc import Iterator
 
 import click
-from rich.console import Console
 
 from actorhost.cli.decorators import an_object, command
 from actorhost.cli.moments import parse_moment
-from actorhost.cli.output import say, tell
+from actorhost.cli.output import progress_bar, say, tell
 from actorhost.core.errors import InvalidInputError
 from actorhost.core.ids import ObjectId
 from actorhost.locations import Url
@@ -46,15 +45,8 @@ def _show_backup(outcome: View) -> None:
 @_destination
 def backup(site: Site, destination: str) -> View:
     """Copy every object to a new directory or cluster, while hosts run or not. A host can then open the copy."""
-    from rich.progress import MofNCompleteColumn, Progress  # No other command should pay for importing it.
-
-    console = Console(stderr=True)
-    console.quiet = not console.is_terminal  # Older versions of rich print a line even for a bar that is disabled.
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    with _tidy_on_sigterm(), open_site(destination) as target, bar:
-        task = bar.add_task("Copying", total=None)
-        copied, problems = target.fill(site.objects, lambda done, total: bar.update(task, completed=done, total=total))
+    with _tidy_on_sigterm(), open_site(destination) as target, progress_bar("Copying") as progress:
+        copied, problems = target.fill(site.objects, progress)
     message = f"Copied {copied:,} object{'s' * (copied != 1)} to {_named(target, destination)}."
     return {"copied": copied, "problems": problems, "message": message}
 

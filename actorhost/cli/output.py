@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -218,3 +219,28 @@ def span(seconds: float) -> str:
 def _distance(time: str) -> str:
     seconds = (datetime.fromisoformat(time) - datetime.now(UTC)).total_seconds()
     return f"in {span(seconds)}" if seconds > 0 else f"{span(abs(seconds))} ago"
+
+
+def show_rows(result: Mapping[str, Any]) -> None:
+    """Nothing is cut short here: this is the way to see all of a value."""
+    if not result["rows"]:
+        return say("No rows.")
+    return grid(
+        [
+            Column(printable(name), ["NULL" if cell is None else printable(str(cell)) for cell in cells])
+            for name, *cells in zip(result["columns"], *result["rows"], strict=True)
+        ]
+    )
+
+
+@contextlib.contextmanager
+def progress_bar(doing: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function to call with how many are done, and of how many. Only a terminal shows it."""
+    from rich.progress import MofNCompleteColumn, Progress  # No other command should pay for importing it.
+
+    console = Console(stderr=True)
+    console.quiet = not console.is_terminal  # Older versions of rich print a line even for a bar that is disabled.
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(doing, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

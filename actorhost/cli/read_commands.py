@@ -7,19 +7,20 @@ from datetime import datetime
 import click
 
 from actorhost.cli.decorators import an_object, command
-from actorhost.cli.output import Column, fields, grid, say, span, table
-from actorhost.core.checks import check_choice
-from actorhost.core.errors import InvalidInputError
+from actorhost.cli.output import fields, say, show_rows, span, table
+from actorhost.cli.selecting import Selection, some_runs
 from actorhost.core.ids import ObjectId
 from actorhost.core.text import printable
 from actorhost.ops.check import IndexProblem, problems
+from actorhost.ops.finding import parse_place
 from actorhost.ops.query import run_query
 from actorhost.ops.site import Site
-from actorhost.ops.source import find_namespace, find_object
+from actorhost.ops.source import find_namespace
 from actorhost.ops.views.common import SHOWN_ROWS, View
 from actorhost.ops.views.messages import arguments_text
 from actorhost.ops.views.objects import list_namespaces, page_of_objects, show_object
-from actorhost.ops.views.runs import RUN_STATES, list_runs, show_run
+from actorhost.ops.views.runs import list_runs, show_run
+from actorhost.storage.contents import encode_labels
 
 _RUN_COLUMNS = (
     "run_id",
@@ -59,15 +60,22 @@ def _show_listing(listing: View) -> None:
 @click.argument("namespace", required=False)
 @_limit
 @click.option("--after", default="", metavar="ID", help="Begin after this id.")
-def ls(site: Site, namespace: str | None, limit: int, after: str) -> View:
+@click.option("--label", multiple=True, metavar="NAME=VALUE", help="Only objects with this label. May be repeated.")
+def ls(site: Site, namespace: str | None, limit: int, after: str, label: tuple[str, ...]) -> View:
     """List the namespaces, or the objects of one, with their sizes and next wakes."""
+    if label and (namespace is None or not all("=" in each for each in label)):
+        raise click.UsageError("--label takes NAME=VALUE, and needs a NAMESPACE.")
     if namespace is None:
         return {"namespaces": list_namespaces(site.objects)}
-    return page_of_objects(site.objects, find_namespace(site.objects, namespace), after.strip().lower(), limit)
+    labels = [text for each in label for text in encode_labels(dict([each.split("=", 1)]))]
+    return page_of_objects(site.objects, find_namespace(site.objects, namespace), after.strip().lower(), limit, labels)
 
 
 def _show_object(view: View) -> None:
-    fields(view, ("namespace", "name", "id", "file", "size", "next_wake", "alarm", "held"))
+    labels = ", ".join(f"{name}={value}" for name, value in view["labels"].items()) or None
+    fields(
+        {**view, "labels": labels}, ("namespace", "name", "id", "labels", "file", "size", "next_wake", "alarm", "held")
+    )
     if view["deleted"]:
         say("It has been deleted, and is still delivering its messages. It goes once they have arrived.", "yellow")
     messages = [
@@ -99,42 +107,20 @@ def show(site: Site, id: ObjectId, limit: int) -> View:
 
 def _show_runs(found: View) -> None:
     table(found["runs"], ("namespace", "name", *_RUN_COLUMNS), empty="No run matches.")
-    if found["more"]:
-        say("There are older ones. Raise --limit to see them.", "dim")
+    if found["more"] and found["runs"]:
+        say(f"For more, add: --after {found['runs'][-1]['place']}", "dim")
     for problem in found["problems"]:
         click.echo(f"Not read: {printable(problem)}", err=True)
 
 
-def _states(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[str]:
-    try:
-        return [check_choice(each, RUN_STATES, "a state") for text in given for each in text.split(",")]
-    except InvalidInputError as error:
-        raise click.BadParameter(printable(str(error))) from None
-
-
 @command("runs", _show_runs, failed=lambda found: found["problems"], tells_if_stopped=True)
-@click.argument("namespace", required=False)
-@click.argument("name", required=False)
-@click.option("--state", multiple=True, callback=_states, help=f"One of {', '.join(RUN_STATES)}. May be repeated.")
-@click.option("--definition", help="The name of a task.")
+@some_runs
 @_limit
-def runs(
-    site: Site,
-    namespace: str | None,
-    name: str | None,
-    state: list[str],
-    definition: str | None,
-    limit: int,
-) -> View:
-    """List the newest runs, and why each is where it is: of all objects, of a namespace, or of one."""
-    if namespace is not None and name is not None:
-        ids = [find_object(site.objects, namespace, name)]
-    else:
-        ids = [
-            id
-            for id, _ in site.objects.listings(None if namespace is None else find_namespace(site.objects, namespace))
-        ]
-    return list_runs(site.objects, ids, state or RUN_STATES, definition, limit)
+@click.option("--after", metavar="PLACE", help="Go on from where the last page ended.")
+def runs(site: Site, selection: Selection, limit: int, after: str | None) -> View:
+    """List runs, last changed first, and why each is where it is: of all objects, of a namespace, or of one."""
+    page = list_runs(site.objects, selection.runs(parse_place(after)), limit)
+    return {**page, "problems": list(dict.fromkeys([*selection.finder.problems, *page["problems"]]))}
 
 
 def _took(step: View) -> str | None:
@@ -179,19 +165,7 @@ def steps(site: Site, id: ObjectId, run: str) -> View:
     return show_run(site.objects, id, run)
 
 
-def _show_rows(result: View) -> None:
-    """Nothing is cut short here: this is the way to see all of a value."""
-    if not result["rows"]:
-        return say("No rows.")
-    return grid(
-        [
-            Column(printable(name), ["NULL" if cell is None else printable(str(cell)) for cell in cells])
-            for name, *cells in zip(result["columns"], *result["rows"], strict=True)
-        ]
-    )
-
-
-@command("sql", _show_rows)
+@command("sql", show_rows)
 @an_object
 @click.argument("query")
 def sql(site: Site, id: ObjectId, query: str) -> View:
@@ -211,11 +185,9 @@ def _show_check(result: View) -> None:
 
 
 @command("check", _show_check, failed=lambda result: result["problems"])
-@click.option(
-    "--rebuild", is_flag=True, help="First build the wake index again from the objects. No host may be running."
-)
+@click.option("--rebuild", is_flag=True, help="First build the index and the catalog again. No host may be running.")
 def check(site: Site, rebuild: bool) -> View:
-    """Verify every object, and the wake index."""
+    """Verify every object, the wake index and the catalog."""
     if rebuild:
         site.rebuild_index()
     return {"rebuilt": rebuild, "problems": list(problems(site.objects))}

@@ -13,6 +13,7 @@ from actorhost.host.messaging.table import PART as OUTBOX
 from actorhost.ops import integrity
 from actorhost.ops.source import ObjectSource
 from actorhost.ops.tables import check_versions
+from actorhost.storage.contents import read_contents
 from actorhost.storage.metadata import Metadata, holds_work, own_wake
 from actorhost.store.api import WakeEntry
 from actorhost.store.files.layout import INDEX_FILE, object_path
@@ -71,8 +72,11 @@ def _look_at(
         who = repr(ObjectId(id.namespace, id.hex, name_from_column(metadata.get("name"))))
         findings = integrity.damage(connection) if thorough else []
         damage = [f"{each} ({source.file(id) or source.location})" for each in _failing(who, findings)]
+        if cataloged is not None and not damage and cataloged != read_contents(connection.execute, metadata):
+            damage.append(IndexProblem(f"{who}: the catalog has other runs or labels than its file"))
         return damage + [type(problem)(f"{who}: {problem}") for problem in _lost_wakes(connection, metadata, entry)]
 
+    cataloged = source.cataloged(id) if thorough and entry is not None and not entry.in_doubt else None
     file = object_path(Path(), id)
     unlisted: list[str] = [IndexProblem(f"the index does not list {file}")] if indexed and not entry else []
     try:

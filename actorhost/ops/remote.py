@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import pickle
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from random import SystemRandom
 from typing import Any
@@ -27,6 +28,7 @@ from actorhost.ops.source import matching_namespace, meant_id
 from actorhost.remote.peer import CommandFailedError, Role
 
 PATIENCE_SECONDS = 60
+AT_ONCE = 32
 
 
 def message(kind: Kind, id: ObjectId = NO_OBJECT, name: str = "", /, *args: object, **kwargs: object) -> Message:
@@ -48,6 +50,33 @@ def ask(location: Location, message: Message, *, patience: float = PATIENCE_SECO
             raise CommandFailedError(str(error)) from None
 
     return trio.run(run)
+
+
+def ask_each(location: Location, messages: Iterable[Message], on_answer: Callable[[int], None]) -> dict[int, str]:
+    """Send several at a time. Gives why each that has failed did, by its place among them."""
+    errors: dict[int, str] = {}
+    numbered, answers = enumerate(messages), itertools.count(1)
+
+    async def keep_asking(client: Client) -> None:
+        for at, each in numbered:
+            try:
+                with trio.fail_after(PATIENCE_SECONDS):
+                    await make_call(client, each)
+            except (trio.TooSlowError, ObjectResetError):
+                errors[at] = "the host did not answer, and may or may not have done it"
+            except HostUnavailableError as error:
+                errors.update(dict.fromkeys([at, *(later for later, _ in numbered)], str(error)))
+            except Exception as error:
+                errors[at] = str(error)
+            on_answer(next(answers))
+
+    async def run() -> None:
+        async with _as_operator(location, WAIT) as client, trio.open_nursery() as nursery:
+            for _ in range(AT_ONCE):
+                nursery.start_soon(keep_asking, client)
+
+    trio.run(run)
+    return errors
 
 
 async def send(location: Location, message: Message, wait: float) -> Any:

@@ -15,8 +15,10 @@ from actorhost.core.checks import suggest
 from actorhost.core.errors import ActorHostError, CorruptFileError, InvalidInputError
 from actorhost.core.ids import ObjectId, named_id, parse_id
 from actorhost.core.times import Instant
+from actorhost.storage.contents import Contents
 from actorhost.storage.metadata import Metadata
 from actorhost.store.api import Listing, WakeEntry
+from actorhost.store.catalog import CatalogedRun, Place, RunFilter
 
 T = TypeVar("T")
 
@@ -73,6 +75,18 @@ class ObjectSource(Protocol):
 
     def index_damage(self) -> list[str]:
         """What is wrong with the index's own storage."""
+
+    # By the catalog
+
+    def uncataloged(self) -> list[ObjectId]:
+        """The objects on which it may be behind by more than a second."""
+
+    def labelled(self, namespace: str, labels: Sequence[str], after: str, limit: int) -> list[ObjectId]: ...
+
+    def cataloged_runs(self, wanted: RunFilter, after: Place, limit: int) -> list[CatalogedRun]: ...
+
+    def cataloged(self, id: ObjectId) -> Contents | None:
+        """All that it says of an object. None if there is no catalog."""
 
     # By the objects themselves
 

@@ -19,6 +19,10 @@ class RunFilter(NamedTuple):
     state: str | None = None
     definition: str | None = None
 
+    def matches(self, row: RunRow) -> bool:
+        has_id = self.run_id in (None, row.run_id, row.key)
+        return has_id and self.state in (None, row.state) and self.definition in (None, row.definition)
+
 
 class CatalogedRun(NamedTuple):
     id: ObjectId

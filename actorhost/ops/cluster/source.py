@@ -19,10 +19,12 @@ from actorhost.core.times import SECOND, Instant, instant_us, to_datetime
 from actorhost.ops.cluster.loop import Loop
 from actorhost.ops.source import Reader, Version, blaming_bad_json, find_namespace, meant_id, place_of
 from actorhost.ops.views.common import duration_text
+from actorhost.storage.contents import Contents
 from actorhost.storage.errors import translating_errors
 from actorhost.storage.metadata import metadata_of
 from actorhost.storage.object_file import OBJECT_FORMAT
 from actorhost.store.api import Listing, WakeEntry
+from actorhost.store.catalog import CatalogedRun, Place, RunFilter
 from actorhost.store.files.disk import load_bytes
 from actorhost.store.files.reading import read_only
 from actorhost.store.log.cache import discard
@@ -128,6 +130,19 @@ class Cluster:
     def index_damage(self) -> list[str]:
         """Its storage is PostgreSQL's concern."""
         return []
+
+    def uncataloged(self) -> list[ObjectId]:
+        """Nodes that are running keep it up to date."""
+        return self._ask(self._database.in_doubt) if self.is_stopped() else []
+
+    def labelled(self, namespace: str, labels: Sequence[str], after: str, limit: int) -> list[ObjectId]:
+        return self._ask(self._database.labelled, namespace, labels, after, limit)
+
+    def cataloged_runs(self, wanted: RunFilter, after: Place, limit: int) -> list[CatalogedRun]:
+        return self._ask(self._database.runs, wanted, after, limit)
+
+    def cataloged(self, id: ObjectId) -> Contents:
+        return self._ask(self._database.contents, id)
 
     def ids(self) -> list[ObjectId]:
         return [id for id, _ in self.listings()]

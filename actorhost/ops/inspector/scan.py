@@ -88,7 +88,7 @@ class RunScan:
             if len(runs) == SHOWN_ROWS and runs[-1]["created_at"] > each.newest:
                 break
             try:
-                own = runs_of(self._source, id, [state], None, SHOWN_ROWS)
+                own = runs_of(self._source, id, state, SHOWN_ROWS)
             except ActorHostError as error:
                 if not self._source.was_deleted(id, error):
                     problems[id] = str(error)  # The scan reads no journal, so this may be news.

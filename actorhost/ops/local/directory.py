@@ -20,12 +20,15 @@ from actorhost.core.versions import check_sqlite
 from actorhost.ops import integrity
 from actorhost.ops.source import Reader, Version, blaming_bad_json
 from actorhost.remote.unix import find_sockets
+from actorhost.storage.contents import Contents
 from actorhost.storage.errors import translating_errors
 from actorhost.store.api import Listing, WakeEntry
+from actorhost.store.catalog import CatalogedRun, Place, RunFilter
 from actorhost.store.files.disk import exists
 from actorhost.store.files.layout import CLASSES_FILE, INDEX_FILE, LOCK_FILE, OBJECTS_FOLDER, file_ids, object_path
 from actorhost.store.files.opening import check_size, peek
 from actorhost.store.files.reading import read_only
+from actorhost.store.local import catalog_tables as catalog
 from actorhost.store.local import index_table as index
 from actorhost.store.local.classes import read_classes
 from actorhost.store.local.index_table import INDEX_FORMAT
@@ -101,6 +104,25 @@ class Directory:
 
     def index_damage(self) -> list[str]:
         return self.read_index(integrity.damage)
+
+    def uncataloged(self) -> list[ObjectId]:
+        """A host keeps the changes of the objects that it has checked out in its memory."""
+        listings = self._read_catalog(index.read_in_doubt)
+        return [id for id, _ in (self.listings() if listings is None else listings)]
+
+    def labelled(self, namespace: str, labels: Sequence[str], after: str, limit: int) -> list[ObjectId]:
+        return self._read_catalog(lambda each: catalog.read_labelled(each, namespace, labels, after, limit)) or []
+
+    def cataloged_runs(self, wanted: RunFilter, after: Place, limit: int) -> list[CatalogedRun]:
+        return self._read_catalog(lambda each: catalog.read_runs(each, wanted, after, limit)) or []
+
+    def cataloged(self, id: ObjectId) -> Contents | None:
+        return self._read_catalog(lambda each: catalog.read_contents(each, id))
+
+    def _read_catalog(self, reader: Callable[[sqlite3.Connection], T]) -> T | None:
+        with self._unless_index_is_lost():
+            return self.read_index(lambda connection: reader(connection) if catalog.is_filled(connection) else None)
+        return None
 
     def classes(self) -> dict[str, list[str]]:
         with contextlib.suppress(OSError):

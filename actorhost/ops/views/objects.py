@@ -10,14 +10,16 @@ from actorhost.capabilities.tasks.tables.runs import RunReader
 from actorhost.core.errors import ActorHostError
 from actorhost.core.ids import ObjectId
 from actorhost.lifecycle import jobs
+from actorhost.ops.finding import Finder
 from actorhost.ops.source import ObjectSource
 from actorhost.ops.tables import is_tombstone, outbox_of, tables_of
 from actorhost.ops.views.common import SHOWN_ROWS, View, error_view, time_text, value_view, who
 from actorhost.ops.views.messages import message_view
-from actorhost.ops.views.runs import RUN_STATES, run_view
+from actorhost.ops.views.runs import run_view
 from actorhost.storage.authorizer import is_reserved
+from actorhost.storage.contents import STATES, decode_labels, stored_labels
 from actorhost.storage.metadata import Metadata, holds_work, next_stored_wake
-from actorhost.store.api import Listing
+from actorhost.store.api import Listing, WakeEntry
 
 
 def resident(listed: View) -> View:
@@ -37,9 +39,13 @@ def list_namespaces(source: ObjectSource) -> list[View]:
     return views
 
 
-def page_of_objects(source: ObjectSource, namespace: str, after: str, limit: int) -> View:
+def page_of_objects(source: ObjectSource, namespace: str, after: str, limit: int, labels: Sequence[str] = ()) -> View:
     """If there are more, `next` is the `after` of the following page."""
-    listings = source.listings(namespace, after, limit + 1)
+    if labels:
+        ids = Finder(source, namespace).labelled(labels, after, limit + 1)
+        listings = [(id, WakeEntry(wake=0)) for id in ids]  # So that each is read for its wake.
+    else:
+        listings = source.listings(namespace, after, limit + 1)
     more = listings[limit - 1][0].hex if len(listings) > limit else None
     return {"objects": list_objects(source, listings[:limit]), "next": more}
 
@@ -110,6 +116,7 @@ def show_object(source: ObjectSource, id: ObjectId, limit: int = SHOWN_ROWS) -> 
             "alarm": time_text(metadata.get("alarm:time")),
             "held": holds_work(metadata),
             "deleted": is_tombstone(connection, metadata),
+            "labels": decode_labels(stored_labels(metadata)),
             "counts": {
                 "keys": count("_ah_kv"),
                 "jobs": sum(job_counts.values()),
@@ -126,7 +133,7 @@ def show_object(source: ObjectSource, id: ObjectId, limit: int = SHOWN_ROWS) -> 
             ],
             "jobs": [{"capability": job.owner, "name": job.name, **_job(job)} for job in others],
             "schedules": [_schedule(job) for job in schedules],
-            "runs": [run_view(run, tasks, outbox) for run in RunReader(tasks).newest(None, RUN_STATES, None, limit)],
+            "runs": [run_view(run, tasks, outbox) for run in RunReader(tasks).newest(None, STATES, None, limit)],
             "messages": [message_view(row, RunReader(tasks)) for row in outbox.undelivered(limit)],
             "streams": [
                 {

@@ -2,65 +2,64 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
+import itertools
 import sqlite3
 from collections.abc import Iterable, Sequence
-from typing import get_args
 
 from actorhost.capabilities.tasks.engine.views import step_snapshot
 from actorhost.capabilities.tasks.rules.runs import cause_of
-from actorhost.capabilities.tasks.snapshots import RunStateName
 from actorhost.capabilities.tasks.tables.runs import Run, RunReader, RunState
 from actorhost.capabilities.tasks.tables.steps import StepRecord, Steps, StepState
 from actorhost.core.errors import ActorHostError, ErrorInfo, InvalidInputError
 from actorhost.core.ids import ObjectId
 from actorhost.host.messaging.table import OutboxTable
+from actorhost.ops.finding import place_text
 from actorhost.ops.source import ObjectSource
 from actorhost.ops.tables import outbox_of, tables_of
 from actorhost.ops.views.common import View, error_view, link_view, time_text, value_view, who
 from actorhost.ops.views.why import is_halting, why
 from actorhost.storage.metadata import Metadata
 from actorhost.storage.tables import Tables
+from actorhost.store.catalog import CatalogedRun
 
-RUN_STATES: tuple[str, ...] = get_args(RunStateName)
 
-
-def runs_of(
-    source: ObjectSource, id: ObjectId, states: Sequence[str], definition: str | None, limit: int, *, since: str = ""
-) -> list[View]:
-    """The newest runs of one object, but none that was created before `since`."""
+def runs_of(source: ObjectSource, id: ObjectId, state: str, limit: int) -> list[View]:
+    """The newest runs of one object that are in a state."""
 
     def read(connection: sqlite3.Connection, metadata: Metadata) -> list[View]:
         tables = tables_of(source, id, connection, metadata, "tasks")
         outbox = outbox_of(source, id, connection, metadata)
-        runs = RunReader(tables).newest(definition, states, None, limit)
-        return [
-            {**who(id, metadata), **run_view(run, tables, outbox)}
-            for run in runs
-            if (time_text(run.created_at) or "") >= since
-        ]
+        runs = RunReader(tables).newest(None, [state], None, limit)
+        return [{**who(id, metadata), **run_view(run, tables, outbox)} for run in runs]
 
     return source.read(id, read)
 
 
-def list_runs(
-    source: ObjectSource, ids: Iterable[ObjectId], states: Sequence[str], definition: str | None, limit: int
-) -> View:
-    """The newest runs of many objects. One that cannot be read is one of the `problems`."""
-    unread: list[str] = []
-    found: list[View] = []
-    since = ""  # No older run can be among the newest.
-    for id in source.reading_ahead(ids):
+def list_runs(source: ObjectSource, found: Iterable[CatalogedRun], limit: int) -> View:
+    """A page of runs, each as its object has it now. The `place` of the last is where the next page begins."""
+
+    def read(id: ObjectId, connection: sqlite3.Connection, metadata: Metadata) -> list[View]:
+        tables = tables_of(source, id, connection, metadata, "tasks")
+        outbox = outbox_of(source, id, connection, metadata)
+        runs = ((each.place, RunReader(tables).by_id(each.row.run_id)) for each in wanted[id])
+        return [{**who(id, metadata), **run_view(run, tables, outbox), "place": place} for place, run in runs if run]
+
+    page = list(itertools.islice(found, limit + 1))
+    wanted: dict[ObjectId, list[CatalogedRun]] = {}
+    for run in page[:limit]:
+        wanted.setdefault(run.id, []).append(run)
+    views, unread = [], []
+    for id in source.reading_ahead(wanted):
         try:
-            found += runs_of(source, id, states, definition, limit + 1, since=since)
+            views += source.read(id, functools.partial(read, id))
         except ActorHostError as error:
             if not source.was_deleted(id, error):
                 unread.append(str(error))
-        if len(found) > 2 * limit:
-            found = newest_runs(found, limit + 1)
-            since = found[-1]["created_at"]
-    found = newest_runs(found, limit + 1)
-    return {"runs": found[:limit], "more": len(found) > limit, "problems": unread}
+    views.sort(key=lambda view: view["place"], reverse=True)
+    views = [{**view, "place": place_text(view["place"])} for view in views]
+    return {"runs": views, "more": len(page) > limit, "problems": unread}
 
 
 def tally_runs(source: ObjectSource, id: ObjectId, states: Sequence[str], limit: int) -> dict[str, tuple[int, str]]:

@@ -31,7 +31,9 @@ DDL = [
 
 
 def is_filled(connection: sqlite3.Connection) -> bool:
-    return not connection.execute("SELECT 1 FROM catalog_is_empty").fetchall()
+    """Also for an index that has not been migrated."""
+    is_migrated = connection.execute("PRAGMA user_version").fetchone()[0] > 1
+    return is_migrated and not connection.execute("SELECT 1 FROM catalog_is_empty").fetchall()
 
 
 def mark_filled(connection: sqlite3.Connection) -> None:
@@ -55,6 +57,12 @@ def write_contents(connection: sqlite3.Connection, id: ObjectId, contents: Conte
 def has_contents(connection: sqlite3.Connection, id: ObjectId) -> bool:
     query = "SELECT 1 FROM runs WHERE id = ? UNION ALL SELECT 1 FROM labels WHERE id = ? LIMIT 1"
     return bool(connection.execute(query, (bytes.fromhex(id.hex), id.hex)).fetchall())
+
+
+def read_contents(connection: sqlite3.Connection, id: ObjectId) -> Contents:
+    runs = connection.execute(f"SELECT {', '.join(RunRow._fields)} FROM runs WHERE id = ?", (bytes.fromhex(id.hex),))
+    labels = connection.execute("SELECT label FROM labels WHERE id = ? ORDER BY label", (id.hex,))
+    return Contents({row[0]: RunRow(*row) for row in runs}, [label for (label,) in labels], is_whole=True)
 
 
 def read_labelled(

@@ -112,6 +112,13 @@ def read_unfinished(connection: sqlite3.Connection) -> list[Listing]:
     return [_listing(row) for row in connection.execute(f"{_SELECT} WHERE awake OR held").fetchall()]
 
 
+def read_in_doubt(connection: sqlite3.Connection) -> list[Listing]:
+    """Those that are checked out or to be looked at at once. One that is backed off is left out."""
+    due = f"{_SELECT} WHERE namespace = ? AND wake = 0"
+    rows = [row for id, _ in read_first_wakes(connection) for row in connection.execute(due, (id.namespace,))]
+    return [each for each in read_unfinished(connection) if each[1].awake] + list(map(_listing, rows))
+
+
 def read_soonest(connection: sqlite3.Connection, limit: int) -> list[Listing]:
     """The entries that are checked out, and then those with the earliest wakes, of all namespaces."""
     query = f"{_SELECT} WHERE wake IS NOT NULL OR awake ORDER BY wake LIMIT ?"

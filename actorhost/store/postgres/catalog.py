@@ -58,9 +58,12 @@ def runs_query(wanted: RunFilter, after: Place, limit: int) -> tuple[Any, ...]:
 
 
 def cataloged_run(row: Sequence[Any]) -> CatalogedRun:
-    namespace, digits, name, run_id, key, definition, state, created_at, changed_at, number = row
-    run = RunRow(run_id.decode(), key and key.decode(), definition.decode(), state, created_at, changed_at)
-    return CatalogedRun(object_id(namespace, digits, name), run, (changed_at, number))
+    return CatalogedRun(object_id(*row[:3]), run_row(row[3:-1]), (row[-2], row[-1]))
+
+
+def run_row(row: Sequence[Any]) -> RunRow:
+    run_id, key, definition, *rest = row
+    return RunRow(run_id.decode(), key and key.decode(), definition.decode(), *rest)
 
 
 def object_id(namespace: str, digits: str, name: bytes | None) -> ObjectId:

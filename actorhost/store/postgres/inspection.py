@@ -9,9 +9,11 @@ from typing import Any
 import attrs
 
 from actorhost.core.ids import ObjectId
+from actorhost.storage.contents import Contents, RunRow
 from actorhost.store.api import Listing
 from actorhost.store.log.database import Stamp
 from actorhost.store.log.records import length_after
+from actorhost.store.postgres.catalog import object_id, run_row
 from actorhost.store.postgres.database import _LISTING, Postgres, _listing
 
 _MICROSECONDS = "(extract(epoch FROM {}) * 1000000)::bigint".format
@@ -122,3 +124,13 @@ class Inspection(Postgres):
             )
         )[0][0]
         return when
+
+    async def in_doubt(self) -> list[ObjectId]:
+        query = "SELECT namespace, id, name FROM SCHEMA.objects WHERE key IS NOT NULL AND (awake OR wake = resume)"
+        return [object_id(*row) for row in await self._bulk.run(self.sql(query))]
+
+    async def contents(self, id: ObjectId) -> Contents:
+        query = f"SELECT {', '.join(RunRow._fields)} FROM SCHEMA.runs WHERE id = $1"
+        runs = map(run_row, await self._bulk.run(self.sql(query), id.hex))
+        labels = await self._bulk.run(self.sql("SELECT label FROM SCHEMA.labels WHERE id = $1 ORDER BY label"), id.hex)
+        return Contents({row.run_id: row for row in runs}, [label for [label] in labels], is_whole=True)

@@ -219,8 +219,7 @@ class MemoryDatabase:
             CatalogedRun(each.id, row, place)
             for each in self.tables.objects.values()
             for row, place in each.runs.values()
-            if place < after and wanted.run_id in (None, row.run_id, row.key)
-            if wanted.state in (None, row.state) and wanted.definition in (None, row.definition)
+            if place < after and wanted.matches(row)
         ]
         return sorted(found, key=lambda each: each.place, reverse=True)[:limit]
 

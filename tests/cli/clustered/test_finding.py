@@ -1,0 +1,102 @@
+"""Finding runs and objects by the catalog, and acting on many, in a directory and in a cluster."""
+
+import contextlib
+import sqlite3
+
+import pytest
+
+from actorhost import blocking
+from tests.cli.changing.shop import Till, World, until
+from tests.cli.clustered.commands import cli, cli_json
+
+
+class Labelled(Till):
+    async def label(self, **labels):
+        self.ctx.set_labels(labels)
+
+
+@contextlib.contextmanager
+def stocked(where, world):
+    options = {"listen": "127.0.0.1:0"} if isinstance(where, str) else {}
+    with blocking.open_host(where, [Labelled], env=world, drain=0.01, **options) as host:
+        for name in "abc":
+            till = host.get(Labelled, name)
+            host.call(till.begin, "approve")
+            host.call(till.begin, "ship")
+            until(lambda: host.call(till.run_of, "ship").state == "failed")  # noqa: B023
+            host.call(till.label, region="north" if name < "c" else "a=b", till=name)
+        yield host
+
+
+def found(where, *arguments):
+    return [(run["name"], run["run_id"]) for run in cli_json("runs", where, *arguments)["runs"]]
+
+
+def check_searches(where):
+    failed = [(name, "ship") for name in "cba"]
+    until(lambda: found(where, "--state", "failed") == failed)
+    assert found(where, "--id", "ship") == found(where, "Labelled", "--id", "key-ship") == failed
+    assert found(where, "Labelled", "b", "--definition", "approve") == [("b", "approve")]
+    pages = [cli_json("runs", where, "--state", "failed,waiting", "--limit", 4)]
+    pages.append(cli_json("runs", where, "--state", "failed,waiting", "--after", pages[0]["runs"][-1]["place"]))
+    assert [(run["name"], run["run_id"]) for page in pages for run in page["runs"]] == found(where)
+    assert (len(found(where)), pages[1]["more"]) == (6, False)
+
+    def labelled(*labels):
+        listing = cli_json("ls", where, "Labelled", *(f"--label={each}" for each in labels))
+        return sorted(each["name"] for each in listing["objects"])
+
+    until(lambda: labelled("region=a=b") == ["c"])
+    assert (labelled("region=north"), labelled("region=north", "till=b")) == (["a", "b"], ["b"])
+
+
+@pytest.mark.parametrize("kind", ["directory", "url"])
+def test_an_operator_finds_runs_and_retries_them_all(location, kind):
+    with stocked(where := location(kind), world := World()) as host:
+        check_searches(where)
+        world.broken = False
+        assert "Retry 3 runs?" in cli("retry-all", where, input="n\n", code=1)
+        assert cli("retry-all", where, "Labelled", "a", "--yes") == "Resumed 1 of 1.\n"
+        until(lambda: found(where, "--state", "completed") == [("a", "ship")])
+        assert cli_json("retry-all", where, "--definition", "ship", "--yes")["done"] == 2
+        until(lambda: len(found(where, "--state", "completed")) == 3)
+        assert cli("retry-all", where) == "No run matches.\n"
+        assert cli("cancel-all", where, "--reason", "closed", "--yes") == "Cancelled 3 of 3.\n"
+        assert host.call(host.get(Labelled, "c").run_of, "approve").reason == "closed"
+        assert [run.id.name for run in host.find_runs(state="completed", run_id="ship")][-1] == "a"
+    assert cli_json("check", where)["problems"] == []
+
+
+@pytest.mark.parametrize("kind", ["directory", "url"])
+def test_with_no_host_and_from_a_backup(location, kind):
+    with stocked(where := location(kind), World()):
+        pass
+    check_searches(where)
+    cli("backup", where, copy := location(kind))
+    check_searches(copy)
+    assert "region=north, till=a" in cli("show", where, "Labelled", "a")
+    assert "no host is running" in cli("retry-all", where, code=1).lower().replace("no node", "no host")
+    assert "for runs that are failed" in cli("retry-all", where, "--state", "waiting", code=2)
+    assert "NAME=VALUE" in cli("ls", where, "Labelled", "--label", "north", code=2)
+    assert "--after takes" in cli("runs", where, "--after", "yesterday", code=1)
+
+
+def test_check_finds_a_wrong_catalog_and_a_rebuild_mends_it(location):
+    with stocked(where := location("directory"), World()):
+        pass
+    with contextlib.closing(sqlite3.connect(where / "index.sqlite", isolation_level=None)) as index:
+        index.execute("DELETE FROM runs WHERE state = 'failed'")
+    assert cli("check", where, code=1).count("the catalog has other runs") == 3
+    cli("check", where, "--rebuild")
+    check_searches(where)
+
+
+def test_one_query_runs_in_every_object(location):
+    with stocked(where := location("directory"), World()) as host:
+        for name, size in ("a", 1), ("a", 2), ("c", 3):
+            host.call(host.get(Labelled, name).hoard, size)
+    result = cli_json("sql-all", where, "Labelled", "SELECT sum(length(data)) AS size FROM hoard")
+    assert (result["columns"], result["without_table"]) == (["object", "size"], 1)
+    assert sorted(result["rows"]) == [["a", 3], ["c", 3]]
+    assert "no such table: herd" in cli("sql-all", where, "Labelled", "SELECT * FROM herd", code=1)
+    assert cli("sql-all", where, "Labelled", "DELETE FROM _ah_kv", code=1).count("only statements that read") == 1
