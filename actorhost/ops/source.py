@@ -79,7 +79,7 @@ class ObjectSource(Protocol):
     # By the catalog
 
     def uncataloged(self) -> list[ObjectId]:
-        """The objects on which it may be behind by more than a second."""
+        """The objects that have to be read, since it may be behind on them."""
 
     def labelled(self, namespace: str, labels: Sequence[str], after: str, limit: int) -> list[ObjectId]: ...
 

@@ -132,8 +132,9 @@ class Cluster:
         return []
 
     def uncataloged(self) -> list[ObjectId]:
-        """Nodes that are running keep it up to date."""
-        return self._ask(self._database.in_doubt) if self.is_stopped() else []
+        """Nodes that are running keep it within a second, which has to do if they have many objects awake."""
+        ids = self._ask(self._database.in_doubt)
+        return ids if len(ids) <= AHEAD or self.is_stopped() else []
 
     def labelled(self, namespace: str, labels: Sequence[str], after: str, limit: int) -> list[ObjectId]:
         return self._ask(self._database.labelled, namespace, labels, after, limit)

@@ -126,7 +126,7 @@ class Inspection(Postgres):
         return when
 
     async def in_doubt(self) -> list[ObjectId]:
-        query = "SELECT namespace, id, name FROM SCHEMA.objects WHERE key IS NOT NULL AND (awake OR wake = resume)"
+        query = "SELECT namespace, id, name FROM SCHEMA.objects WHERE key IS NOT NULL AND (awake OR wake = 0)"
         return [object_id(*row) for row in await self._bulk.run(self.sql(query))]
 
     async def contents(self, id: ObjectId) -> Contents:

@@ -53,7 +53,7 @@ def test_runs_are_filtered_and_the_newest_come_first(stopped, arguments, expecte
 def test_a_limit_keeps_the_newest_of_all_objects(stopped, limit):
     every = data("runs", stopped)["runs"]
     assert data("runs", stopped, "--limit", limit) == {"runs": every[:limit], "more": limit < 13, "problems": []}
-    assert ("--limit" in text("runs", stopped, "--limit", limit)) == (limit < 13)
+    assert ("--after" in text("runs", stopped, "--limit", limit)) == (limit < 13)
 
 
 @pytest.mark.parametrize(
