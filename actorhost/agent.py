@@ -15,10 +15,12 @@ from actorhost.capabilities.tasks.steps.step import Step
 from actorhost.capabilities.tasks.tasks import IS_HANDLER, Tasks
 from actorhost.core.checks import check_name
 from actorhost.core.errors import InvalidInputError
+from actorhost.core.times import Duration
 from actorhost.host.api.context import Context
 from actorhost.host.api.object import IS_HOOK, DurableObject, EnvT
 from actorhost.lifecycle.lifecycle import Lifecycle
 from actorhost.lifecycle.registry import check_function
+from actorhost.lifecycle.retention import check_retention
 
 TaskMethod = TypeVar("TaskMethod", bound=Callable[[Any, Any, Step], Awaitable[object]])
 CallbackMethod = TypeVar("CallbackMethod", bound=Callable[[Any, Any, Schedule], object])
@@ -89,6 +91,8 @@ class Agent(DurableObject[EnvT]):
     """
 
     task_options: ClassVar[TaskOptions] = TaskOptions()
+    retain_streams_for: ClassVar[Duration | None] = None
+    """How long a stream that has ended is kept. Otherwise it is kept until it is deleted."""
 
     __unreachable__: ClassVar[Mapping[str, str]] = {**DurableObject.__unreachable__, "on_error": IS_HOOK}
     __tasks__: ClassVar[Mapping[str, str]] = {}
@@ -104,6 +108,8 @@ class Agent(DurableObject[EnvT]):
         _check_method(cls, "on_error", "error", "source")
         if not isinstance(cls.task_options, TaskOptions) and not hasattr(cls.task_options, "__get__"):
             raise InvalidInputError(f"{cls.__name__}.task_options must be TaskOptions(...), not {cls.task_options!r}")
+        if not hasattr(cls.retain_streams_for, "__get__"):
+            check_retention(cls.retain_streams_for, f"{cls.__name__}.retain_streams_for")
         cls.__unreachable__ = {
             **Agent.__unreachable__,
             **cls.__unreachable__,
@@ -116,7 +122,7 @@ class Agent(DurableObject[EnvT]):
         on_error = None if type(self).on_error is Agent.on_error else self.on_error
         self.scheduler = Scheduler(_bound(self, self.__callbacks__), on_error=on_error)
         self.tasks = Tasks(_bound(self, self.__tasks__), self.task_options, on_error=on_error)
-        self.streams = Streams()
+        self.streams = Streams(retain_for=self.retain_streams_for)
         self.lifecycle = Lifecycle.install(self).use(self.scheduler).use(self.tasks).use(self.streams)
 
     async def on_error(self, error: Exception, source: FailedRun | Schedule) -> None:

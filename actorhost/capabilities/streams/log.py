@@ -24,7 +24,8 @@ MIGRATIONS = [
         "CREATE INDEX _ah_streams_by_tag ON _ah_streams (tag, created_at, stream_id) WHERE tag IS NOT NULL",
         # The id is (stream << 32) + seq, so an append touches one page and a read is one range.
         "CREATE TABLE _ah_chunks (id INTEGER PRIMARY KEY, at INTEGER NOT NULL, chunk TEXT NOT NULL)",
-    ]
+    ],
+    ["CREATE INDEX _ah_streams_by_end ON _ah_streams (closed_at) WHERE closed_at IS NOT NULL"],
 ]
 
 
@@ -80,6 +81,16 @@ class Log:
             "ORDER BY created_at DESC, stream_id DESC LIMIT ?"
         )
         return [Stream(*row) for row in self._tables.read(query, (*values, *(after or (2**62, "")), limit))]
+
+    def first_end(self) -> int | None:
+        """When the stream that has been over for longest ended."""
+        rows = self._tables.read("SELECT min(closed_at) FROM _ah_streams WHERE closed_at IS NOT NULL")
+        return rows[0][0] if rows else None
+
+    def ended_before(self, time: int, limit: int) -> list[Stream]:
+        """Earliest first."""
+        query = f"{_SELECT} WHERE closed_at < ? ORDER BY closed_at LIMIT ?"
+        return [Stream(*row) for row in self._tables.read(query, (time, limit))]
 
     def settle(self, stream: Stream, state: StreamState, now: int, error: str | None) -> None:
         query = "UPDATE _ah_streams SET state = ?, closed_at = ?, error = ? WHERE number = ?"

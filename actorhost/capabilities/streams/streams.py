@@ -19,12 +19,17 @@ from actorhost.core.calling import call_plainly
 from actorhost.core.checks import check_choice, check_count, check_name, check_text
 from actorhost.core.errors import ErrorInfo, InvalidInputError, UsageError
 from actorhost.core.text import storable
-from actorhost.core.times import instant_us, to_datetime
+from actorhost.core.times import Duration, instant_us, to_datetime
 from actorhost.core.values import MIB, Codec
 from actorhost.lifecycle.capability import Capability
+from actorhost.lifecycle.jobs import Job
+from actorhost.lifecycle.retention import Expiry, check_retention
 
 BATCH_SIZE = 100
 MAX_REASON_CHARACTERS = 16_384
+EXPIRED_STREAMS_PER_TURN = 500
+EXPIRED_CHUNKS_PER_TURN = 20_000
+"""A stream goes whole, so a turn ends with the one that passes this."""
 
 _METADATA = Codec("the stream's metadata", "nothing: metadata holds plain values only", error=StreamSerializationError)
 
@@ -43,12 +48,16 @@ class StreamStatus:
 
 
 class Streams(Capability):
-    """Append-only logs of stored values. A reader gets what is there, and then follows what comes."""
+    """Append-only logs of stored values. A reader gets what is there, and then follows what comes.
+
+    A stream that has ended is kept for `retain_for`, and otherwise until it is deleted. A live one never expires.
+    """
 
     name = "streams"
     migrations = MIGRATIONS
 
-    def __init__(self, *, max_chunk_bytes: int = MIB) -> None:
+    def __init__(self, *, max_chunk_bytes: int = MIB, retain_for: Duration | None = None) -> None:
+        self._retain_for = check_retention(retain_for)
         limit = check_count(max_chunk_bytes, "max_chunk_bytes")
         self._codec = Codec("the chunk", "read(id, type=...)", limit, StreamSerializationError)
         self._audiences: weakref.WeakValueDictionary[int, Audience] = weakref.WeakValueDictionary()
@@ -56,6 +65,10 @@ class Streams(Capability):
     @functools.cached_property
     def _log(self) -> Log:
         return Log(self.services.tables)
+
+    @functools.cached_property
+    def _expiry(self) -> Expiry:
+        return Expiry(self.services, self._retain_for, self._log.first_end)
 
     @functools.cached_property
     def _metadata(self) -> Codec:
@@ -136,7 +149,23 @@ class Streams(Capability):
         if stream.state == "streaming":
             raise UsageError(f"the stream {id!r} has not ended. Call streams.open(id).close() first.")
         self._remove(stream)
+        self._expiry.schedule()
         return True
+
+    async def on_start(self) -> None:
+        if self.services.tables.exist:
+            self._expiry.schedule()
+
+    async def on_job(self, job: Job) -> None:
+        """Remove a batch of expired streams. Those who are reading one still get all of it."""
+        cutoff, chunks = self._expiry.take_cutoff(), 0
+        for stream in [] if cutoff is None else self._log.ended_before(cutoff, EXPIRED_STREAMS_PER_TURN):
+            chunks += self._log.tail(stream)[0]
+            self._keep_for_readers(stream)
+            self._remove(stream)
+            if chunks >= EXPIRED_CHUNKS_PER_TURN:
+                break
+        self._expiry.schedule()
 
     def on_wipe(self) -> None:
         for audience in self._audiences.values():
@@ -195,6 +224,8 @@ class Streams(Capability):
             if discard and self._log.state_of(stream) is not None:  # Unless `commit` has deleted it.
                 self._keep_for_readers(stream)
                 self._remove(stream)
+            else:
+                self._expiry.note_ended()
         self._wake_readers(stream)
 
     def _keep_for_readers(self, stream: Stream) -> None:

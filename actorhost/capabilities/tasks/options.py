@@ -8,6 +8,7 @@ from actorhost.core.checks import check_count
 from actorhost.core.errors import InvalidInputError
 from actorhost.core.retry import Policy, Retry
 from actorhost.core.times import DAY, SECOND, Duration, duration_us
+from actorhost.lifecycle.retention import check_retention
 
 DEFAULT_RETRY = Policy(limit=5, delay=SECOND, backoff="exponential", max_delay=DAY)
 COMPENSATION_RETRY = Policy(limit=36, delay=SECOND, backoff="exponential", max_delay=DAY // 24)
@@ -29,10 +30,6 @@ def _cap(value: int | None) -> int | None:
     return None if value is None else check_count(value, "max_concurrent")
 
 
-def _retention(value: Duration | None) -> timedelta | None:
-    return None if value is None else timedelta(microseconds=duration_us(value, "retain_for"))
-
-
 @attrs.frozen(kw_only=True)
 class TaskOptions:
     retries: Retry | None = None
@@ -44,7 +41,7 @@ class TaskOptions:
 
     A parked run takes no slot, except that under a cap of 1 nothing overtakes a run that waits to try again.
     """
-    retain_for: timedelta | None = attrs.field(default=None, converter=_retention)
+    retain_for: timedelta | None = attrs.field(default=None, converter=check_retention)
     """How long a settled run is kept. Otherwise it is kept until it is deleted."""
 
     def __attrs_post_init__(self) -> None:

@@ -127,7 +127,7 @@ class Settler:
         self._reports.report(run)
         is_half_undone = run.cause is not None and plan is not None and plan.refusal is None
         if run.retain or is_half_undone:
-            self._retention.note_settled()
+            self._retention.note_ended()
         else:
             self._remove(run)
         host.progressed()
