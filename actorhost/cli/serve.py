@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import socket
 from pathlib import Path
@@ -18,6 +19,11 @@ from actorhost.locations import Url, parse_location
 @click.option("--data", required=True, metavar="LOCATION", help="The data directory, or a cluster's postgresql:// URL.")
 @click.option("--port", default=8000, show_default=True, type=click.IntRange(0, 65535), help="0 picks a free one.")
 @click.option("--host", "address", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--health-port",
+    type=click.IntRange(0, 65535),
+    help="Also answer /livez and /readyz on this port, which stays open through a drain. 0 picks a free one.",
+)
 @click.option("--allow-origin", multiple=True, help="Another origin whose pages may open WebSockets.")
 @click.option("--allow-host", multiple=True, help="On loopback, another Host header to accept, such as a proxy's.")
 @click.option(
@@ -43,6 +49,7 @@ def serve(
     data: str,
     port: int,
     address: str,
+    health_port: int | None,
     allow_origin: tuple[str, ...],
     allow_host: tuple[str, ...],
     max_connections: int | None,
@@ -63,7 +70,7 @@ def serve(
     """
     supervised = reload or workers is not None
     try:
-        from actorhost.cli.serving import Options, Owner, load, serve_module
+        from actorhost.cli.serving import Listeners, Options, Owner, load, serve_module
 
         if supervised:
             from actorhost.cli.supervisor import supervise
@@ -71,6 +78,8 @@ def serve(
         raise click.ClickException(f"serving needs actorhost's extra `web`: {error}") from None
 
     try:
+        if port and health_port == port:
+            raise click.ClickException(f"--health-port must differ from --port, which is {port} and has the probes too")
         location = parse_location(data)
         if isinstance(location, Path):
             click.Path(file_okay=False).convert(location, None, click.get_current_context())
@@ -92,12 +101,13 @@ def serve(
             cache and str(Path(cache).expanduser().absolute()),
             retention,
         )
-        if supervised:
-            with _listen(address, port) as listener:
-                raise SystemExit(supervise(options, listener, workers or 1, reload=reload))
-        loaded = load(module)
-        with _listen(address, port) as listener:
-            serve_module(loaded, options, listener, Owner())
+        loaded = None if supervised else load(module)
+        with contextlib.ExitStack() as stack:
+            ports = [port] if health_port is None else [port, health_port]
+            listeners = Listeners(*(stack.enter_context(_listen(address, each)) for each in ports))
+            if loaded is None:
+                raise SystemExit(supervise(options, listeners, workers or 1, reload=reload))
+            serve_module(loaded, options, listeners, Owner())
     except ActorHostError as error:
         raise click.ClickException(str(error)) from None
 

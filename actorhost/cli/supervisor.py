@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 import trio
 
-from actorhost.cli.serving import Options
+from actorhost.cli.serving import Listeners, Options
 from actorhost.cli.watching import watch_sources
 from actorhost.cli.worker import Order, Report, command_line, send_options, stopping_seconds
 
@@ -24,9 +24,9 @@ FIRST_PAUSE_SECONDS = 0.1
 LONGEST_PAUSE_SECONDS = 30
 
 
-def supervise(options: Options, listener: socket.socket, workers: int, *, reload: bool) -> int:
+def supervise(options: Options, listeners: Listeners, workers: int, *, reload: bool) -> int:
     """Serve until SIGINT or SIGTERM, and give the exit code."""
-    return trio.run(Supervisor(options, listener, workers, reload).run)
+    return trio.run(Supervisor(options, listeners, workers, reload).run)
 
 
 class Worker:
@@ -45,10 +45,10 @@ class Worker:
         self._control, self._other_end = socket.socketpair()
         send_options(options, self._control)
 
-    async def run(self, listener: socket.socket, folder: str) -> None:
+    async def run(self, listeners: Listeners, folder: str) -> None:
         try:
             with self._other_end:
-                descriptors = listener.fileno(), self._other_end.fileno()
+                descriptors = self._other_end.fileno(), *listeners.descriptors
                 # In a session of its own it gets no Ctrl-C, so the supervisor decides the order of stopping.
                 process = await trio.lowlevel.open_process(
                     command_line(*descriptors), pass_fds=descriptors, cwd=folder, start_new_session=True
@@ -113,9 +113,9 @@ class Supervisor:
 
     _tasks: trio.Nursery
 
-    def __init__(self, options: Options, listener: socket.socket, count: int, reload: bool) -> None:
+    def __init__(self, options: Options, listeners: Listeners, count: int, reload: bool) -> None:
         self._options = options
-        self._listener = listener
+        self._listeners = listeners
         self._count = count
         self._reload = reload
         self._folder = _working_folder()
@@ -136,7 +136,7 @@ class Supervisor:
                         deploying.start_soon(self._keep_deploying)
                         await self._stopping.wait()
                         deploying.cancel_scope.cancel()
-                    self._listener.close()
+                    self._listeners.main.close()
                     self._stop(self._wanted, Order.STOP)
                 listening.cancel_scope.cancel()
         return self._exit_code
@@ -208,7 +208,7 @@ class Supervisor:
 
     def _start(self) -> Worker:
         async def run() -> None:
-            await worker.run(self._listener, self._folder)
+            await worker.run(self._listeners, self._folder)
             self._alive.discard(worker)
             self._wanted.discard(worker)
 

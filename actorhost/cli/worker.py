@@ -22,7 +22,7 @@ import traceback
 import attrs
 import click
 
-from actorhost.cli.serving import Options, Owner, load, serve_module
+from actorhost.cli.serving import Listeners, Options, Owner, load, serve_module
 from actorhost.core.errors import ActorHostError
 from actorhost.core.forking import closed_in_children
 
@@ -53,12 +53,12 @@ def stopping_seconds(options: Options) -> float:
     return 2 * options.drain + CLOSING_SECONDS
 
 
-def command_line(listener: int, control: int) -> list[str]:
-    """What starts a worker that has inherited these two descriptors."""
+def command_line(control: int, *listeners: int) -> list[str]:
+    """What starts a worker that has inherited these descriptors."""
     # The current folder may hide a library, so it is on a worker's path from the start only if it is on ours.
     flags = [] if {"", os.getcwd()} & set(sys.path) else ["-P"]
     program = f"from {__name__} import main; main()"
-    return [sys.executable, *flags, "-c", program, str(listener), str(control)]
+    return [sys.executable, *flags, "-c", program, *map(str, (control, *listeners))]
 
 
 def send_options(options: Options, control: socket.socket) -> None:
@@ -81,6 +81,10 @@ class _Supervisor(Owner):
         self._patience = patience
         self._must_hold = False
         threading.Thread(target=self._listen, name="actorhost supervisor", daemon=True).start()
+
+    @property
+    def keeps_ports(self) -> bool:
+        return not self.stops_all
 
     def report(self, report: Report, text: str = "") -> None:
         with contextlib.suppress(OSError):
@@ -112,13 +116,13 @@ class _Supervisor(Owner):
 
 
 def main() -> None:
-    listener, control = (socket.socket(fileno=int(number)) for number in sys.argv[1:3])
-    options = _receive_options(control)
-    for inherited in (listener, control):
+    control, *listening = (socket.socket(fileno=int(number)) for number in sys.argv[1:])
+    options, listeners = _receive_options(control), Listeners(*listening)
+    for inherited in (control, *listening):
         inherited.set_inheritable(False)
     signal.signal(signal.SIGHUP, lambda *_: None)  # It is for the supervisor, but may be sent to all by name.
     supervisor = _Supervisor(control, stopping_seconds(options))
-    with closed_in_children(control.fileno()), closed_in_children(listener.fileno()):
+    with closed_in_children(control.fileno()), listeners.closed_in_children():
         try:
             module = load(options.module)
         except click.ClickException as error:
@@ -128,7 +132,7 @@ def main() -> None:
             supervisor.report(Report.BROKEN, traceback.format_exc().rstrip())
             sys.exit(1)
         try:
-            serve_module(module, options, listener, supervisor)
+            serve_module(module, options, listeners, supervisor)
         except (click.ClickException, ActorHostError) as error:
             if supervisor.is_ready:
                 raise

@@ -103,6 +103,8 @@ class Membership:
             if self._node().phase is not Phase.SERVING:
                 return
             logger.warning("%s. It joins again.", reason)
+            if (meter := self._node().meter) is not None:
+                meter.instruments.node_evictions.add(1)
             # Whatever the old activations have yet to say must not reach the shards of the new membership.
             await self._node().vacate(lambda id: True, RESET)
             await self._rejoin()

@@ -6,9 +6,9 @@ import contextlib
 import contextvars
 import inspect
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, Protocol
 
 import attrs
 
@@ -44,12 +44,26 @@ def check_sink(sink: Callable[[Event], object] | None) -> Callable[[Event], obje
     return sink
 
 
+class EventCounter(Protocol):
+    @property
+    def counted(self) -> Container[str]:
+        """The types of event that it needs, besides all that report a failure."""
+
+    def count(self, event: Event) -> None: ...
+
+
 class Reporter:
-    """Hands each event to `logging` and to the host's `on_event`, which cannot fail the emitter."""
+    """Hands each event to `logging`, to any metrics, and to the host's `on_event`, which cannot fail the emitter."""
 
     def __init__(
-        self, sink: Callable[[Event], object] | None, now: Callable[[], int], interrupt: Callable[[], None]
+        self,
+        sink: Callable[[Event], object] | None,
+        now: Callable[[], int],
+        interrupt: Callable[[], None],
+        counter: EventCounter | None,
     ) -> None:
+        self._counter = counter
+        self._counted = () if counter is None else counter.counted
         self._sink = sink
         self._now = now
         self._context = contextvars.copy_context()
@@ -64,6 +78,10 @@ class Reporter:
         """Whether an event that reports no failure would go anywhere."""
         return self._sink is not None or logger.isEnabledFor(logging.DEBUG)
 
+    def wants(self, type: str) -> bool:
+        """Like `listening`, for one type of event. Metrics need only a few, and the rest are then never made."""
+        return self._sink is not None or type in self._counted or logger.isEnabledFor(logging.DEBUG)
+
     def event(
         self, type: str, id: ObjectId | None, payload: Mapping[str, object], error: BaseException | None, source: str
     ) -> Event:
@@ -74,7 +92,7 @@ class Reporter:
         self, type: str, id: ObjectId | None, payload: Mapping[str, object] = {}, error: BaseException | None = None
     ) -> None:
         """Deliver one of the host's own events now."""
-        if (error is not None or self.listening) and not self.muted:
+        if (error is not None or self.wants(type)) and not self.muted:
             self.deliver(self.event(type, id, dict(payload), error, "host"))
 
     def log(self, event: Event) -> None:
@@ -89,6 +107,8 @@ class Reporter:
 
     def deliver(self, event: Event) -> None:
         self.log(event)
+        if self._counter is not None:
+            self._counter.count(event)
         if self._sink is None:
             return
         was_delivering, self.delivering = self.delivering, True

@@ -43,6 +43,9 @@ from actorhost.host.calling.encoding import decode_arguments
 from actorhost.host.calling.exceptions import encode_error
 from actorhost.host.calling.message import Answer, Kind, Message, Pending
 from actorhost.host.calling.methods import Methods
+from actorhost.host.metrics.instruments import find_instruments
+from actorhost.host.metrics.node_meter import NodeMeter
+from actorhost.host.readiness import READY, Readiness
 from actorhost.host.residency import Residency
 from actorhost.host.settings import Settings
 from actorhost.host.sockets import RESET, SHUTDOWN, Closing, Rooms
@@ -130,8 +133,10 @@ class Node:
         self._client = client
         self.settings = settings
         self._world = world
-        self._reporter = reporter = Reporter(settings.on_event, self.now, self.got_ctrl_c)
+        self.meter = meter = self._find_meter()
+        self._reporter = reporter = Reporter(settings.on_event, self.now, self.got_ctrl_c, meter)
         self._interrupt = interrupt
+        self._readiness = Readiness(store, self.context)
         self._timers = Timers(world.clock)
         self.stalls = StallWatch(reporter, world.stopwatch, self._is_ours)
         self._dispatcher = Dispatcher(store.index, settings.classes, self._timers, self.now, self._wake_for_due_work)
@@ -141,6 +146,7 @@ class Node:
             residency=self.residency,
             rooms=self.rooms,
             reporter=reporter,
+            meter=meter,
             world=world,
             incarnation=self.incarnation,
             make_instance=functools.partial(
@@ -149,6 +155,7 @@ class Node:
                 rooms=self.rooms,
                 timers=self._timers,
                 reporter=reporter,
+                meter=meter,
                 stall_watch=self.stalls,
                 world=world,
                 context=self.context,
@@ -166,6 +173,11 @@ class Node:
         self._shields: set[trio.CancelScope] = set()
         trio.lowlevel.spawn_system_task(self._run_services, name="actorhost", context=self.context.copy())
 
+    def _find_meter(self) -> NodeMeter | None:
+        if (instruments := find_instruments()) is None:
+            return None
+        return NodeMeter(instruments, self.settings.classes, lambda: self.activations.copy().values())
+
     async def _run_services(self) -> None:
         try:
             async with contextlib.AsyncExitStack() as stack:
@@ -174,6 +186,10 @@ class Node:
                 except Exception as error:
                     self.started.release(error)
                     return
+                stack.callback(self._readiness.close)
+                if self.meter is not None:
+                    self.meter.open()
+                    stack.callback(self.meter.close)
                 async with trio.open_nursery() as nursery:
                     for service in (self._timers, self.residency, self._dispatcher):
                         nursery.start_soon(service.run)
@@ -256,6 +272,8 @@ class Node:
                 self._ask_store(answer, self.store.exists, id)
             case Kind.LIST:
                 self._ask_store(answer, self.store.page, id.namespace, message.name)
+            case Kind.PING if message.name == READY:
+                self._ask_store(answer, self._readiness.check)
             case Kind.PING:
                 done()
 
@@ -355,6 +373,8 @@ class Node:
             for activation in leaving:
                 await activation.wait_closed()
         self.rooms.close_those(which, closing)
+        if self.meter is not None:
+            self.meter.forget(which)
         self._is_leaving = _none
 
     def _those(self, which: Callable[[ObjectId], bool]) -> list[Activation]:
@@ -436,6 +456,8 @@ class Node:
     def crash(self) -> None:
         """For the simulator: die as the process would. `stop` then only clears up."""
         self._reporter.muted = True
+        if self.meter is not None:
+            self.meter.close()
         self.phase, self._refusal = Phase.STOPPED, ObjectResetError("the host crashed")
         self._drained_by = trio.current_time()
         self._dispatcher.stop()

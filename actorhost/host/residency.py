@@ -18,6 +18,9 @@ class Evictable(Protocol):
     def hibernate(self) -> None:
         """Leave memory now. This leads to `Residency.left`."""
 
+    def make_room(self) -> None:
+        """Hibernate early, because there are too many."""
+
 
 class Residency:
     """Hibernates each object that has been idle for `hibernate_after`, and the longest idle when there are too many.
@@ -95,7 +98,7 @@ class Residency:
             while self._idle and (
                 len(self._present) + len(self._line) > self._most or len(self._idle) > self._most_idle
             ):
-                next(iter(self._idle)).hibernate()
+                next(iter(self._idle)).make_room()
             while self._line and len(self._present) - len(self._stalling) < self._most:
                 self.admit_now(next(iter(self._line)))
                 self._line_moved()

@@ -147,6 +147,9 @@ class JobTable:
         running: dict[tuple[str, str], Job] = cache["running"]
         return running
 
+    def running_keys(self) -> set[tuple[str, str]]:
+        return set(self._running())
+
     def of_owner(self, owner: str) -> list[Job]:
         return read_jobs(self._tables, owner)
 

@@ -88,6 +88,8 @@ class _Driver:
         self._running: set[tuple[str, str]] = set()
         self._posted = self._posted_gated = 0
         """Jobs that wait among the object's events. They are kept few, or a call would wait behind all that are due."""
+        self._cut_off = set() if host.meter is None else self.table.running_keys()
+        """For the metrics: jobs that an earlier activation began. They have stayed due since, and are not late."""
         self.table.make_ready(JobState.RUNNING)
         self.table.make_ready(JobState.NEXT)
         if slot.held_by_earlier_host:
@@ -167,16 +169,20 @@ class _Driver:
         if self._posted == JOBS_PER_TURN - 1:
             self._slot.changed()
         try:
-            await self._run_to_its_outcome(key)
+            await self._run_to_its_outcome(key, gated)
         except Exception as error:
             # Otherwise the job would count as running for as long as the object stayed in memory.
             if not self.host.file.revoked:
                 self.host.file.fail_for(error, f"the job {key[1]!r} could not be read or recorded")
 
-    async def _run_to_its_outcome(self, key: tuple[str, str]) -> None:
+    async def _run_to_its_outcome(self, key: tuple[str, str], has_waited: bool) -> None:
         job = self.table.get(*key)
         outcome: Outcome | _Outage = None
         if job is not None and job.state is JobState.RUNNING:
+            if self.host.meter is not None:
+                if has_waited and key not in self._cut_off:
+                    self.host.meter.woke(job.owner, job._due)
+                self._cut_off.discard(key)
             outcome = await self._outcome(job)
         self._running.remove(key)
         if len(self._running) == MAX_RUNNING_JOBS - 1:

@@ -142,6 +142,11 @@ class Routes:
     def stuck(self) -> bool:
         return bool(self._stuck)
 
+    @property
+    def is_handing_over(self) -> bool:
+        """Whether the holder of a directory is leaving, and has a successor."""
+        return self._directions.grace(None) > 0
+
     def send(self, message: Message, answer: Answer) -> Pending | None:
         if (self._closing and (self._closed or not message.nested)) or self._count >= MAX_CALLS:
             too_many = OverloadedError(f"this process has {MAX_CALLS:,} calls in flight. Make fewer at once.")

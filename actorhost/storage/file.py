@@ -38,6 +38,17 @@ class FileOwner(Protocol):
         """Mark a kill point for the simulator."""
 
 
+class TurnWatcher(Protocol):
+    """Is told as each turn passes its stages, so that it can time them."""
+
+    def turn_began(self) -> None: ...
+
+    def turn_ended(self) -> None: ...
+
+    def turn_is_durable(self) -> None:
+        """This is also called when the gate opens with no turn behind it."""
+
+
 class File:
     """One open database, with its turn and its output gate.
 
@@ -57,6 +68,7 @@ class File:
         self.owner = owner
         self.path = backing.path
         self.gate = Gate()
+        self.watcher: TurnWatcher | None = None
         self.dirty = False
         """Whether a turn is open."""
         self.failure: Exception | None = None
@@ -98,6 +110,8 @@ class File:
                 self.raise_for(error)
             self.dirty = True
             self.gate.turn_began()
+            if self.watcher is not None:
+                self.watcher.turn_began()
             self.backing.commit_soon()
         return self._turn_connection
 
@@ -172,11 +186,15 @@ class File:
         """The open turn is about to be committed. Later writes belong to the next."""
         self.dirty = False
         self.gate.turn_ended()
+        if self.watcher is not None:
+            self.watcher.turn_ended()
         return None
 
     def turn_is_durable(self) -> None:
         """Let out all that was waiting for the turn that ended last."""
         try:
+            if self.watcher is not None:
+                self.watcher.turn_is_durable()
             self.gate.turn_is_durable()
         except Exception as error:
             self.fail_for(error, "its output could not be sent")

@@ -132,6 +132,9 @@ class Store(Protocol):
     async def page(self, namespace: str, after: str) -> tuple[list[ObjectId], str | None]:
         """Some objects that exist, in the order of their digits; and the digits to go on after, or None at the end."""
 
+    async def check_writable(self) -> None:
+        """Make a write that changes nothing durable, or raise why not. It may wait for as long as the store is away."""
+
     def has_other_code(self, namespace: str) -> bool:
         """Whether another host, to which these objects may move, runs another version of their class."""
 

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import socket
 from collections import deque
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from http import HTTPStatus
 from typing import Any
 
@@ -151,3 +151,21 @@ class Server(uvicorn.Server):
         self._sweeping = self._loop.call_later(SWEEP_SECONDS, self._sweep)
         self._connections.sweep(stopping=self.should_exit)
         self._close_refused(keep=0)
+
+
+class SideServer(Server):
+    """A second server in the process, which leaves the signals to the first."""
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Serve for the length of a block, or until `should_exit` is set."""
+        serving = asyncio.create_task(self.serve())
+        try:
+            yield
+        finally:
+            self.should_exit = True
+            await serving

@@ -50,6 +50,7 @@ def test_the_table_of_events_has_those_that_the_code_sends():
 
 def test_the_tables_of_commands_have_each_command_and_only_real_options():
     shown = {cells[0][0].split()[0]: cells[0][0] for _, cells in rows("docs/operating.md")}
+    shown = {name: usage for name, usage in shown.items() if not name.startswith("actorhost.")}  # Those are metrics.
     assert {*shown, "serve", "inspect"} == set(main.commands)
     for name, usage in shown.items():
         options = {option for parameter in main.commands[name].params for option in parameter.opts}

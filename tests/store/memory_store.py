@@ -173,6 +173,9 @@ class MemoryStore:
     def check_replacement(self, id, snapshot, *, overwrite):
         assert overwrite or id not in self.truth.images
 
+    async def check_writable(self):
+        pass
+
     def has_other_code(self, namespace):
         return False
 

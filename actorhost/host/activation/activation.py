@@ -21,6 +21,7 @@ from actorhost.host.activation.instance import Instance, InstanceOwner
 from actorhost.host.activation.invocation import Invocation
 from actorhost.host.api.ending import Ending
 from actorhost.host.messaging.deletion import is_tombstone
+from actorhost.host.metrics.node_meter import NodeMeter
 from actorhost.host.residency import Residency
 from actorhost.host.sockets import LAST_HOOKS, RESET, Rooms
 from actorhost.host.wakes.checkout import Checkout
@@ -88,6 +89,7 @@ class Activation:
         residency: Residency,
         rooms: Rooms,
         reporter: Reporter,
+        meter: NodeMeter | None,
         world: World,
         incarnation: int,
         make_instance: MakeInstance,
@@ -105,6 +107,7 @@ class Activation:
         self._residency = residency
         self._rooms = rooms
         self._reporter = reporter
+        self._meter = meter
         self._world = world
         self._incarnation = incarnation
         self._make_instance = make_instance
@@ -149,6 +152,12 @@ class Activation:
         waiting = self.in_flight.calls if self.instance is None else self.instance.admission.queue
         return len(waiting) + len(self._postponed) >= MAX_WAITING_CALLS
 
+    @property
+    def calls_waiting(self) -> int:
+        """How many have not begun. Any thread may ask."""
+        waiting = self.in_flight.calls if self.instance is None else self.instance.admission.queue
+        return sum(isinstance(event, Invocation) for event in waiting.copy()) + len(self._postponed)
+
     def wake_for_due_work(self, entry: WakeEntry) -> None:
         """The index says that it is time to look at this object."""
         self._due_entry = entry
@@ -182,6 +191,11 @@ class Activation:
 
     def hibernate(self) -> None:
         self.end(Ending.HIBERNATED, ObjectResetError(f"{self.id!r} has left memory; this instance is over"))
+
+    def make_room(self) -> None:
+        if self._meter is not None:
+            self._meter.count_eviction(self.id.namespace, "capacity")
+        self.hibernate()
 
     def delete(self) -> None:
         """End, and remove the object before any successor starts.
@@ -359,6 +373,8 @@ class Activation:
             checkout = Checkout(self.id, self._due_entry, self._store.index, self._world, self._reporter)
             checkout.check_in(None, self.ending, was_due=True, incarnation=self._incarnation)
         await self._disposal.carry_out(self.id, self._store, self._reporter, self._world.clock.now())
+        if self._meter is not None and self._disposal.has_changed_object:
+            self._meter.set_backlog(self.id, {})
         self._become(State.CLOSED)
         self._owner.closed(self)
         if self._due_entry is not None:

@@ -28,6 +28,11 @@ class Disposal:
     _receipts: Receipts = attrs.Factory(Receipts)
     _is_spent_tombstone: bool = False
 
+    @property
+    def has_changed_object(self) -> bool:
+        """After `carry_out`: whether the object was deleted or replaced."""
+        return (self.deleting or self.replacement is not None) and self.error is None
+
     def delete(self, instance: Instance | None) -> None:
         """The open turn is about to be dropped, but what it has sent is still to be delivered."""
         self.deleting = True

@@ -36,6 +36,9 @@ from actorhost.host.messaging.outbox import Outbox
 from actorhost.host.messaging.protocol import Outcome
 from actorhost.host.messaging.table import PART as OUTBOX
 from actorhost.host.messaging.table import Row
+from actorhost.host.metrics.instruments import Level
+from actorhost.host.metrics.node_meter import NodeMeter
+from actorhost.host.metrics.object_meter import ObjectMeter
 from actorhost.host.sockets import Rooms
 from actorhost.host.wakes.alarm import Alarm
 from actorhost.host.wakes.checkout import Checkout
@@ -75,8 +78,8 @@ class Instance:
         "__weakref__", "_alarm", "_client", "_env", "_fence", "_has_other_code", "_host_context", "_inbox", "_outbox",
         "_owner", "_probe", "_reporter", "_rooms", "_rounds_taken", "_rounds_wanted", "_stalls", "_stopwatch",
         "_timers", "_when_draining", "admission", "draining", "endpoints", "file", "follows_storage_fault", "id",
-        "in_flight", "incarnation", "is_tombstone", "left_cleanly", "now", "object", "probing", "random", "reading",
-        "stopped", "tasks", "tracer", "transactions", "wakes", "witness",
+        "in_flight", "incarnation", "is_tombstone", "left_cleanly", "meter", "now", "object", "probing", "random",
+        "reading", "stopped", "tasks", "tracer", "transactions", "wakes", "witness",
     )  # fmt: skip
 
     def __init__(
@@ -92,6 +95,7 @@ class Instance:
         rooms: Rooms,
         timers: Timers,
         reporter: Reporter,
+        meter: NodeMeter | None,
         stall_watch: StallWatch,
         world: World,
         context: contextvars.Context,
@@ -110,6 +114,7 @@ class Instance:
         self.now = world.clock.now
         self.random = world.random
         self.tracer = client.tracer
+        self.meter = None if meter is None else ObjectMeter(meter, self)
         self.probing = world.probe is not None
         self.witness = world.witness
 
@@ -159,6 +164,8 @@ class Instance:
             return
         self._owner.started()
         self.emit("object:started", {})
+        if self.meter is not None:
+            self.meter.started()
         if not self.draining:
             self.wakes.run()
         self.admission.resume()
@@ -181,6 +188,8 @@ class Instance:
         self.contained(self._resume_sending)
         if not self.stopped:
             self._owner.started()
+            if self.meter is not None:
+                self.meter.started()
             if not self.draining:
                 self.wakes.run()
             self.let_sleep()
@@ -210,6 +219,8 @@ class Instance:
         if not ending.clean:
             self.contained(functools.partial(self.file.roll_back, refusal))
         self.wakes.stop(ending)
+        if self.meter is not None:
+            self.meter.stop()
         self.file.revoke(refusal)
 
     def _forget_object(self) -> None:
@@ -272,6 +283,8 @@ class Instance:
     def outbox(self) -> Outbox:
         if self._outbox is None:
             self._outbox = Outbox(self, self.wakes.slot(OUTBOX), self._client)
+            if self.meter is not None:
+                self.meter.watch(Level.MESSAGES, self._outbox.table.count_by_progress)
         return self._outbox
 
     @property
@@ -307,7 +320,9 @@ class Instance:
             self.file.ask_for_commit()
             return False
         self._rounds_wanted = self._rounds_taken = 0
-        return self.wakes.may_commit()
+        if (may := self.wakes.may_commit()) and self.meter is not None:
+            self.meter.turn_is_ending()
+        return may
 
     # Output
 
@@ -324,11 +339,14 @@ class Instance:
     def listening(self) -> bool:
         return self._reporter.listening
 
+    def wants(self, type: str) -> bool:
+        return self._reporter.wants(type)
+
     def emit(
         self, type: str, payload: Mapping[str, object], error: BaseException | None = None, source: str = "host"
     ) -> None:
         reporter = self._reporter
-        if self.stopped or (error is None and not reporter.listening):
+        if self.stopped or (error is None and not reporter.wants(type)):
             return
         event = reporter.event(type, self.id, payload, error, source)
 

@@ -16,6 +16,7 @@ from actorhost.host.messaging.inbox import Inbox
 from actorhost.host.messaging.outbox import Outbox
 from actorhost.host.messaging.protocol import Outcome
 from actorhost.host.messaging.table import Row
+from actorhost.host.metrics.object_meter import ObjectMeter
 from actorhost.storage.object_file import ObjectFile
 from actorhost.storage.transactions import Transactions
 
@@ -74,6 +75,7 @@ class Running(Protocol):
     transactions: Transactions
     random: Random
     tracer: Tracer | None
+    meter: ObjectMeter | None
     now: Callable[[], int]
     """The wall clock, in microseconds."""
     probing: bool
@@ -89,6 +91,9 @@ class Running(Protocol):
     @property
     def listening(self) -> bool:
         """Whether an event that reports no failure would go anywhere."""
+
+    def wants(self, type: str) -> bool:
+        """The same for one type of event, which may also go to the metrics."""
 
     def when_draining(self, callback: Callable[[], None]) -> None:
         """Have `callback` called when `draining` becomes true."""

@@ -38,6 +38,7 @@ class Kind(enum.IntEnum):
     LIST = enum.auto()
     """Give a page of the ids of a namespace, after the digits in `name`, and the digits to go on after, if any."""
     PING = enum.auto()
+    """Answer at once; or, if `name` is `readiness.READY`, once the store has taken a write."""
     # The rest only come from another process, and are answered at the end of its link.
     SOCKET = enum.auto()
     """Carry a whole WebSocket. Its ASGI messages come from the sender's `Source`, and go back as items, in batches."""

@@ -126,6 +126,10 @@ _DUE = " UNION ALL ".join(
 )
 _APPEND = """UPDATE _ah_outbox SET arguments = arguments || ' ' || ?, stamp = max(stamp, ?)
     WHERE number = (SELECT max(number) FROM _ah_outbox WHERE lane = ?) AND time = ? AND length(arguments) < 1000"""
+_BY_PROGRESS = """SELECT progress, count(*) FROM (SELECT CASE
+        WHEN purpose = 'acknowledgement' OR state = 'delayed' THEN NULL WHEN state = 'failed' THEN 'failed'
+        WHEN state = 'held' THEN 'held' WHEN failures OR failing_since IS NOT NULL THEN 'retrying' ELSE 'pending'
+    END AS progress FROM _ah_outbox LIMIT ?) GROUP BY progress"""
 _TAGGED = "WHERE tag >= ?1 AND tag < ?1 || char(1114111)"
 
 
@@ -228,6 +232,10 @@ class OutboxTable:
 
     def count_undelivered(self) -> int:
         return sum(count for (count,) in self._tables.read(f"SELECT count(*) FROM _ah_outbox {_UNDELIVERED}"))
+
+    def count_by_progress(self, most: int) -> list[tuple[str | None, int]]:
+        """Group some rows, for the metrics. None stands for acknowledgements, and those whose time has not come."""
+        return self._tables.read(_BY_PROGRESS, (most,))
 
     def is_empty(self) -> bool:
         return not self._tables.read("SELECT 1 FROM _ah_outbox LIMIT 1")

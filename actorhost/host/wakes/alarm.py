@@ -113,6 +113,8 @@ class Alarm:
         if slot.stored is not None and slot.stored <= host.now():
             self._running = metadata[_SERIAL]
             info = AlarmInfo(to_datetime(metadata[_TIME]), metadata.get(_FAILURES, 0))
+            if host.meter is not None:
+                host.meter.woke("alarm", slot.stored)
             host.emit("alarm:started", {"retry_count": info.retry_count})
             try:
                 with host.time_limit(HANDLER_SECONDS, "alarm()"):

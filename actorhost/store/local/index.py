@@ -271,6 +271,11 @@ class LocalIndex:
         self.put(id, entry)
         await self._file().sync()
 
+    async def sync(self) -> None:
+        """Wait until all changes so far are durable. An index that is down is tried again now."""
+        await self._ready()
+        await self._file().sync()
+
     def add(self, id: ObjectId, when_durable: Output) -> None:
         """List an object, unless it has an entry already."""
         if lent := self._lent():

@@ -35,6 +35,7 @@ from actorhost.store.local.classes import check_classes, register
 from actorhost.store.local.committer import Committer
 from actorhost.store.local.index import LocalIndex
 from actorhost.store.local.object_backing import Found, Mode, ObjectBacking
+from actorhost.store.local.scratch import write_scratch
 
 ONE_HOST = (
     "To use it from several processes, such as a web server's workers, pass shared=True to open_host. "
@@ -87,6 +88,11 @@ class LocalStore:
 
     def has_other_code(self, namespace: str) -> bool:
         return False
+
+    async def check_writable(self) -> None:
+        await self.index.sync()
+        with translating_errors(self.directory):
+            await self._disk.run(lambda: write_scratch(self._disk, self.directory))
 
     def path(self, id: ObjectId) -> Path:
         return object_path(self.directory, id)

@@ -114,6 +114,9 @@ class LogStore:
     def has_other_code(self, namespace: str) -> bool:
         return self._has_other_code(namespace)
 
+    async def check_writable(self) -> None:
+        await self.shipped()
+
     def shard_of(self, id: ObjectId) -> Shard:
         return shard_of(id, self._slots)
 

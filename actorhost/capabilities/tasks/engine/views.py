@@ -28,7 +28,7 @@ from actorhost.lifecycle.capability import Services
 
 
 def emit_run(services: Services, type: str, run: Run, exception: Exception | None = None, **fields: object) -> None:
-    if exception is not None or services._host.listening:
+    if exception is not None or services._host.wants(type):
         services.emit(type, {"run_id": run.run_id, "definition": run.definition, **fields}, exception)
 
 

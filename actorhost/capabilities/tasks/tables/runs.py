@@ -270,6 +270,13 @@ class Runs:
             cache[_NONE_QUEUED] = True
         return None
 
+    def count_in_line(self, most: int) -> list[tuple[str | None, int]]:
+        """By definition, those that wait for a slot or in a named queue. None stands for the first of each queue."""
+        query = """SELECT definition, count(*) FROM (SELECT definition FROM _ah_runs WHERE queued
+            UNION ALL SELECT iif(behind AND NOT queued, definition, NULL) FROM _ah_runs INDEXED BY _ah_runs_by_queue
+            WHERE queue IS NOT NULL AND settled_at IS NULL LIMIT ?) GROUP BY definition"""
+        return self._tables.read(query, (most,))
+
     def oldest_in(self, queue: str) -> Run | None:
         """Of the unsettled runs of a named queue."""
         query = f"{_SELECT} WHERE queue = ? AND settled_at IS NULL ORDER BY number LIMIT 1"

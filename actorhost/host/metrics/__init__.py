@@ -1,0 +1,1 @@
+"""OpenTelemetry metrics, for a program that has set up a meter provider."""
