@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from actorhost import Agent, InvalidInputError, UsageError, task
-from actorhost.testing import explore, simulate
+from actorhost.testing import SimulationError, explore, simulate
 from tests.testing.scenarios import Box, failure_of, faults_in, headline, put_once
 
 
@@ -65,8 +65,12 @@ def test_its_failure_is_the_scenarios_and_its_token_replays():
         assert await shop.state() != "waiting"
 
     failure = failure_of(with_action(lambda sim, shop: (check, shop), []), faults="evict")
-    assert headline(failure).startswith("1 fault: action 1 at ")
-    assert "check(<stub of Shop('s')>)" in failure.story
+    assert headline(failure).startswith("1 fault: action 1, check(<stub of Shop('s')>), at ")
+
+
+def test_a_token_whose_action_is_gone_does_not_pass():
+    with pytest.raises(SimulationError, match="action 1 was not waiting"):
+        simulate(put_once, replay="seed0,action1@commit:before@1")
 
 
 def test_one_that_is_plain_runs_as_the_host_closes_if_nothing_settles():
@@ -168,3 +172,21 @@ def test_each_downtime_passes_during_a_crash_and_callers_wait():
     assert waits == {timedelta(0), timedelta(days=1)}
     limit = timedelta(hours=1)
     assert headline(failure_of(scenario, downtime="1 day")).endswith("with 1 day, 0:00:00 of downtime")
+
+
+def test_the_steps_of_a_handler_that_is_overridden_are_not_missed():
+    class Wrapping(NewShop):
+        async def work(self, input, step):
+            if input:
+                await super().work(input, step)
+
+    class Replacing(Shop):
+        async def work(self, _, step):
+            await step.do("own", int)
+
+    async def scenario(sim, cls):
+        async with sim.open_host([cls]):
+            pass
+
+    assert explore(lambda sim: scenario(sim, Replacing), kills=0).unreached == ["own"]
+    assert explore(lambda sim: scenario(sim, Wrapping), kills=0).unreached == ["charge", "pack", "ship"]
