@@ -2,7 +2,10 @@
 
 import os
 
+import pytest
+
 THOROUGH = os.environ.get("THOROUGH", "") not in ("", "0")
+only_if_thorough = pytest.mark.skipif(not THOROUGH, reason="it is long, and runs with THOROUGH=1")
 
 
 def effort(usual, *, thorough):

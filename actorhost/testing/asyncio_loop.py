@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import inspect
 import threading
 import weakref
@@ -86,7 +87,8 @@ class SimulatedLoop(Loop):
 
     def call_soon_threadsafe(self, callback: Any, *args: Any, context: Context | None = None) -> asyncio.Handle:  # type: ignore[override]
         handle = self._hold(self._from_threads, callback, args, context)
-        super().call_soon_threadsafe(int)  # This ends a wait for the outside, or raises if the loop is closed.
+        with contextlib.suppress(RuntimeError):  # The run is over, and a thread of a dead host's has only now finished.
+            super().call_soon_threadsafe(int)  # This ends a wait for the outside.
         return handle
 
     def call_at(self, when: float, callback: Any, *args: Any, context: Context | None = None) -> asyncio.TimerHandle:  # type: ignore[override]

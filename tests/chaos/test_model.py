@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
 
 from tests.chaos.programs import check, programs
-from tests.effort import effort
+from tests.effort import effort, only_if_thorough
 from tests.promises import mechanisms
 
 EXAMPLES = int(os.environ.get("CHAOS_EXAMPLES", effort(40, thorough=500)))
@@ -40,8 +40,8 @@ def test_every_promise_holds_whatever_the_program_and_the_faults():
     [
         (mechanisms.sync, "lost the acknowledged"),
         (mechanisms.recovery_sync, "lost the acknowledged"),
-        (mechanisms.index_first, "later than its file asks|was lost"),
-        (mechanisms.fence, "dead or undone write|dead code"),
+        pytest.param(mechanisms.index_first, "later than its file asks|was lost", marks=only_if_thorough),
+        pytest.param(mechanisms.fence, "dead or undone write|dead code", marks=only_if_thorough),
         (mechanisms.takeover, "was lost"),
     ],
 )

@@ -67,7 +67,7 @@ class MemoryStore:
 
     def __init__(self, truth, cache):
         self.truth, self.cache = truth, cache
-        self.index = self
+        self.index = self.catalog = self
         self.commits = 0
         self.dirty, self.wakeup = {}, Wakeup()
         self._open, self._unsaved, self._waiting = {}, {}, []
@@ -119,6 +119,9 @@ class MemoryStore:
         shipped = trio.Event()
         self.when_durable(lambda _: shipped.set())
         await shipped.wait()
+
+    def change(self, id, contents):
+        """It has no catalog, which tests/host/test_catalog.py holds the real stores to."""
 
     # The index
 
@@ -172,6 +175,9 @@ class MemoryStore:
 
     def check_replacement(self, id, snapshot, *, overwrite):
         assert overwrite or id not in self.truth.images
+
+    async def check_writable(self):
+        pass
 
     def has_other_code(self, namespace):
         return False

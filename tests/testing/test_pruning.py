@@ -7,7 +7,7 @@ import trio
 
 from actorhost import Agent, Capability, DurableObject, Lifecycle, ObjectResetError, Retry, aio, task
 from actorhost.testing import explore
-from tests.effort import effort
+from tests.effort import effort, only_if_thorough
 
 FAULTS = ["kill", "crash", "power_loss", "torn_power_loss", "disk_failure", "disk_full", "evict"]
 
@@ -144,14 +144,14 @@ def test_a_kill_does_not_stand_for_a_crash_where_code_would_go_on_after_it(metho
     assert pruned == whole
 
 
-@pytest.mark.skipif(effort(True, thorough=False), reason="it takes a second")
+@only_if_thorough
 def test_nor_for_a_full_disk_where_only_a_death_makes_a_run_wait():
     faults = ["kill", "disk_full"]
     pruned, whole = (seen_by(Watched, "begin_wary", "steps", faults=faults, prune=prune)[1] for prune in (True, False))
     assert pruned == whole
 
 
-@pytest.mark.skipif(effort(True, thorough=False), reason="it takes thousands of runs")
+@only_if_thorough
 def test_and_with_two_faults():
     pruned, whole = (seen_by(*PROGRAMS["steps"], prune=prune, kills=2)[1] for prune in (True, False))
     assert pruned >= whole

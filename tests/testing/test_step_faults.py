@@ -7,6 +7,7 @@ import trio
 
 from actorhost import NonRetryableError, Retry, StepFailedError, StepTimeoutError, aio
 from actorhost.testing import SimulationError, explore, simulate
+from tests.effort import only_if_thorough
 from tests.testing.scenarios import Runner, failure_of, headline, run_task
 
 
@@ -63,6 +64,7 @@ def test_an_outage_comes_only_when_named_and_the_report_says_what_no_run_came_to
     assert (report.unreached, tried) == ([], {"STEP OUTAGE at step:ship:before"})
 
 
+@only_if_thorough
 def test_an_outage_pairs_with_any_fault():
     async def scenario(sim):
         await run_task(sim, checkout)

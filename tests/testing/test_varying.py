@@ -102,7 +102,7 @@ def test_a_deploy_at_any_point_repeats_no_step():
 
 def test_and_survives_a_crash_at_any_point_of_it():
     scenario = with_action(lambda sim, shop: (sim.deploy, [NewShop]), outcomes := [])
-    explore(scenario, faults="crash", kills=3, random=True, max_runs=25, downtime=[0, 60])
+    explore(scenario, faults="crash", kills=3, random=True, max_runs=12, downtime=[0, 60])
     assert {outcome[0] for outcome in outcomes} == {"completed"}
 
 

@@ -39,6 +39,7 @@ class Kind(enum.IntEnum):
     """Give a page of the ids of a namespace, as `finding` has it."""
     FIND_RUNS = enum.auto()
     PING = enum.auto()
+    """Answer at once; or, if `name` is `readiness.READY`, once the store has taken a write."""
     # The rest only come from another process, and are answered at the end of its link.
     SOCKET = enum.auto()
     """Carry a whole WebSocket. Its ASGI messages come from the sender's `Source`, and go back as items, in batches."""
