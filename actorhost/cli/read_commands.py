@@ -12,7 +12,7 @@ from actorhost.cli.selecting import Selection, some_runs
 from actorhost.core.ids import ObjectId
 from actorhost.core.text import printable
 from actorhost.ops.check import IndexProblem, problems
-from actorhost.ops.finding import parse_place
+from actorhost.ops.finding import after_bookmark
 from actorhost.ops.query import run_query
 from actorhost.ops.site import Site
 from actorhost.ops.source import find_namespace
@@ -108,7 +108,7 @@ def show(site: Site, id: ObjectId, limit: int) -> View:
 def _show_runs(found: View) -> None:
     table(found["runs"], ("namespace", "name", *_RUN_COLUMNS), empty="No run matches.")
     if found["more"] and found["runs"]:
-        say(f"For more, add: --after {found['runs'][-1]['place']}", "dim")
+        say(f"For more, add: --after {found['runs'][-1]['bookmark']}", "dim")
     for problem in found["problems"]:
         click.echo(f"Not read: {printable(problem)}", err=True)
 
@@ -116,10 +116,10 @@ def _show_runs(found: View) -> None:
 @command("runs", _show_runs, failed=lambda found: found["problems"], tells_if_stopped=True)
 @some_runs
 @_limit
-@click.option("--after", metavar="PLACE", help="Go on from where the last page ended.")
+@click.option("--after", metavar="BOOKMARK", help="Go on from where the last page ended.")
 def runs(site: Site, selection: Selection, limit: int, after: str | None) -> View:
     """List runs, last changed first, and why each is where it is: of all objects, of a namespace, or of one."""
-    page = list_runs(site.objects, selection.runs(parse_place(after)), limit)
+    page = list_runs(site.objects, selection.runs() if after is None else after_bookmark(selection.runs, after), limit)
     return {**page, "problems": list(dict.fromkeys([*selection.finder.problems, *page["problems"]]))}
 
 

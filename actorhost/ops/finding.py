@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import re
 import sqlite3
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from actorhost.core.errors import ActorHostError, InvalidInputError
@@ -65,17 +67,20 @@ def _place(run: CatalogedRun) -> Place:
     return run.place
 
 
-def place_text(place: Place) -> str:
-    return "{}:{}".format(*place)
+def bookmark(run: CatalogedRun) -> str:
+    """Its time, and what tells it from others of that time. Unlike its place, that outlasts a rebuild."""
+    return f"{run.row.changed_at}:{zlib.crc32(f'{run.id.hex} {run.row.run_id}'.encode()):08x}"
 
 
-def parse_place(text: str | None) -> Place:
-    if text is None:
-        return START
-    try:
-        time, number = map(int, text.split(":"))
-        if max(abs(time), abs(number)) <= START[0]:
-            return time, number
-    except ValueError:
-        pass
-    raise InvalidInputError(f"--after takes what the last page of runs has ended with, not {text!r}")
+def after_bookmark(runs_after: Callable[[Place], Iterator[CatalogedRun]], text: str) -> Iterator[CatalogedRun]:
+    """If its run has changed since, all the others of its time come again."""
+    if (found := re.fullmatch(r"(\d{1,18}):[0-9a-f]{8}", text := text.strip())) is None:
+        raise InvalidInputError(f"--after takes what the last page of runs has ended with, not {text!r}")
+    runs, passed = runs_after(((time := int(found[1])) + 1, -START[0])), []
+    for run in runs:
+        if bookmark(run) == text:
+            return runs
+        passed.append(run)
+        if run.row.changed_at < time:
+            break
+    return itertools.chain(passed, runs)

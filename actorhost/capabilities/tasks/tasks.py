@@ -28,7 +28,7 @@ from actorhost.capabilities.tasks.snapshots import (
 )
 from actorhost.capabilities.tasks.steps.step import Step
 from actorhost.capabilities.tasks.tables.events import PAYLOAD
-from actorhost.capabilities.tasks.tables.runs import INPUT, METADATA, NEVER, Run, Runs
+from actorhost.capabilities.tasks.tables.runs import INPUT, METADATA, NEVER, Run, RunReader
 from actorhost.capabilities.tasks.tables.schema import MIGRATIONS
 from actorhost.core.annotations import input_type
 from actorhost.core.checks import check_choice, check_count, check_message, check_name, check_text, suggest
@@ -293,7 +293,7 @@ class Tasks(Capability):
             endpoints.commands[name] = functools.partial(self._run_family_command, name)
         endpoints.on_outcome = lambda row, outcome: self._family.on_outcome(row, outcome)
         if (meter := self.services._host.meter) is not None:
-            meter.watch(Level.RUNS, Runs(self.services.tables).count_in_line)
+            meter.watch(Level.RUNS, RunReader(self.services.tables).count_in_line)
 
     def _run_family_command(self, name: str, arrival: Arrival, **args: Any) -> object:
         return self._family.commands[name](arrival, **args)

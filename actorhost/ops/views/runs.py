@@ -15,7 +15,7 @@ from actorhost.capabilities.tasks.tables.steps import StepRecord, Steps, StepSta
 from actorhost.core.errors import ActorHostError, ErrorInfo, InvalidInputError
 from actorhost.core.ids import ObjectId
 from actorhost.host.messaging.table import OutboxTable
-from actorhost.ops.finding import place_text
+from actorhost.ops.finding import bookmark
 from actorhost.ops.source import ObjectSource
 from actorhost.ops.tables import outbox_of, tables_of
 from actorhost.ops.views.common import View, error_view, link_view, time_text, value_view, who
@@ -38,28 +38,27 @@ def runs_of(source: ObjectSource, id: ObjectId, state: str, limit: int) -> list[
 
 
 def list_runs(source: ObjectSource, found: Iterable[CatalogedRun], limit: int) -> View:
-    """A page of runs, each as its object has it now. The `place` of the last is where the next page begins."""
+    """A page of runs, each as its object has it now. The `bookmark` of the last is where the next page begins."""
 
-    def read(id: ObjectId, connection: sqlite3.Connection, metadata: Metadata) -> list[View]:
+    def read(id: ObjectId, connection: sqlite3.Connection, metadata: Metadata) -> dict[CatalogedRun, View]:
         tables = tables_of(source, id, connection, metadata, "tasks")
         outbox = outbox_of(source, id, connection, metadata)
-        runs = ((each.place, RunReader(tables).by_id(each.row.run_id)) for each in wanted[id])
-        return [{**who(id, metadata), **run_view(run, tables, outbox), "place": place} for place, run in runs if run]
+        runs = ((each, RunReader(tables).by_id(each.row.run_id)) for each in wanted[id])
+        return {each: {**who(id, metadata), **run_view(run, tables, outbox)} for each, run in runs if run}
 
     page = list(itertools.islice(found, limit + 1))
     wanted: dict[ObjectId, list[CatalogedRun]] = {}
     for run in page[:limit]:
         wanted.setdefault(run.id, []).append(run)
-    views, unread = [], []
+    views, unread = {}, []
     for id in source.reading_ahead(wanted):
         try:
-            views += source.read(id, functools.partial(read, id))
+            views |= source.read(id, functools.partial(read, id))
         except ActorHostError as error:
             if not source.was_deleted(id, error):
                 unread.append(str(error))
-    views.sort(key=lambda view: view["place"], reverse=True)
-    views = [{**view, "place": place_text(view["place"])} for view in views]
-    return {"runs": views, "more": len(page) > limit, "problems": unread}
+    shown = [{**views[run], "bookmark": bookmark(run)} for run in page if run in views]
+    return {"runs": shown, "more": len(page) > limit, "problems": unread}
 
 
 def tally_runs(source: ObjectSource, id: ObjectId, states: Sequence[str], limit: int) -> dict[str, tuple[int, str]]:

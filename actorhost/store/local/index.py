@@ -37,6 +37,8 @@ T = TypeVar("T")
 RETRY_SECONDS = 1
 UNSTORED_ROWS = 500
 """How many changes to the catalog may gather in memory."""
+CACHE_KIB = 32_768
+"""Each run lands on some pages of the catalog's indexes at random."""
 
 
 class LocalIndex:
@@ -161,6 +163,7 @@ class LocalIndex:
                 self._disk, self.path, INDEX_FORMAT, lambda *_: None, after_failed_sync=after_failed_sync
             )
             try:
+                connection.execute(f"PRAGMA cache_size=-{CACHE_KIB}")
                 fill_catalog(self._disk, self.path, connection)
             except BaseException:
                 connection.close()
