@@ -50,7 +50,8 @@ def list_runs(source: ObjectSource, found: Iterable[CatalogedRun], limit: int) -
     wanted: dict[ObjectId, list[CatalogedRun]] = {}
     for run in page[:limit]:
         wanted.setdefault(run.id, []).append(run)
-    views, unread = {}, []
+    views: dict[CatalogedRun, View] = {}
+    unread = []
     for id in source.reading_ahead(wanted):
         try:
             views |= source.read(id, functools.partial(read, id))
