@@ -10,6 +10,7 @@ import attrs
 
 from actorhost.core.checks import check_text
 from actorhost.core.errors import InvalidInputError
+from actorhost.core.times import SECOND
 from actorhost.storage.metadata import Metadata
 
 STATES = ("pending", "running", "waiting", "compensating", "completed", "failed", "cancelled")
@@ -19,7 +20,10 @@ MAX_LABEL_VALUE_BYTES = 256
 LABEL = "label:"
 """A label is a key of the metadata: this, and then its name and value as JSON."""
 
-_RUNS = "SELECT run_id, key, definition, {state}, created_at, coalesce({changed}settled_at, started_at, created_at)"
+# The texts are read as bytes, so that one that cannot be decoded does not fail the whole query.
+_RUNS = """SELECT CAST(run_id AS BLOB), CAST(key AS BLOB), CAST(definition AS BLOB), CAST({state} AS BLOB),
+    created_at, coalesce({changed}settled_at, started_at, created_at)"""
+_YEAR_10000 = 253_402_300_800 * SECOND
 _RUNS_BY_VERSION = [
     _RUNS.format(state="state", changed=""),
     _RUNS.format(
@@ -64,11 +68,23 @@ def nothing() -> Contents:
 
 
 def read_contents(read: Callable[[str], Iterable[Any]], metadata: Metadata) -> Contents:
-    """`read` gives the rows of a query. Runs that a later version has stored are left out."""
+    """`read` gives the rows of a query. Runs that are damaged, or that a later version has stored, are left out."""
     version = metadata.get("schema:tasks", 0)
     is_known = 0 < version <= len(_RUNS_BY_VERSION)
     rows = read(f"{_RUNS_BY_VERSION[version - 1]} FROM _ah_runs ORDER BY 6, number") if is_known else ()
-    return Contents({row[0]: RunRow(*row) for row in rows}, stored_labels(metadata), is_whole=True)
+    return Contents({run.run_id: run for run in map(_run_row, rows) if run}, stored_labels(metadata), is_whole=True)
+
+
+def _run_row(row: Any) -> RunRow | None:
+    """None if it is damaged. A catalog would refuse it, and that would take down the index of all the objects."""
+    run_id, key, definition, state, *times = row
+    try:
+        run = RunRow(
+            run_id.decode(), None if key is None else key.decode(), definition.decode(), state.decode(), *times
+        )
+    except (AttributeError, UnicodeDecodeError):
+        return None
+    return run if run.state in STATES and all(type(at) is int and 0 <= at < _YEAR_10000 for at in times) else None
 
 
 def has_contents(metadata: Metadata) -> bool:

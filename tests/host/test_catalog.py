@@ -1,8 +1,10 @@
 """Labels, and finding runs and objects without waking any."""
 
 import contextlib
+import sqlite3
 
 import pytest
+import trio
 
 from actorhost import Agent, InvalidInputError, ObjectResetError, task
 from actorhost.testing import chaos
@@ -176,6 +178,39 @@ async def test_a_lost_index_is_rebuilt_with_its_catalog(sim):
     async with sim.open_host([Shop]) as host:
         assert [run async for run in host.find_runs()] == before
         assert await labelled(sim, host, open="yes") == {"a"}
+
+
+@pytest.mark.parametrize(
+    "damage", ["definition = NULL", "created_at = 'x'", "run_id = CAST(x'ff' AS TEXT)", "key = x'ff'", "state = 'dome'"]
+)
+async def test_a_damaged_run_is_left_out_and_harms_nothing_else(sim, damage):
+    async with sim.open_host([Shop]) as host:
+        await host.get(Shop, "a").label({"open": "yes"})
+        for run_id in "sound", "damaged":
+            await host.get(Shop, "a").begin("quick", run_id)
+        await sim.advance(1)
+        path = host.path(host.get(Shop, "a"))
+    with contextlib.closing(sqlite3.connect(path)) as file:
+        file.executescript("""PRAGMA writable_schema = ON;
+            UPDATE sqlite_master SET sql = replace(sql, 'NOT NULL', '') WHERE name = '_ah_runs';
+            PRAGMA writable_schema = RESET""")
+        file.executescript(f"UPDATE _ah_runs SET {damage} WHERE run_id = 'damaged'")
+    (sim.directory / "index.sqlite").unlink()
+    with trio.fail_after(60):
+        async with sim.open_host([Shop]) as host:
+            assert await runs(sim, host) == [("a", "sound", "completed")]
+            assert await labelled(sim, host, open="yes") == {"a"}
+
+
+async def test_runs_that_cannot_be_read_at_all_do_not_keep_an_object_due(sim):
+    async with sim.open_host([Shop]) as host:
+        await host.get(Shop, "a").begin("quick", "order-1")
+        path = host.path(host.get(Shop, "a"))
+    with contextlib.closing(sqlite3.connect(path)) as file:
+        file.executescript("DROP TABLE _ah_runs; INSERT INTO _ah_facts VALUES ('held:lifecycle', 1)")
+    (sim.directory / "index.sqlite").unlink()
+    async with sim.open_host([Shop]) as host:
+        assert await runs(sim, host) == []
 
 
 @chaos(prune=False, max_runs=effort(20, thorough=None))

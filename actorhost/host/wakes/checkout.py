@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import sqlite3
 from collections.abc import Callable
 
 import attrs
@@ -53,7 +55,8 @@ class Checkout:
     def mend_catalog(self, file: ObjectFile) -> None:
         """As the activation begins."""
         if self.entry.in_doubt and file.backing.exists:
-            self._catalog.change(self._id, read_contents(file.read, file.metadata))
+            with contextlib.suppress(sqlite3.Error):  # A damaged schema. To fail here would leave the entry due.
+                self._catalog.change(self._id, read_contents(file.read, file.metadata))
 
     def change_catalog(self, file: ObjectFile, contents: Contents) -> None:
         """Just after the writes that make it true. If they are dropped, they may have been committed all the same."""
