@@ -6,7 +6,7 @@ import sqlite3
 import pytest
 import trio
 
-from actorhost import Agent, InvalidInputError, ObjectResetError, task
+from actorhost import Agent, InvalidInputError, ObjectResetError, TransactionError, task
 from actorhost.testing import chaos
 from tests.cluster.simulated import open_clusters_for_hosts
 from tests.effort import effort
@@ -211,6 +211,26 @@ async def test_runs_that_cannot_be_read_at_all_do_not_keep_an_object_due(sim):
     (sim.directory / "index.sqlite").unlink()
     async with sim.open_host([Shop]) as host:
         assert await runs(sim, host) == []
+
+
+async def test_a_start_that_fails_just_after_a_commit_leaves_its_labels_found(sim, anywhere):
+    class Careless(Shop):
+        async def on_start(self):
+            if not failed:
+                failed.append(True)
+                self.ctx.set_labels({"open": "yes"})
+                while self.ctx._host.file.dirty:
+                    await trio.lowlevel.checkpoint()
+                raise TransactionError("it has awaited in one")
+
+    failed = []
+    async with sim.open_host([Careless]) as host:
+        with pytest.raises(TransactionError):
+            await host.get(Careless, "a").truth()
+        await sim.advance(1)
+        found = [id.name async for id in host.namespace(Careless).list({"open": "yes"})]
+        labels, _ = await host.get(Careless, "a").truth()
+        assert found == ["a"] * len(labels)
 
 
 @chaos(prune=False, max_runs=effort(20, thorough=None))

@@ -317,7 +317,7 @@ class Instance:
         self.wakes.wiped()
 
     def change_catalog(self, contents: Contents) -> None:
-        self._checkout.change_catalog(self.file, contents)
+        self.transactions.unless_undone(lambda: self._checkout.change_catalog(self.file, contents))
 
     def expect_more_writes(self) -> None:
         self._rounds_wanted = min(self._rounds_wanted + 1, MAX_ROUNDS_PER_TURN)

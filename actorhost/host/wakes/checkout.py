@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import attrs
 
-from actorhost.core.errors import ObjectResetError, TransactionError
+from actorhost.core.errors import ObjectResetError
 from actorhost.core.events import Reporter
 from actorhost.core.ids import ObjectId
 from actorhost.core.times import to_datetime
@@ -59,11 +59,11 @@ class Checkout:
                 self._catalog.change(self._id, read_contents(file.read, file.metadata))
 
     def change_catalog(self, file: ObjectFile, contents: Contents) -> None:
-        """Just after the writes that make it true. If they are dropped, they may have been committed all the same."""
+        """In the turn whose writes make it true. If that is dropped, it may have been committed all the same."""
 
         def settled(dropped: Exception | None) -> None:
-            self._changes_in_doubt -= dropped is None or isinstance(dropped, TransactionError)
             if dropped is None:
+                self._changes_in_doubt -= 1
                 self._catalog.change(self._id, contents)
 
         self._changes_in_doubt += 1
