@@ -13,7 +13,7 @@ from typing import Any
 from actorhost.core.errors import ActorHostError, InvalidInputError
 from actorhost.core.ids import ObjectId, name_from_column
 from actorhost.ops.source import ObjectSource
-from actorhost.storage.contents import Contents, read_contents
+from actorhost.storage.contents import Contents, nothing, read_contents
 from actorhost.storage.metadata import Metadata
 from actorhost.store.catalog import START, CatalogedRun, Place, RunFilter
 
@@ -34,7 +34,9 @@ class Finder:
                 name, contents = source.read(id, _name_and_contents)
                 self._read[ObjectId(id.namespace, id.hex, name_from_column(name))] = contents
             except ActorHostError as error:
-                if not source.was_deleted(id, error):
+                if source.was_deleted(id, error):
+                    self._read[id] = nothing()
+                else:
                     self.problems.append(str(error))
 
     def runs(self, wanted: RunFilter, states: Sequence[str] = (), after: Place = START) -> Iterator[CatalogedRun]:

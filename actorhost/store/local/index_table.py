@@ -28,7 +28,7 @@ INDEX_FORMAT = Format(
             "CREATE INDEX by_wake ON objects (namespace, wake) WHERE wake IS NOT NULL",
             "CREATE INDEX unfinished ON objects (namespace) WHERE awake OR held",
         ],
-        catalog_tables.DDL,
+        [*catalog_tables.DDL, "CREATE INDEX in_doubt ON objects (namespace) WHERE wake = resume"],
     ],
 )
 
@@ -113,9 +113,8 @@ def read_unfinished(connection: sqlite3.Connection) -> list[Listing]:
 
 
 def read_in_doubt(connection: sqlite3.Connection) -> list[Listing]:
-    """Those that are checked out or to be looked at at once. One that is backed off is left out."""
-    due = f"{_SELECT} WHERE namespace = ? AND wake = 0"
-    rows = [row for id, _ in read_first_wakes(connection) for row in connection.execute(due, (id.namespace,))]
+    """Those that are checked out, or are to be looked at as soon as any backoff allows."""
+    rows = connection.execute(f"{_SELECT} WHERE wake = resume").fetchall()
     return [each for each in read_unfinished(connection) if each[1].awake] + list(map(_listing, rows))
 
 

@@ -14,6 +14,11 @@ class Labelled(Till):
     async def label(self, **labels):
         self.ctx.set_labels(labels)
 
+    async def begin_again(self, run_id, definition):
+        self.tasks.cancel(run_id)
+        self.tasks.delete(status="cancelled")
+        self.tasks.run(definition, run_id=run_id)
+
 
 @contextlib.contextmanager
 def stocked(where, world):
@@ -63,7 +68,8 @@ def test_an_operator_finds_runs_and_retries_them_all(location, kind):
         assert cli("retry-all", where) == "No run matches.\n"
         assert cli("cancel-all", where, "--reason", "closed", "--yes") == "Cancelled 3 of 3.\n"
         assert host.call(host.get(Labelled, "c").run_of, "approve").reason == "closed"
-        assert [run.id.name for run in host.find_runs(state="completed", run_id="ship")][-1] == "a"
+        with blocking.connect(where) as client:
+            assert [run.id.name for run in client.find_runs(state="completed", run_id="ship")][-1] == "a"
     assert cli_json("check", where)["problems"] == []
 
 
@@ -89,6 +95,18 @@ def test_check_finds_a_wrong_catalog_and_a_rebuild_mends_it(location):
     assert cli("check", where, code=1).count("the catalog has other runs") == 3
     cli("check", where, "--rebuild")
     check_searches(where)
+
+
+@pytest.mark.parametrize("entry", ["wake = 0", "wake = 4e15, resume = 4e15, deaths = 5"], ids=["due", "backed off"])
+def test_objects_that_a_crash_has_left_in_doubt_are_taken_as_their_files_are(location, entry):
+    with stocked(where := location("directory"), World()) as host:
+        deleted = host.path(host.get(Labelled, "a"))
+    deleted.unlink()
+    with contextlib.closing(sqlite3.connect(where / "index.sqlite")) as index:
+        index.executescript(f"UPDATE objects SET {entry}; UPDATE runs SET state = 'running'")
+    assert found(where, "--state", "failed") == [("c", "ship"), ("b", "ship")]
+    assert [each["name"] for each in cli_json("ls", where, "Labelled", "--label=region=north")["objects"]] == ["b"]
+    assert cli("cancel-all", where, "--state", "running") == "No run matches.\n"
 
 
 def test_one_query_runs_in_every_object(location):
