@@ -44,7 +44,9 @@ def _steer_all(site: Site, selection: Selection, action: str, states: Sequence[s
     if not yes:
         how_many = f"{len(runs):,} run{'s' * (len(runs) > 1)}"
         click.confirm(f"{action.title()} {how_many}?", abort=True, err=True)
-    messages = (message(Kind.COMMAND, run.id, "tasks", action, run.row.run_id, **args) for run in runs)
+    messages = (
+        message(Kind.COMMAND, id, "tasks", action, row.run_id, created_at=row.created_at, **args) for id, row, _ in runs
+    )
     with progress_bar("Asking") as progress:
         errors = ask_each(site.location, messages, lambda done: progress(done, len(runs)))
     problems += [f"{runs[at].id!r} {runs[at].row.run_id}: {error}" for at, error in sorted(errors.items())]

@@ -298,9 +298,11 @@ class Tasks(Capability):
     def _run_family_command(self, name: str, arrival: Arrival, **args: Any) -> object:
         return self._family.commands[name](arrival, **args)
 
-    def _run_command(self, action: str, run_id: str, **args: Any) -> object:
-        """Carry out an operator's command."""
+    def _run_command(self, action: str, run_id: str, *, created_at: int | None = None, **args: Any) -> object:
+        """Carry out an operator's command. With `created_at`, it is only for the run that was created then."""
         action = check_choice(action, ("cancel", "retry", "send_event"), "the action")
+        if created_at is not None and self._require(run_id).created_at != created_at:
+            raise RunNotFoundError(f"run {run_id!r} has gone, and another run has its id")
         if action == "retry":
             return self.retry(run_id).state
         if action == "send_event":

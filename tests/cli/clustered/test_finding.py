@@ -109,6 +109,16 @@ def test_objects_that_a_crash_has_left_in_doubt_are_taken_as_their_files_are(loc
     assert cli("cancel-all", where, "--state", "running") == "No run matches.\n"
 
 
+def test_a_run_that_takes_the_id_of_one_that_was_counted_is_left_alone(location, monkeypatch):
+    with stocked(where := location("directory"), World()) as host:
+        till = host.get(Labelled, "a")
+        monkeypatch.setattr("click.confirm", lambda *_, **__: host.call(till.begin_again, "approve", "approve"))
+        result = cli_json("cancel-all", where, code=1)
+        assert (result["matched"], result["done"]) == (3, 2)
+        assert "another run" in result["problems"][0]
+        assert host.call(till.run_of, "approve").state != "cancelled"
+
+
 def test_one_query_runs_in_every_object(location):
     with stocked(where := location("directory"), World()) as host:
         for name, size in ("a", 1), ("a", 2), ("c", 3):
