@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
@@ -68,6 +69,19 @@ class Unstored:
         if (contents := self._changes.pop(id, None)) is not None:
             self.count -= 1 + len(contents.runs)
         return contents
+
+    def count_of(self, id: ObjectId) -> int:
+        return 1 + len(self._changes[id].runs) if id in self._changes else 0
+
+    def take_first(self, most: int) -> tuple[ObjectId, Contents]:
+        """Those of the object that has waited longest, with no more than `most` runs."""
+        id, contents = next(iter(self._changes.items()))
+        if len(contents.runs) <= most:
+            self.take(id)
+            return id, contents
+        runs = {run_id: contents.runs.pop(run_id) for run_id in list(itertools.islice(contents.runs, most))}
+        self._changes[id], self.count = Contents(contents.runs), self.count - most
+        return id, Contents(runs, contents.labels, contents.is_whole)
 
     def take_all(self, which: Callable[[ObjectId], bool] = lambda id: True) -> list[tuple[ObjectId, Contents]]:
         return [(id, contents) for id in list(self._changes) if which(id) and (contents := self.take(id))]

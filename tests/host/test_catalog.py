@@ -2,12 +2,14 @@
 
 import contextlib
 import sqlite3
+from datetime import timedelta
 
 import pytest
 import trio
 
 from actorhost import Agent, InvalidInputError, ObjectResetError, TransactionError, task
 from actorhost.testing import chaos
+from actorhost.testing.cluster.database import MemoryDatabase
 from tests.cluster.simulated import open_clusters_for_hosts
 from tests.effort import effort
 
@@ -254,3 +256,23 @@ async def test_the_catalog_ends_equal_to_the_files_with_no_call(sim, anywhere):
             labels, stored = await sim.retry(shop.truth)
             assert {run[1:] for run in found if run[0] == name} == stored
             assert [each for each in by_status if name in by_status[each]] == list(labels.values())
+
+
+async def test_a_node_sends_many_changes_in_several_groups_and_loses_no_wake(sim, monkeypatch):
+    def apply(self, group):
+        sizes.append(sum(len(each.runs) for each in group.contents.values()))
+        really_apply(self, group)
+
+    sizes, really_apply = [], MemoryDatabase.apply
+    monkeypatch.setattr(MemoryDatabase, "apply", apply)
+    monkeypatch.setattr("actorhost.store.log.catalog.GROUP_ROWS", 4)
+    async with sim.open_cluster([Shop]) as host:
+        await host.get(Shop, "a").begin_many(13)
+        await host.evict(host.get(Shop, "a"))
+        await host.get(Shop, "a").begin("ship", "late", deadline=sim.now() + timedelta(hours=1))
+        await sim.advance(0.6)
+        sim.crash()
+        await sim.advance("2 hours")
+        assert len(await runs(sim, host)) == 14
+        assert await runs(sim, host, state="failed") == [("a", "late", "failed")]
+    assert max(sizes) == 4

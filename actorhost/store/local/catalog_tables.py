@@ -42,9 +42,10 @@ def mark_filled(connection: sqlite3.Connection) -> None:
 
 def write_contents(connection: sqlite3.Connection, id: ObjectId, contents: Contents) -> None:
     digits, runs = bytes.fromhex(id.hex), contents.runs
-    if contents.is_whole:
-        connection.execute("DELETE FROM runs WHERE id = ?", (digits,))
-    elif gone := [(digits, run_id) for run_id, row in runs.items() if row is None]:
+    if contents.is_whole and (stored := read_contents(connection, id).runs):
+        # Few have changed, and a row takes far longer to write than to read.
+        runs = {run_id: row for run_id, row in (dict.fromkeys(stored) | runs).items() if row != stored.get(run_id)}
+    if gone := [(digits, run_id) for run_id, row in runs.items() if row is None]:
         connection.executemany("DELETE FROM runs WHERE id = ? AND run_id = ?", gone)
     if rows := [(id.namespace, digits, *row) for row in runs.values() if row is not None]:
         connection.executemany("REPLACE INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", rows)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 import trio
 
@@ -13,42 +13,71 @@ from actorhost.core.reply import Reply
 from actorhost.core.wakeup import Wakeup
 from actorhost.storage.contents import Contents
 from actorhost.store.catalog import CatalogedRun, Place, RunFilter, Unstored
-from actorhost.store.log.database import Database
+from actorhost.store.log.database import Database, Group
 from actorhost.store.log.shipper import Shipper
 from actorhost.store.log.transfer import Transfer
 
 LAG_SECONDS = 0.5
 """Changes gather for this long, so that a short run is one row to write."""
+GROUP_ROWS = 2_000
+"""A group with many more could take the database longer than the node's lease lasts."""
 
 
 class LogCatalog:
     def __init__(self, database: Database, transfer: Transfer, shipper: Callable[[], Shipper]) -> None:
-        self.unstored = Unstored()
+        self._unstored = Unstored()
+        self._when_sent: dict[ObjectId, Callable[[], None]] = {}
+        self._rows_in: tuple[Group | None, int] = None, 0
         self._database = database
         self._transfer = transfer
         self._shipper = shipper
         self._changed = Wakeup()
 
     def change(self, id: ObjectId, contents: Contents) -> None:
-        self.unstored.add(id, contents)
+        self._unstored.add(id, contents)
         self._changed.notify()
+
+    def forget(self, which: Callable[[ObjectId], bool]) -> None:
+        self._unstored.take_all(which)
+        self._when_sent = {id: then for id, then in self._when_sent.items() if not which(id)}
+
+    def forget_one(self, id: ObjectId) -> None:
+        self._unstored.take(id)
+        self._when_sent.pop(id, None)
 
     async def run(self) -> None:
         while True:
-            while not self.unstored:
+            while not self._unstored:
                 await self._changed.wait()
-            await trio.sleep(LAG_SECONDS)
-            self._send(self.unstored.take_all())
+            if not self._when_sent and self._unstored.count < GROUP_ROWS:
+                await trio.sleep(LAG_SECONDS)
+            if not await self._catch_up():
+                await trio.sleep(LAG_SECONDS)
 
-    def send_those_of(self, id: ObjectId) -> None:
-        if (contents := self.unstored.take(id)) is not None:
-            self._send([(id, contents)])
+    def send_those_of(self, id: ObjectId, otherwise: Callable[[], None] | None) -> bool:
+        """Add an object's changes to the group, if they fit. If not, `otherwise` is called once they have been sent.
 
-    def _send(self, changes: Iterable[tuple[ObjectId, Contents]]) -> None:
+        It replaces any that has been given before.
+        """
+        self._when_sent.pop(id, None)
+        if (count := self._unstored.count_of(id)) and count > self._room:
+            if otherwise is not None:
+                self._when_sent[id] = otherwise
+            return False
+        if (contents := self._unstored.take(id)) is not None:
+            self._send(id, contents)
+        return True
+
+    @property
+    def _room(self) -> int:
+        group, rows = self._rows_in
+        return GROUP_ROWS - rows * (group is self._shipper().group)
+
+    def _send(self, id: ObjectId, contents: Contents) -> None:
         shipper = self._shipper()
-        for id, contents in changes:
-            shipper.group.contents.setdefault(id, Contents()).update(contents)
-            shipper.send_soon()
+        self._rows_in = shipper.group, GROUP_ROWS - self._room + 1 + len(contents.runs)
+        shipper.group.contents.setdefault(id, Contents()).update(contents)
+        shipper.send_soon()
 
     async def labelled(self, namespace: str, labels: Sequence[str], after: str, limit: int) -> list[ObjectId]:
         await self._catch_up()
@@ -58,8 +87,23 @@ class LogCatalog:
         await self._catch_up()
         return await self._transfer.patiently(self._database.runs, wanted, after, limit)
 
-    async def _catch_up(self) -> None:
-        self._send(self.unstored.take_all())
+    async def _catch_up(self) -> bool:
+        """Say whether the database has answered. A search goes on either way."""
+        with contextlib.suppress(ActorHostError):
+            await self._send_a_group()
+            return True
+        return False
+
+    async def finish_sending(self, id: ObjectId) -> None:
+        """Wait for any `otherwise` to have been called."""
+        while id in self._when_sent:
+            await self._send_a_group()
+
+    async def _send_a_group(self) -> None:
+        while self._unstored and self._room > 0:
+            id, contents = self._unstored.take_first(self._room)
+            self._send(id, contents)
+            if not self._unstored.count_of(id) and (then := self._when_sent.pop(id, None)):
+                then()
         self._shipper().when_shipped((shipped := Reply()).release)
-        with contextlib.suppress(ActorHostError):  # It may lag.
-            await shipped.wait()
+        await shipped.wait()

@@ -154,7 +154,7 @@ class LogStore:
         for shard in shards:
             self.shards.pop(shard, None)
         self._entries.clear()
-        self.catalog.unstored.take_all(lambda id: self.shard_of(id) not in self.shards)
+        self.catalog.forget(lambda id: self.shard_of(id) not in self.shards)
         self._faulted = {id for id in self._faulted if self.shard_of(id) in self.shards}
 
     def lose_all(self, reason: Exception) -> None:
@@ -187,9 +187,12 @@ class LogStore:
 
     def put(self, id: ObjectId, entry: WakeEntry | None) -> None:
         if self.shard_of(id) not in self.shards:
-            self.catalog.unstored.take(id)
+            self.catalog.forget_one(id)
             return
-        self.catalog.send_those_of(id)
+        if entry is None or entry.in_doubt:
+            self.catalog.send_those_of(id, None)
+        elif not self.catalog.send_those_of(id, functools.partial(self.put, id, entry)):
+            entry = attrs.evolve(entry, wake=None, awake=True)  # It stays checked out until then.
         if self._put_during_look is not None:
             self._put_during_look.add(id)
         if id not in self._entries or self._entries[id] != entry:
@@ -245,6 +248,7 @@ class LogStore:
         path = self._cache.new_path(id) if kept is None else kept.path
         try:
             with self._while_ours(id), translating_errors(path):
+                await self.catalog.finish_sending(id)  # Its last check-in must not land in this activation.
                 stored = await self._load(id, None if kept is None else kept.stamp)
                 image, backlog = await self._image_of(id, stored, path, kept)
                 metadata = identity_of(id) if stored.stamp is None else _inspect(id, image, path)
@@ -374,7 +378,7 @@ class LogStore:
             self.shipper.group.removed.append(id)
             self.shipper.group.entries.pop(id, None)
             self.shipper.group.contents.pop(id, None)
-            self.catalog.unstored.take(id)
+            self.catalog.forget_one(id)
             self._remember(id, None)
             await self._shipped_for(id)
 
