@@ -4,7 +4,8 @@
     python -m tests.chaos.transfers --postgres
 
 Money is conserved, each balance is what the account's completed transfers imply, each transfer has settled as its
-client was told, and no message or receipt is left. Some transfers are refused, and some are cancelled on their way.
+client was told, no message or receipt is left, and the catalog is equal to the objects.
+Some transfers are refused, and some are cancelled on their way.
 A transfer is sent again only if it was not acknowledged. With --postgres there are three nodes and a real PostgreSQL.
 """
 
@@ -24,6 +25,8 @@ import pytest
 
 from actorhost.core.ids import named_id
 from actorhost.host.messaging import inbox
+from actorhost.ops.check import problems
+from actorhost.ops.opening import open_site
 from objects.bank import Account
 from tests.chaos.soak import STUCK_SECONDS, has_ended, report
 from tests.chaos.transfers_load import REFUSALS, plan, serve
@@ -150,6 +153,9 @@ class Transfers(Checks):
             os.kill(pid, signal.SIGTERM)
         self._expect(lambda: all(map(has_ended, pids)), "the last hosts did not shut down")
         self._read_log()
+        with open_site(str(self._url or self._data)) as site:
+            self.problems += problems(site.objects)
+            self.totals["objects that the catalog has yet to read again"] = len(site.objects.uncataloged())
         return self._stored_work(self._url) if self._url else self._read_files(self._data)
 
     def _look_while_running(self):
