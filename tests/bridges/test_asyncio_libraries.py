@@ -65,11 +65,17 @@ async def a_payment_is_recorded_once(sim, *, is_careful=True):
         await aio.run_in_asyncio(engine.dispose)
 
 
+drops_connections = pytest.mark.filterwarnings("ignore:unclosed database:ResourceWarning")
+"""aiosqlite leaves one to the garbage collector if it is cancelled as it connects."""
+
+
+@drops_connections
 @chaos(max_runs=effort(30, thorough=None))
 async def test_a_step_on_sqlalchemy_takes_effect_once_through_any_fault(sim):
     await a_payment_is_recorded_once(sim)
 
 
+@drops_connections
 def test_and_chaos_finds_one_that_is_careless():
     async def scenario(sim):
         await a_payment_is_recorded_once(sim, is_careful=False)

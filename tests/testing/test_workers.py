@@ -7,6 +7,8 @@ import pytest
 from actorhost.testing import ChaosFailure, explore
 from tests.testing.scenarios import Runner
 
+pytest_plugins = ["pytester"]
+
 PROJECT = """
 import os, pathlib, pytest
 from actorhost.testing import chaos
