@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import http.server
 import threading
 import time
@@ -65,8 +66,16 @@ async def a_payment_is_recorded_once(sim, *, is_careful=True):
         await aio.run_in_asyncio(engine.dispose)
 
 
-drops_connections = pytest.mark.filterwarnings("ignore:unclosed database:ResourceWarning")
-"""aiosqlite leaves one to the garbage collector if it is cancelled as it connects."""
+@pytest.fixture
+def collected():
+    yield
+    gc.collect()
+
+
+def drops_connections(test):
+    """aiosqlite leaves one to the garbage collector if it is cancelled as it connects."""
+    ignoring = pytest.mark.filterwarnings("ignore:unclosed database:ResourceWarning")
+    return ignoring(pytest.mark.usefixtures("collected")(test))
 
 
 @drops_connections
