@@ -109,7 +109,7 @@ def test_a_request_in_flight_outlives_a_crowd_and_a_signal_and_readers_delay_no_
         assert b"charged" in read_until(first, b"charged")
 
         process.terminate()
-        assert read_until(events, b"\r\n0\r\n\r\n").endswith(b"\r\n0\r\n\r\n")
+        assert read_until(events, b"0\r\n\r\n").splitlines()[-2:] == [b"0", b""]
         second.sendall(b"x")
         assert b"charged" in read_until(second, b"charged")
         assert "graceful shutdown exceeded" not in process.communicate(timeout=30)[1]

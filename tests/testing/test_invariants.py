@@ -12,6 +12,7 @@ from actorhost.host.wakes.checkout import Checkout
 from actorhost.host.wakes.rules import checked_out
 from actorhost.host.wakes.timer import Slot
 from actorhost.testing import explore
+from tests.effort import effort
 from tests.promises import mechanisms
 from tests.testing.scenarios import Box, Runner, failure_of, put_once
 
@@ -179,7 +180,7 @@ def test_held_jobs_raise_no_alarm(base):
         "start fails waits",
         "start waits ends",
         "start dies",
-    ],
+    ][: effort(2, thorough=None)],
 )
 def test_a_correct_program_raises_no_alarm(script):
     async def scenario(sim):
