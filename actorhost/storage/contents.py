@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import attrs
 
@@ -13,7 +13,10 @@ from actorhost.core.errors import InvalidInputError
 from actorhost.core.times import SECOND
 from actorhost.storage.metadata import Metadata
 
-STATES = ("pending", "running", "waiting", "compensating", "completed", "failed", "cancelled")
+RunStateName: TypeAlias = Literal["pending", "running", "waiting", "compensating", "completed", "failed", "cancelled"]
+STATES: tuple[str, ...] = get_args(RunStateName)
+SHOWN_STATE = "iif(cause IS NOT NULL AND settled_at IS NULL, 'compensating', state)"
+"""A run's `RunStateName`, in SQL."""
 MAX_LABELS = 16
 MAX_LABEL_NAME_BYTES = 64
 MAX_LABEL_VALUE_BYTES = 256
@@ -26,9 +29,7 @@ _RUNS = """SELECT CAST(run_id AS BLOB), CAST(key AS BLOB), CAST(definition AS BL
 _YEAR_10000 = 253_402_300_800 * SECOND
 _RUNS_BY_VERSION = [
     _RUNS.format(state="state", changed=""),
-    _RUNS.format(
-        state="iif(cause IS NOT NULL AND settled_at IS NULL, 'compensating', state)", changed="nullif(changed_at, 0), "
-    ),
+    _RUNS.format(state=SHOWN_STATE, changed="nullif(changed_at, 0), "),
 ]
 
 

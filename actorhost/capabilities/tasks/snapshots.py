@@ -9,11 +9,11 @@ import attrs
 from typing_extensions import TypeVar
 
 from actorhost.core.errors import ErrorInfo
+from actorhost.storage.contents import RunStateName as RunStateName
 
 R = TypeVar("R", covariant=True, default=Any)
 
 SettledStateName: TypeAlias = Literal["completed", "failed", "cancelled"]
-RunStateName: TypeAlias = Literal["pending", "running", "waiting", "compensating", "completed", "failed", "cancelled"]
 WaitReason: TypeAlias = Literal["sleep", "retry", "event", "call", "child", "interrupted", "definition"]
 StepKind: TypeAlias = Literal["do", "transaction", "sleep", "event", "call", "run", "compensation", "patch"]
 StepStateName: TypeAlias = Literal["registered", "running", "waiting", "abandoned", "completed", "failed"]

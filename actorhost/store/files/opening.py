@@ -37,7 +37,7 @@ def open_database(
             format.version(reader, path)
             _sample_tables(reader)
             inspect(reader, path)
-    with _closed_on_error(disk.connect(path)) as connection:
+    with closed_on_error(disk.connect(path)) as connection:
         version = format.version(connection, path)
         # A copy made by another tool may be in another mode, in which there would be no WAL to sync.
         connection.execute("PRAGMA journal_mode=WAL")
@@ -60,7 +60,7 @@ def open_read_only(
     """
     if size < _SMALLEST_PAGE_BYTES:
         return None
-    with _closed_on_error(disk.connect(path, read_only=True)) as connection:
+    with closed_on_error(disk.connect(path, read_only=True)) as connection:
         if format.version(connection, path) == len(format.migrations):
             return connection, inspect(connection, path)
     connection.close()
@@ -70,7 +70,7 @@ def open_read_only(
 def reopen(disk: Disk, path: Path, format: Format, *, read_only: bool) -> sqlite3.Connection:
     """Open again a database that this host has closed with all its commits durable."""
     check_size(path)
-    with _closed_on_error(disk.connect(path, read_only=read_only)) as connection:
+    with closed_on_error(disk.connect(path, read_only=read_only)) as connection:
         format.version(connection, path)
         if not read_only:
             connection.execute("PRAGMA journal_mode=WAL")
@@ -94,7 +94,7 @@ def inspect_object(connection: sqlite3.Connection, path: Path) -> Metadata:
 
 
 @contextlib.contextmanager
-def _closed_on_error(connection: sqlite3.Connection) -> Iterator[sqlite3.Connection]:
+def closed_on_error(connection: sqlite3.Connection) -> Iterator[sqlite3.Connection]:
     try:
         yield connection
     except BaseException:

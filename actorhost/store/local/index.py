@@ -25,7 +25,7 @@ from actorhost.store.catalog import CatalogedRun, Place, RunFilter, Unstored
 from actorhost.store.files.disk import Disk, exists
 from actorhost.store.files.identity import identities
 from actorhost.store.files.layout import INDEX_FILE
-from actorhost.store.files.opening import open_database
+from actorhost.store.files.opening import closed_on_error, open_database
 from actorhost.store.local import catalog_tables
 from actorhost.store.local import index_table as table
 from actorhost.store.local.backing import DiskBacking
@@ -162,12 +162,9 @@ class LocalIndex:
             connection, _ = open_database(
                 self._disk, self.path, INDEX_FORMAT, lambda *_: None, after_failed_sync=after_failed_sync
             )
-            try:
+            with closed_on_error(connection):
                 connection.execute(f"PRAGMA cache_size=-{CACHE_KIB}")
                 fill_catalog(self._disk, self.path, connection)
-            except BaseException:
-                connection.close()
-                raise
             return connection
 
     def _lose_objects(self, error: Exception) -> None:

@@ -16,7 +16,7 @@ from actorhost.capabilities.tasks.snapshots import RunStateName, WaitReason
 from actorhost.capabilities.tasks.tables.events import EventType
 from actorhost.core.values import Codec
 from actorhost.host.api.extension import Running
-from actorhost.storage.contents import Contents, RunRow
+from actorhost.storage.contents import SHOWN_STATE, Contents, RunRow
 from actorhost.storage.tables import Tables
 
 DDL = {
@@ -163,7 +163,6 @@ _NONE_QUEUED = "none queued"
 
 _SELECT = f"SELECT {', '.join(_COLUMNS)} FROM _ah_runs"
 _SELECT_WITHOUT_OUTCOME = _SELECT.replace("outcome", "NULL")
-_SHOWN_STATE = "iif(cause IS NOT NULL AND settled_at IS NULL, 'compensating', state)"
 
 
 # A statement names only the columns that it changes. SQLite rewrites the indexes of every column that it sets, and
@@ -211,7 +210,7 @@ class RunReader:
     ) -> list[Run]:
         return self._all(
             f"{_SELECT} WHERE (created_at, run_id) < (?, ?) AND definition = coalesce(?, definition) "
-            f"AND {_SHOWN_STATE} IN ({_marks(states)}) ORDER BY created_at DESC, run_id DESC LIMIT ?",
+            f"AND {SHOWN_STATE} IN ({_marks(states)}) ORDER BY created_at DESC, run_id DESC LIMIT ?",
             *(after or (NEVER, "")),
             definition,
             *states,
