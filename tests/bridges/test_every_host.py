@@ -146,7 +146,7 @@ async def time_out(self):
 
 async def wrap(self):
     try:
-        await asyncio.to_thread(int)
+        await asyncio.get_running_loop().create_future()
     except Exception as error:
         raise ConnectionError("the library has its own errors") from error
 
