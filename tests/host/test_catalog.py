@@ -194,8 +194,8 @@ async def test_a_damaged_run_is_left_out_and_harms_nothing_else(sim, damage):
         path = host.path(host.get(Shop, "a"))
     with contextlib.closing(sqlite3.connect(path)) as file:
         file.executescript("""PRAGMA writable_schema = ON;
-            UPDATE sqlite_master SET sql = replace(sql, 'NOT NULL', '') WHERE name = '_ah_runs';
-            PRAGMA writable_schema = RESET""")
+            UPDATE sqlite_master SET sql = replace(sql, 'NOT NULL', '') WHERE name = '_ah_runs'""")
+    with contextlib.closing(sqlite3.connect(path)) as file:
         file.executescript(f"UPDATE _ah_runs SET {damage} WHERE run_id = 'damaged'")
     (sim.directory / "index.sqlite").unlink()
     with trio.fail_after(60):
