@@ -4,6 +4,7 @@ Each is a subclass that gets one method of an interface wrong, and is put in the
 longer fits its base, or that is never called, fails the test instead of passing for a mechanism that was missed.
 """
 
+import atexit
 import contextlib
 import functools
 import inspect
@@ -183,7 +184,7 @@ class NoHibernation(Residency):
 
 class NoClosing(LocalStore):
     async def close(self, opened, *, compact_up_to):
-        pass
+        atexit.register(self._open[opened.id]._close_connection)  # Python 3.13 warns of one that is only dropped.
 
 
 class NoGuard(TaskGroup):
