@@ -12,20 +12,29 @@ from actorhost.host.calling.encoding import StubMaker
 from actorhost.host.calling.message import Answer, Encoded, Message
 from actorhost.host.calling.methods import Method, Methods
 from actorhost.host.messaging.arguments import load_arguments, store_result
-from actorhost.host.messaging.inbox import Arrival, Inbox
+from actorhost.host.messaging.inbox import Arrival, HeldAnswer, Inbox
 from actorhost.host.messaging.protocol import Outcome, Purpose, Request, Status, holds_up_the_rest
 
 BATCH_TIME = SECOND
 """No more of a batch is begun after this, so that an eviction does not have to cut it off."""
+_RUN_NO_METHOD = (Purpose.COMMAND, Purpose.NOTICE, Purpose.ACKNOWLEDGEMENT)
 
 
 class DeliveryInvocation(Invocation):
     _inbox: Inbox | None = None
+    _held: HeldAnswer | None = None
+    """The outcome of the last message that it has run, if that is yet to come."""
 
     def __init__(self, message: Message, answer: Answer, methods: Methods, stubs: StubMaker) -> None:
         super().__init__(message, answer, {message.name: _DELIVER}, stubs)
         self._requests = cast("tuple[Request, ...]", message.arguments)
         self._methods = methods
+        self.instant = all(map(self._is_instant, self._requests))
+
+    def _is_instant(self, request: Request) -> bool:
+        if request.purpose in _RUN_NO_METHOD:
+            return True
+        return (method := self._methods.get(request.method)) is not None and method.instant
 
     def prepare_answer_without_object(self) -> bool:
         outcomes = []
@@ -44,10 +53,25 @@ class DeliveryInvocation(Invocation):
         self._inbox = callee.inbox
         self._inbox.unanswered.add(self)
         for request in self._requests:
-            outcomes.append(outcome := await self._inbox.receive(request, self._run))
+            if isinstance(outcome := await self._inbox.receive(request, self._run), HeldAnswer):
+                self._held = outcome
+                break
+            outcomes.append(outcome)
             if holds_up_the_rest(request, outcome) or not callee.takes_events or callee.now() > enough:
                 break
         return outcomes
+
+    def _finish(self) -> None:
+        if self._held is None:
+            super()._finish()
+        else:
+            self.callee.keep_awake()
+            self._held.when_given(self._finish_with)
+
+    def _finish_with(self, outcome: Outcome) -> None:
+        self._value = (*cast("tuple[Outcome, ...]", self._value or ()), outcome)
+        super()._finish()
+        self.callee.let_sleep()
 
     def release(self, reason: Exception | None) -> None:
         if self._inbox is not None:

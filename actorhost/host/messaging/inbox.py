@@ -40,10 +40,20 @@ class Arrival:
     """The command has run for it before, and gave `PENDING`."""
 
 
-@attrs.define
-class _HeldAnswer:
-    given: trio.Event = attrs.Factory(trio.Event)
-    outcome: Outcome = ABSENT
+class HeldAnswer:
+    """The outcome of a command, which is yet to be given."""
+
+    def __init__(self) -> None:
+        self._outcome: Outcome | None = None
+        self._takers: list[Callable[[Outcome], None]] = []
+
+    def when_given(self, take: Callable[[Outcome], None]) -> None:
+        self._takers.append(take) if self._outcome is None else take(self._outcome)
+
+    def give(self, outcome: Outcome) -> None:
+        self._outcome = outcome
+        for take in self._takers:
+            take(outcome)
 
 
 class Inbox:
@@ -53,12 +63,14 @@ class Inbox:
         self._tables = Tables(file, transactions, PART, MIGRATIONS)
         self._running: dict[str, trio.Event | None] = {}
         """The messages that are running now, each with an event if a repeat of it waits."""
-        self._held: dict[str, _HeldAnswer] = {}
+        self._held: dict[str, HeldAnswer] = {}
         self.unanswered: set[object] = set()
         """The deliveries that have begun, and whose answers have yet to leave."""
         self._set_aside = Receipts()
 
-    async def receive(self, request: Request, run: Callable[[Request, bool], Awaitable[Outcome]]) -> Outcome:
+    async def receive(
+        self, request: Request, run: Callable[[Request, bool], Awaitable[Outcome]]
+    ) -> Outcome | HeldAnswer:
         """Run a message unless it has been run, and store its receipt in the turn in which `run` returns.
 
         `run` is also told whether this is a repeat of a command that is pending.
@@ -82,14 +94,11 @@ class Inbox:
         finally:
             if (waiting := self._running.pop(request.id)) is not None:
                 waiting.set()
-        if held := held or self._held.get(request.id):
-            await held.given.wait()
-            return held.outcome
-        return outcome
+        return held or self._held.get(request.id) or outcome
 
     def hold_answer(self, id: str) -> None:
         """For a command that is about to give `PENDING`: have its delivery wait for `answer`."""
-        self._held[id] = _HeldAnswer()
+        self._held[id] = HeldAnswer()
 
     @property
     def has_pending(self) -> bool:
@@ -100,8 +109,7 @@ class Inbox:
 
         def give() -> None:
             if (held := self._held.pop(id, None)) is not None:
-                held.outcome = outcome
-                held.given.set()
+                held.give(outcome)
 
         self._conclude(id, outcome)
         self._transactions.unless_undone(give)

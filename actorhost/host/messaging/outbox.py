@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
 from random import Random
-from typing import Protocol
+from typing import Protocol, cast
 
 import attrs
 
@@ -50,6 +50,10 @@ class Sender(Caller, Protocol):
 
     def spawn(self, fn: Callable[..., Awaitable[object]], *args: object) -> None: ...
 
+    def keep_awake(self) -> None: ...
+
+    def let_sleep(self) -> None: ...
+
     def progressed(self) -> None: ...
 
     def emit(self, type: str, payload: Mapping[str, object], error: BaseException | None = None) -> None: ...
@@ -72,6 +76,20 @@ class Slot(Protocol):
     def changed(self) -> None: ...
 
 
+class _Delivery(Call):
+    """A batch on its way. No task waits for it, since thousands may be in flight."""
+
+    def __init__(self, client: Client, batch: list[Row], answered: Callable[[_Delivery], None]) -> None:
+        super().__init__(client)
+        self.batch = batch
+        self._answered = answered
+
+    def release(self, reason: Exception | None) -> None:
+        if not self.done:
+            super().release(reason)
+            self._answered(self)
+
+
 class Outbox:
     """A wake source that any object has once it has sent a message.
 
@@ -85,7 +103,10 @@ class Outbox:
         self._slot = slot
         self.table = OutboxTable(Tables(sender.file, sender.transactions, PART, MIGRATIONS))
         self._deliveries = 0
-        self._in_flight: set[str] = set()
+        self._in_flight: dict[str, _Delivery] = {}
+        """By the ids of the messages."""
+        self._answers: list[_Delivery] = []
+        """Those whose outcomes have come, and have yet to be recorded."""
         self._acknowledged_through = 0
         self._earliest: tuple[int | None, bool] | None = None
 
@@ -145,7 +166,8 @@ class Outbox:
     def _tell_if_in_flight(self, row: Row) -> None:
         """A command's answer may be held back, and what it has begun is to stop now. If this is lost, that is later."""
         if row.purpose is Purpose.COMMAND and row.id in self._in_flight:
-            self._hand_to_gate([row]).abandon()
+            self._hand_to_gate([row], call := Call(self.client))
+            call.abandon()
 
     def close(self, tag: str) -> list[Row]:
         """Stop following the messages with a tag, and give them. Those that were delayed are never sent.
@@ -224,6 +246,8 @@ class Outbox:
         self._changed()
 
     def stop(self, ending: object) -> None:
+        for delivery in dict.fromkeys(self._in_flight.values()):
+            delivery.abandon()
         # The turn may have been rolled back.
         self._earliest, self._deliveries = None, self.table.count_sending()
 
@@ -239,33 +263,36 @@ class Outbox:
         self._send(batch)
 
     def _send(self, batch: list[Row]) -> None:
-        call = self._hand_to_gate(batch)
+        delivery = _Delivery(self.client, batch, self._answered)
+        self._sender.keep_awake()
+        self._hand_to_gate(batch, delivery)
         self._deliveries += 1
-        self._in_flight.update(row.id for row in batch)
-        self._sender.spawn(self._await_outcomes, call, batch)
+        for row in batch:
+            self._in_flight[row.id] = delivery
 
-    def _hand_to_gate(self, batch: list[Row]) -> Call:
+    def _hand_to_gate(self, batch: list[Row], call: Call) -> None:
         # Only a call has code waiting for it, and so gets in where others wait for room.
         is_call = batch[0].purpose in (Purpose.CALL, Purpose.EFFECT)
         may_wait = batch[0].lane is None and self._deliveries < MAX_WAITING_DELIVERIES
-        message = Message(
-            batch[0].to, Kind.DELIVERY, "delivery", tuple(row.request(may_wait) for row in batch), is_call
-        )
-        call = Call(self.client)
+        requests = tuple([row.request(may_wait) for row in batch])
+        message = Message(batch[0].to, Kind.DELIVERY, "delivery", requests, is_call)
         self._sender.file.when_durable(lambda dropped: call.release(dropped) if dropped else call.send_now(message))
-        return call
 
-    async def _await_outcomes(self, call: Call, batch: list[Row]) -> None:
-        answer: list[Outcome] | Exception
+    def _answered(self, delivery: _Delivery) -> None:
+        """This is in the midst of another object's commit, so the outcomes are left to a task."""
+        if not self._answers:
+            self._sender.spawn(self._record_answers)
+        self._answers.append(delivery)
+        self._sender.let_sleep()
+
+    async def _record_answers(self) -> None:
+        answers, self._answers, file = self._answers, [], self._sender.file
         try:
-            answer = await call.wait()
-        except Exception as error:
-            answer = error
-        self._deliveries -= 1
-        self._in_flight.difference_update(row.id for row in batch)
-        file = self._sender.file
-        try:
-            self._record(batch, answer)
+            for delivery in answers:
+                self._deliveries -= 1
+                for row in delivery.batch:
+                    self._in_flight.pop(row.id, None)
+                self._record(delivery.batch, cast("list[Outcome] | Exception", delivery.value or delivery.error))
         except Exception as error:
             if not file.revoked:  # Otherwise the messages would count as in flight for as long as it stayed in memory.
                 file.fail_for(error, "the outcome of a message could not be recorded")

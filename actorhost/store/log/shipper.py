@@ -125,12 +125,17 @@ class Shipper:
                 nursery.start_soon(self._keep_beating)
                 while self.ended is None:
                     await (trio.lowlevel.checkpoint() if self._wanted or self._writers else self._wakeup.wait())
-                    while self._writers and self._bytes < GROUP_BYTES:
-                        del self._writers[writer := next(iter(self._writers))]
-                        writer.ship()
+                    self._end_turns()
                     if self._wanted and self.ended is None:
                         await self._send_group()
                 nursery.cancel_scope.cancel()
+
+    def _end_turns(self) -> None:
+        """A writer that asks again has put its commit off, and is left for the next round."""
+        for writer in list(self._writers):
+            if writer in self._writers and self._bytes < GROUP_BYTES:
+                del self._writers[writer]
+                writer.ship()
 
     async def _keep_beating(self) -> None:
         while True:
