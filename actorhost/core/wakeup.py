@@ -15,7 +15,8 @@ class Wakeup:
 
     def __init__(self) -> None:
         self._task: trio.lowlevel.Task | None = None
-        self._scope = trio.CancelScope(deadline=-math.inf)
+        self._scope: trio.CancelScope | None = None
+        """None until there has been a deadline. Most attempts of a run never have one, and a scope is slow."""
 
     @trio.lowlevel.enable_ki_protection
     async def wait(self) -> None:
@@ -25,8 +26,11 @@ class Wakeup:
 
     async def wait_until(self, deadline: float) -> None:
         """Like `wait`, but return at a time on trio's clock at the latest."""
-        with trio.CancelScope(deadline=deadline) as self._scope:
+        if self._scope is None and deadline == math.inf:
             await self.wait()
+        else:
+            with trio.CancelScope(deadline=deadline) as self._scope:
+                await self.wait()
 
     @trio.lowlevel.enable_ki_protection
     def notify(self) -> None:
@@ -39,6 +43,9 @@ class Wakeup:
         return trio.lowlevel.Abort.SUCCEEDED
 
     def notify_by(self, deadline: float) -> None:
-        """Bring forward the deadline of a task that is in `wait_until`."""
-        if deadline < self._scope.deadline:
+        """Bring forward the deadline of a task that is in `wait_until`. It may be woken sooner."""
+        if self._scope is None:
+            self._scope = trio.CancelScope(deadline=-math.inf)
+            self.notify()
+        elif deadline < self._scope.deadline:
             self._scope.deadline = deadline

@@ -135,10 +135,13 @@ class JobTable:
         return Job(*rows[0]) if rows else None
 
     def state_of(self, owner: str, id: str) -> JobState | None:
-        if (owner, id) in self._running():
+        if self.is_running(owner, id):
             return JobState.RUNNING
         rows = self._tables.read(f"SELECT state FROM _ah_jobs {_ONE}", (owner, id))
         return JobState(rows[0][0]) if rows else None
+
+    def is_running(self, owner: str, id: str) -> bool:
+        return (owner, id) in self._running()
 
     def _running(self) -> dict[tuple[str, str], Job]:
         if "running" not in (cache := self._tables._cached()):
@@ -186,7 +189,7 @@ class JobTable:
         return stored
 
     def delete(self, owner: str, id: str) -> None:
-        was_running = self._running().get((owner, id)) is not None
+        was_running = self.is_running(owner, id)
         self._write(f"DELETE FROM _ah_jobs {_ONE}", owner, id, key=(owner, id), moves_waiting=not was_running)
 
     def set_state(self, owner: str, id: str, state: JobState) -> None:

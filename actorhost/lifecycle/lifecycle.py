@@ -87,6 +87,8 @@ class _Driver:
         self.capabilities: dict[str, Capability] = {}
         self.started = False
         self._running: set[tuple[str, str]] = set()
+        self._overtaken: set[tuple[str, str]] = set()
+        """Those of them whose successors have come due."""
         self._posted = self._posted_gated = 0
         """Jobs that wait among the object's events. They are kept few, or a call would wait behind all that are due."""
         self._cut_off = set() if host.meter is None else self.table.running_keys()
@@ -120,6 +122,7 @@ class _Driver:
         for key in self.table.due(self.host.now(), min(JOBS_PER_TURN, MAX_RUNNING_JOBS - len(self._running))):
             if key in self._running:
                 self.table.set_state(*key, JobState.NEXT)
+                self._overtaken.add(key)
             else:
                 self.table.set_state(*key, JobState.RUNNING)
                 capability = self.capabilities.get(key[0])
@@ -191,10 +194,11 @@ class _Driver:
         self._running.remove(key)
         if len(self._running) == MAX_RUNNING_JOBS - 1:
             self._slot.changed()
-        state = self.table.state_of(*key)
-        if state is JobState.NEXT:
-            self.table.set_state(*key, JobState.READY)
-        elif state is JobState.RUNNING and job is not None:
+        if key in self._overtaken:
+            self._overtaken.remove(key)
+            if self.table.state_of(*key) is JobState.NEXT:
+                self.table.set_state(*key, JobState.READY)
+        elif job is not None and self.table.is_running(*key):
             self._apply(job, outcome)
 
     async def _outcome(self, job: Job) -> Outcome | _Outage:

@@ -99,7 +99,8 @@ class File:
         """The connection, inside the turn's transaction."""
         if self.fenced and (fence := current_fence.get()) is not None:
             fence.check()
-        self.check()
+        if self._refusal is not None or get_ident() != self._thread:  # Saves a call for each statement.
+            self.check()
         if not self.dirty:
             self._turn_connection = connection = self.backing.connection(full=True)
             try:

@@ -40,6 +40,8 @@ class Checkout:
         self._index = store.index
         self._catalog = store.catalog
         self._changes_in_doubt = 0
+        self._changes: dict[int, Contents] = {}
+        """By the turns that are not yet durable."""
         self._world = world
         self._reporter = reporter
 
@@ -62,12 +64,17 @@ class Checkout:
         """In the turn whose writes make it true. If that is dropped, it may have been committed all the same."""
 
         def settled(dropped: Exception | None) -> None:
+            del self._changes[turn]
             if dropped is None:
                 self._changes_in_doubt -= 1
                 self._catalog.change(self._id, contents)
 
-        self._changes_in_doubt += 1
-        file.gate.hold(settled)
+        if (turn := file.turn) in self._changes:
+            self._changes[turn].update(contents)
+        else:
+            self._changes[turn] = contents
+            self._changes_in_doubt += 1
+            file.gate.hold(settled)
 
     def check_out(self, when_durable: Callable[[Exception | None], None]) -> None:
         def stored(failure: Exception | None) -> None:

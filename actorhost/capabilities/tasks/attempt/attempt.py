@@ -76,13 +76,17 @@ class Attempt(CancelHandle):
             if self.frozen and self._has_halted():
                 self._interrupt()
                 break
-            self.services._host.set_timer(self._wakeup.notify, None if self.frozen else self.run.deadline)
+            self._wake_at_deadline(not self.frozen)
             await self._wakeup.wait_until(min(self.branches.may_park_at, self._next_timeout))
             self.check_deadline()
             self._time_out_callbacks()
             await self._order_and_park()
         if self._storage_error is not None:
             raise self._storage_error
+
+    def _wake_at_deadline(self, wanted: bool) -> None:
+        if self.run.deadline is not None:
+            self.services._host.set_timer(self._wakeup.notify, self.run.deadline if wanted else None)
 
     async def _order_and_park(self) -> None:
         await self.branches.release_in_order()
@@ -99,6 +103,7 @@ class Attempt(CancelHandle):
                     outcome = Complete(await handler())
         except BaseException as error:
             outcome = Fail(as_object_error(error))
+        self._scope = None
         if outcome is not None and not self.over:
             self.conclude(outcome)
         self.branches.let_go()
@@ -155,7 +160,7 @@ class Attempt(CancelHandle):
         if self.frozen or not self.branches.try_to_pause():
             return False
         self.paused, host = True, self.services._host
-        host.set_timer(self._wakeup.notify, None)
+        self._wake_at_deadline(False)
         host.set_timer(self._interrupt, host.now() + LONGEST_PAUSE)
         host.let_sleep()  # The handler's task no longer counts.
         self._wakeup.notify()
@@ -171,7 +176,7 @@ class Attempt(CancelHandle):
         if self.paused:
             self.unpause(self.run)
         self.over = True
-        self.services._host.set_timer(self._wakeup.notify, None)
+        self._wake_at_deadline(False)
         for callback in self._callbacks:
             callback.set_signal(reason)
         super().stop(reason)

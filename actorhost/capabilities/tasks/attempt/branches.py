@@ -219,12 +219,13 @@ class Branches:
         else:
             self._watch()
         on_time = functools.partial(self._end_wait, wait)
-        if not self._services._host.draining:
+        if is_timed := wait.park.until is not None and not self._services._host.draining:
             self._services._host.set_timer(on_time, wait.park.until)
         try:
             await suspend(wait.task, wait, cancellable=True)
         finally:
-            self._services._host.set_timer(on_time, None)
+            if is_timed:
+                self._services._host.set_timer(on_time, None)
             self._waits.pop(wait, None)
             for type in wait.park.events:
                 del self._waits_by_event[type][wait]

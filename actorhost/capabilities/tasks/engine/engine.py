@@ -65,8 +65,9 @@ class Engine:
         self._handlers = definitions.functions
         self._options = options
         self._attempts = LiveAttempts()
-        self._first_accepted = (0, 0)
-        """The latest turn to have accepted a run, and the number of its first."""
+        self._accepting_turn = 0
+        self._accepted: dict[str, str] = {}
+        """The inputs of the runs that it has accepted, by their tokens, until it is durable or they have begun."""
         self._queue = RunQueue(services, self.runs)
         self.reports = Reports(services)
         self.settler = Settler(
@@ -115,11 +116,17 @@ class Engine:
     def accept(self, run: Run, metadata: str, input: str) -> Run:
         run.behind = self._queue.is_taken(run.queue)
         run = self.runs.add(run, metadata, input)
-        if self._first_accepted[0] != (turn := self._services._host.file.turn):
-            self._first_accepted = turn, run.number
+        self._services._host.transactions.unless_undone(lambda: self._note_accepted(run, input))
         self._queue.begin(run)
         self.emit("task:accepted", run)
         return run
+
+    def _note_accepted(self, run: Run, input: str) -> None:
+        file = self._services._host.file
+        if self._accepting_turn != file.turn:
+            self._accepting_turn, self._accepted = file.turn, (accepted := {})
+            file.gate.hold(lambda _: accepted.clear())
+        self._accepted[run.token] = input
 
     def deliver(self, run: Run, type: str, id: str | None, payload: str) -> None:
         """Store an event, and resume the run or the branches that wait for its type."""
@@ -228,8 +235,7 @@ class Engine:
         await attempt.supervise()
 
     def _is_accepted_in_open_turn(self, run: Run) -> bool:
-        turn, number = self._first_accepted
-        return turn == self._services._host.file.turn and run.number >= number
+        return self._accepting_turn == self._services._host.file.turn and run.token in self._accepted
 
     def _replay(self, attempt: Attempt, due: Run) -> Callable[[], Awaitable[object]]:
         """What takes a run from its first line. `due` is its row before it was claimed."""
@@ -246,7 +252,8 @@ class Engine:
         step: Step = Step(attempt, journal, self._definitions, self._options, interrupted)
         attributes = {**attributes_of(self._services.id), "run_id": run.run_id, "attempt": run.attempt}
         with span(self._services._host.tracer, f"task {run.definition}", attributes):
-            return await call(handler, INPUT.decode(self.runs.input(run), input_type(handler)), step)
+            input = INPUT.decode(self._accepted.pop(run.token, None) or self.runs.input(run), input_type(handler))
+            return await call(handler, input, step)
 
     def _shortest_park(self, attempt: Attempt) -> int:
         """Zero in a shutdown; and while another run needs the slot, which a series of waits in memory could starve."""

@@ -117,7 +117,7 @@ class Settler:
         host, had_queue, failed = self._services._host, not run.behind, ending.state is RunState.FAILED
         resumption = None if plan is None else plan.to_json()
         run = self._runs.save(rules.settle(run, ending.state, ending.outcome, resumption, host.now()))
-        metadata = self._runs.metadata(run)
+        metadata = self._runs.metadata(run) if failed or run in self._waiters else ""
         self._queue.unschedule(run)
         self._queue.offer_slot()
         if run.queue is not None and had_queue:

@@ -22,6 +22,9 @@ class Waiters:
     def __init__(self) -> None:
         self._endings: dict[str, _Ending] = {}
 
+    def __contains__(self, run: Run) -> bool:
+        return run.token in self._endings
+
     async def wait(self, run: Run) -> tuple[Run, str] | None:
         """Wait until the run settles. Give None if `dismiss` is called first."""
         ending = self._endings.setdefault(run.token, _Ending())

@@ -61,7 +61,9 @@ def definition_on(reference: Any, on: object) -> Definition:
     if not inspect.isfunction(function):
         raise InvalidInputError(f"a child's definition is a task, such as {cls.__name__}.method, not {reference!r}")
     attribute = function.__name__
-    if any(inspect.unwrap(vars(base).get(attribute, cls)) is inspect.unwrap(function) for base in cls.__mro__):
+    if any(
+        each is function or inspect.unwrap(each) is inspect.unwrap(function) for each in _as_defined(cls, attribute)
+    ):
         names = [name for name, marked in tasks.items() if marked == attribute]
         return _method(cls, names[0] if len(names) == 1 else None, attribute)
     if inspect.ismethod(reference) or next(iter(signature(function).parameters), None) == "self":
@@ -70,7 +72,12 @@ def definition_on(reference: Any, on: object) -> Definition:
 
 
 def _method(cls: type, name: str | None, attribute: str) -> Definition:
-    return Definition(name, getattr(cls, attribute), inspect.isfunction(inspect.getattr_static(cls, attribute)))
+    return Definition(name, getattr(cls, attribute), inspect.isfunction(_as_defined(cls, attribute)[0]))
+
+
+def _as_defined(cls: type, attribute: str) -> list[Any]:
+    """What the class and each of its bases have under a name, the nearest first."""
+    return [vars(base)[attribute] for base in cls.__mro__ if attribute in vars(base)]
 
 
 def child_request(

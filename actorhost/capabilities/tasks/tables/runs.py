@@ -143,7 +143,7 @@ class Run:
     @property
     def shown_state(self) -> RunStateName:
         """A run that compensates goes through the stored states like any other."""
-        return "compensating" if self.is_compensating else self.state.value
+        return "compensating" if self.is_compensating else self.state._value_
 
     def awaits(self, event_type: EventType) -> bool:
         return self.awaited is not None and awaited_as(event_type) in json.loads(self.awaited)
@@ -194,7 +194,9 @@ class RunReader:
         return self._tables._cached().get(number) or self._first("number", number)
 
     def by_id(self, run_id: str) -> Run | None:
-        return self._first("run_id", run_id)
+        """Asking for all the columns is slow even if there is no row, and one that is there is often remembered."""
+        rows = self._tables.read("SELECT number FROM _ah_runs WHERE run_id = ?", (run_id,))
+        return self.by_number(rows[0][0]) if rows else None
 
     def by_key(self, key: str) -> Run | None:
         return self._first("key", key)
