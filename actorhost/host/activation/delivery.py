@@ -62,11 +62,12 @@ class DeliveryInvocation(Invocation):
         return outcomes
 
     def _finish(self) -> None:
-        if self._held is None:
+        held, self._held = self._held, None
+        if held is None:
             super()._finish()
         else:
             self.callee.keep_awake()
-            self._held.when_given(self._finish_with)
+            held.when_given(self._finish_with)
 
     def _finish_with(self, outcome: Outcome) -> None:
         self._value = (*cast("tuple[Outcome, ...]", self._value or ()), outcome)

@@ -76,6 +76,11 @@ class Slot(Protocol):
     def changed(self) -> None: ...
 
 
+def _new_id(now: int, random: Random) -> str:
+    """It begins with the millisecond, so that the receipts of one commit share a page of their index."""
+    return f"{now // 1000 & 0xFFFFFFFF:08x}{random.randbytes(8).hex()}"
+
+
 class _Delivery(Call):
     """A batch on its way. No task waits for it, since thousands may be in flight."""
 
@@ -133,7 +138,7 @@ class Outbox:
         withdrawn: bool = False,
     ) -> str:
         """Store a message, and give its id. With None for `after`, it is delivered only once it is withdrawn."""
-        now, id = self._sender.now(), self._sender.random.randbytes(12).hex()
+        id = _new_id(now := self._sender.now(), self._sender.random)
         time = None if after is None else now + after
         row = Row(None, id, now, purpose, to.namespace, to.hex, name_to_column(to.name), method, tag, time)
         row.withdrawn, row.arguments = withdrawn, arguments
