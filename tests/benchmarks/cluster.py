@@ -27,6 +27,8 @@ from tests.cluster import postgres
 TOOLS = Path(tempfile.gettempdir()) / "actorhost-cluster-peers"
 RESTATE_SERVER = "@restatedev/restate-server@1.8.1"
 PACKAGES = {"restate": ["restate-sdk==1.5.5", "granian==3.0.0", "aiohttp==3.14.5"], "dbos": ["dbos==3.9.0"]}
+SHARING_SECONDS = 3
+"""How long several nodes are given to share out the shards."""
 GOALS = {
     "restate": {
         "read_1x1": 10,
@@ -65,19 +67,21 @@ def time_peer(peer, driver, argument, labels):
     return json.loads(subprocess.check_output(command))
 
 
-def time_actorhost(location, labels):
+def time_actorhost(location, labels, count):
     async def measure():
         async with connect(location) as client:
+            await trio.sleep(SHARING_SECONDS * (count > 1))
             return await warm_rates(functools.partial(rate, client), labels)
 
-    with nodes(location, [Counter, Runner, Composer]):
+    with nodes(location, [Counter, Runner, Composer], count, rebalance_at_once=True):
         return trio.run(measure)
 
 
 def time_round(options, server, folder):
     """Yields each system's name and rates. On a directory, DBOS uses SQLite."""
     labels = [label for label in GOALS["restate"] if label.startswith(tuple(options.only or [""]))]
-    yield "actorhost", time_actorhost(f"{folder}/data" if options.directory else server.new_url(), labels)
+    location = f"{folder}/data" if options.directory else server.new_url()
+    yield "actorhost", time_actorhost(location, labels, options.nodes)
     if options.restate:
         yield "restate", time_peer("restate", "run_restate", restate_server(), labels)
     if options.dbos:
@@ -89,12 +93,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--restate", action="store_true", help="time Restate too; needs npm, and Linux's unshare")
     parser.add_argument("--dbos", action="store_true", help="time DBOS too")
-    parser.add_argument("--directory", action="store_true", help="time a host on a directory, and DBOS on SQLite")
+    size = parser.add_mutually_exclusive_group()
+    size.add_argument("--nodes", type=int, default=1, help="each uses one core, whereas Restate uses all")
+    size.add_argument("--directory", action="store_true", help="time a host on a directory, and DBOS on SQLite")
     parser.add_argument("--only", nargs="+", metavar="START", help="the workloads whose names start like this")
     parser.add_argument("--rounds", type=int, default=3, help="report the median of this many rounds")
     options = parser.parse_args()
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
+    if min(options.rounds, options.nodes) < 1:
+        parser.error("--rounds and --nodes must be at least 1")
     if postgres.programs() is None:
         parser.error("PostgreSQL's initdb is not installed")
     for peer in (peer for peer in GOALS if getattr(options, peer)):  # Now, so that the turns are close together.
