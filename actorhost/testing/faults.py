@@ -18,8 +18,9 @@ import trio
 
 import actorhost
 from actorhost.core.bridge.tracking import TrackedTask
-from actorhost.core.bridge.waits import Awaited, awaited_by, frames_of
+from actorhost.core.bridge.waits import Awaited, awaited_by
 from actorhost.core.checks import check_choice, check_count, check_text
+from actorhost.core.frames import frames_of
 from actorhost.core.ids import ObjectId
 from actorhost.core.text import printable
 from actorhost.host.calling.caller import current_caller
@@ -103,7 +104,7 @@ def await_point(task: trio.lowlevel.Task) -> tuple[str, ObjectId] | None:
     caller = task.context.get(current_caller)
     if caller is None or caller.stopped:
         return None
-    users = [frame for frame, _ in task.iter_await_frames() if is_users(frame)]
+    users = list(filter(is_users, frames_of(task.coro)))
     return (_point_at(users[-1]), caller.id) if users else None
 
 
@@ -131,7 +132,7 @@ class AsyncioAwaits:
         caller = task.group.trio_task.context.get(current_caller)
         if caller is None or caller.stopped:
             return None
-        frames, package = frames_of(task), type(getattr(caller, "object", None)).__module__.partition(".")[0]
+        frames, package = frames_of(task.coroutine), type(getattr(caller, "object", None)).__module__.partition(".")[0]
         if not (users := [index for index, frame in enumerate(frames) if _is_programs_own(frame, package)]):
             return None
         frame, *below = frames[users[-1] :]

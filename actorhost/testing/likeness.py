@@ -23,6 +23,7 @@ import trio
 
 import actorhost.store
 from actorhost.core.clock import Timers
+from actorhost.core.frames import frames_of
 from actorhost.core.ids import ObjectId
 from actorhost.core.reply import Reply
 from actorhost.core.trio_internals import descendants
@@ -167,7 +168,7 @@ class Likeness(trio.abc.Instrument):
 def _dies_at_once(task: trio.lowlevel.Task) -> bool:
     """Other awaits may return though they are cancelled, as a thread's or a free lock's does, and the code goes on."""
     stops = True
-    for frame, _ in task.iter_await_frames():
+    for frame in frames_of(task.coro):
         if is_users(frame):
             if _handles(frame.f_code):
                 return False
@@ -183,7 +184,7 @@ def _waits_for_checkout(activation: Activation) -> bool:
 
 def _awaits_reply(task: trio.lowlevel.Task) -> bool:
     """The host's own tasks do so only in someone's service."""
-    return any(frame.f_code.co_qualname == Reply.wait.__qualname__ for frame, _ in task.iter_await_frames())
+    return any(frame.f_code.co_qualname == Reply.wait.__qualname__ for frame in frames_of(task.coro))
 
 
 def _is_objects(task: trio.lowlevel.Task) -> bool:

@@ -10,6 +10,7 @@ from time import monotonic, process_time, sleep, thread_time
 import trio
 import trio.testing
 
+from actorhost.core.frames import frames_of
 from actorhost.core.trio_internals import descendants
 
 PATIENCE_SECONDS = 2
@@ -65,5 +66,5 @@ def _answers_waiting() -> int:
 
 def _thread_calls(task: trio.lowlevel.Task) -> list[str]:
     """For each `trio.to_thread.run_sync` that a task is inside, the name of the function that it awaits."""
-    frames = itertools.pairwise(frame for frame, _ in task.iter_await_frames())
+    frames = itertools.pairwise(frames_of(task.coro))
     return [inner.f_code.co_name for outer, inner in frames if outer.f_code is trio.to_thread.run_sync.__code__]

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import enum
-import gc
 import inspect
 import itertools
 from collections.abc import Iterable
-from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
+from types import FrameType
 from typing import Any
 
 from actorhost.core.bridge.tracking import TrackedTask
+from actorhost.core.frames import frames_of
 
 _LOCKS = {"Barrier", "CapacityLimiter", "Condition", "Lock", "Semaphore"}
-_RESUMABLE = (CoroutineType, GeneratorType, AsyncGeneratorType)
 
 
 class Awaited(enum.Enum):
@@ -30,27 +29,10 @@ class Awaited(enum.Enum):
     """Its turn, a lock or a time."""
 
 
-def frames_of(task: TrackedTask) -> list[FrameType]:
-    """Outermost first."""
-    frames, awaited = [], task.coroutine
-    while awaited is not None:
-        if isinstance(awaited, CoroutineType):
-            frame, awaited = awaited.cr_frame, awaited.cr_await
-        elif isinstance(awaited, GeneratorType):
-            frame, awaited = awaited.gi_frame, awaited.gi_yieldfrom
-        elif isinstance(awaited, AsyncGeneratorType):
-            frame, awaited = awaited.ag_frame, awaited.ag_await
-        else:  # What `async for` and `__await__` give has no attribute for what it wraps.
-            frame, awaited = None, next((x for x in gc.get_referents(awaited) if isinstance(x, _RESUMABLE)), None)
-        if frame is not None:
-            frames.append(frame)
-    return frames
-
-
 def awaited_by(task: TrackedTask) -> Awaited:
     if not asyncio.isfuture(waiter := task.waiter) or waiter.done():
         return Awaited.OTHER
-    frames = frames_of(task)
+    frames = frames_of(task.coroutine)
     innermost = (_module(frames[-1]), frames[-1].f_code.co_name) if frames else ("", "")
     if innermost == ("asyncio.tasks", "wait_for"):
         waiter = frames.pop().f_locals["fut"]
