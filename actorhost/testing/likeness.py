@@ -22,6 +22,7 @@ from typing import Any
 import trio
 
 import actorhost.store
+from actorhost.capabilities.tasks.attempt.attempt import Attempt
 from actorhost.core.clock import Timers
 from actorhost.core.frames import frames_of
 from actorhost.core.ids import ObjectId
@@ -70,7 +71,7 @@ class Likeness(trio.abc.Instrument):
         sys.set_asyncgen_hooks(firstiter=first_iterated)  # trio puts back the hooks that it found.
 
     def task_scheduled(self, task: trio.lowlevel.Task) -> None:
-        if not _is_service(task):
+        if not (_is_service(task) or _has_only_its_job_to_end(task)):
             self._woken.add(task)
 
     def before_task_step(self, task: trio.lowlevel.Task) -> None:
@@ -194,6 +195,13 @@ def _is_objects(task: trio.lowlevel.Task) -> bool:
 def _is_service(task: trio.lowlevel.Task) -> bool:
     code = getattr(task.coro, "cr_code", None)
     return code is not None and code.co_filename.startswith(_SERVICES)
+
+
+def _has_only_its_job_to_end(task: trio.lowlevel.Task) -> bool:
+    """It supervised an attempt that is over, so whether it gets to run before a fault makes no difference."""
+    return any(
+        frame.f_code is Attempt.supervise.__code__ and frame.f_locals["self"].over for frame in frames_of(task.coro)
+    )
 
 
 def _is_in_service() -> bool:
