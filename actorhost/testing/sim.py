@@ -29,7 +29,7 @@ from actorhost.host.api.object import Classes
 from actorhost.host.calling.stub import id_of
 from actorhost.host.handle import Host, Target
 from actorhost.host.settings import Settings, check_settings
-from actorhost.testing import ambient
+from actorhost.testing import ambient, signals
 from actorhost.testing.actions import Action
 from actorhost.testing.asyncio_loop import SimulatedLoop
 from actorhost.testing.errors import SimulationError
@@ -162,6 +162,7 @@ class Sim(VirtualClock):
         self._time.set_wall_clock(instant_us(when, self._time.now()))
 
     def start_clock(self) -> None:
+        signals.keep_from_waking_trio()
         trio.lowlevel.add_instrument(self._time)
 
     def current_time(self) -> float:

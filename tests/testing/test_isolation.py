@@ -1,6 +1,7 @@
 """Runs leave nothing for each other, and a scenario that does is told so."""
 
 import contextlib
+import functools
 import gc
 import itertools
 import logging
@@ -147,6 +148,30 @@ def test_the_standard_library_follows_the_seed_and_the_virtual_clock():
     first, again, other = (simulate(scenario, seed=seed).result for seed in (1, 1, 2))
     assert first == again
     assert not set(first) & set(other)
+
+
+def test_a_signal_that_is_handled_does_not_change_the_order_of_tasks():
+    async def order(is_signalled, sim):
+        async def note(number):
+            for _ in range(5):
+                await trio.lowlevel.checkpoint()
+                if is_signalled:
+                    signal.raise_signal(signal.SIGUSR1)
+                seen.append(number)
+
+        seen = []
+        async with trio.open_nursery() as nursery:
+            for number in range(5):
+                nursery.start_soon(note, number)
+        orders.append(seen)
+
+    orders, before = [], signal.signal(signal.SIGUSR1, lambda *_: None)
+    try:
+        for is_signalled in (False, True):
+            simulate(functools.partial(order, is_signalled))
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert orders[0] == orders[1]
 
 
 @pytest.mark.parametrize("where", ["in an object", "in the host", "in an endless loop"])
