@@ -3,6 +3,7 @@
 import contextlib
 import math
 import random
+import signal
 import threading
 from collections.abc import Callable, Iterator
 
@@ -126,3 +127,10 @@ def seeded_scheduling(seed: int) -> Iterator[None]:
         yield
     finally:
         _run._ALLOW_DETERMINISTIC_SCHEDULING, _run._r = before  # type: ignore[misc]
+
+
+def sleep_through_signals() -> None:
+    """As a run starts. Each signal would have one more task run, and so reorder the rest. Handlers are still called."""
+    if threading.current_thread() is threading.main_thread():
+        signal.set_wakeup_fd(-1)  # trio puts back what it found.
+        _run.GLOBAL_RUN_CONTEXT.runner.entry_queue.wakeup.drain()

@@ -13,10 +13,10 @@ class Wakeup:
 
     __slots__ = ("_scope", "_task")
 
-    def __init__(self) -> None:
+    def __init__(self, *, often_untimed: bool = False) -> None:
+        """One that is `often_untimed` makes no cancel scope until it has a deadline. The first costs it a wake."""
         self._task: trio.lowlevel.Task | None = None
-        self._scope: trio.CancelScope | None = None
-        """None until there has been a deadline. Most attempts of a run never have one, and a scope is slow."""
+        self._scope = None if often_untimed else trio.CancelScope(deadline=-math.inf)
 
     @trio.lowlevel.enable_ki_protection
     async def wait(self) -> None:
@@ -43,7 +43,7 @@ class Wakeup:
         return trio.lowlevel.Abort.SUCCEEDED
 
     def notify_by(self, deadline: float) -> None:
-        """Bring forward the deadline of a task that is in `wait_until`. It may be woken sooner."""
+        """Bring forward the deadline of a task that is in `wait_until`."""
         if self._scope is None:
             self._scope = trio.CancelScope(deadline=-math.inf)
             self.notify()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import itertools
 import sys
 from collections.abc import Callable, Collection, Iterator
@@ -38,6 +39,8 @@ RANDOM_RUNS = 500
 """Also how many runs look for a failure in a search that is known not to fit in `MAX_RUNS`."""
 STEPS_WORTH_WORKERS = 10_000
 """Of trio's tasks, in all of the runs that could be shared out."""
+YOUNG_OBJECTS = 50_000
+"""Between collections. Python's 700 would have each run's objects looked at many times before it ends."""
 SPARE_STEPS = 50_000
 """A run with faults is given up after this many steps of trio's tasks, on top of twenty times those without."""
 
@@ -83,7 +86,7 @@ def search(scenario: Scenario, options: Checked, show: Callable[[int, int], None
     """`show` is told how many runs are done, and how many are known of."""
     __tracebackhide__ = True
     check_runnable(scenario)
-    with quiet_log():
+    with quiet_log(), _collecting_seldom():
         report = _Search(scenario, options, show).run()
     if not (report.complete or options.random or options.max_runs):
         raise SimulationError(
@@ -91,6 +94,16 @@ def search(scenario: Scenario, options: Checked, show: Callable[[int, int], None
             "Make that smaller, name fewer `faults`, or say how many runs will do with `max_runs`."
         )
     return report
+
+
+@contextlib.contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    before = gc.get_threshold()
+    gc.set_threshold(before[0] and max(before[0], YOUNG_OBJECTS))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 class _OutOfRuns(Exception):
@@ -212,11 +225,15 @@ class _Search:
                 if self._options.max_runs is None:
                     self._max_runs = min(self._max_runs, self._runs + RANDOM_RUNS)
             elif kills < self._options.kills:
-                jobs = [sequel for job in jobs for sequel in self._do(job, with_sequels=True)]
+                jobs = self._do_all(jobs, with_sequels=True)
                 continue
-            for job in jobs[self._share_out(jobs[: self._max_runs - self._runs]) :]:
-                self._do(job, with_sequels=False)
+            self._do_all(jobs, with_sequels=False)
             break
+
+    def _do_all(self, jobs: list[_Job], *, with_sequels: bool) -> list[_Job]:
+        shared = self._share_out(jobs[: self._max_runs - self._runs], with_sequels=with_sequels)
+        rest = (self._do(job, with_sequels=with_sequels) for job in jobs[len(shared) :])
+        return list(itertools.chain(*shared, *rest))
 
     def _jobs(self, trial: Trial, families: Collection[str | None]) -> list[_Job]:
         """Where a fault could strike next. After others, it is of one of their `families`."""
@@ -226,7 +243,9 @@ class _Search:
                 alike.setdefault(opening.situation if self._options.prune else opening.strike, []).append(opening)
         if not trial.knows_its_strike:
             alike.pop(UNNOTICED, None)
-        return [_Job(trial, sorted(each, key=_is_of_the_disk), families) for each in alike.values()]
+        # A worker has to pickle it, and what a scenario has returned or raised can be anything.
+        parent = attrs.evolve(trial, openings=[], result=None, failed_runs=trial.failed_runs.without_errors())
+        return [_Job(parent, sorted(each, key=_is_of_the_disk), families) for each in alike.values()]
 
     def _do(self, job: _Job, *, with_sequels: bool) -> list[_Job]:
         """The first opening stands for the others, unless its run shows that theirs could differ.
@@ -250,25 +269,27 @@ class _Search:
                 break
         return sequels
 
-    def _share_out(self, jobs: list[_Job]) -> int:
-        """Have workers do the first jobs, and say how many. One that fails there is left to be done again here."""
+    def _share_out(self, jobs: list[_Job], *, with_sequels: bool) -> list[list[_Job]]:
+        """Have workers do the first jobs, and give the sequels of each. One that fails there is left undone."""
         prepared = self._scenario if isinstance(self._scenario, Prepared) else None
         workers = self._options.workers or (spare_cores() if prepared and prepared.is_self_contained else 1)
-        if workers < 2 or sum(job.parent.steps for job in jobs) < STEPS_WORTH_WORKERS:
-            return 0
+        runs_for_each = len(jobs) // 2 if with_sequels else 1
+        if workers < 2 or runs_for_each * sum(job.parent.steps for job in jobs) < STEPS_WORTH_WORKERS:
+            return []
 
-        def do(job: _Job) -> tuple[int, set[str]]:
+        def do(job: _Job) -> tuple[int, set[str], list[_Job]]:
             self._runs, self._reached, self._show = 0, set(), lambda *_: None
-            self._do(job, with_sequels=False)
-            return self._runs, self._reached
+            sequels = self._do(job, with_sequels=with_sequels)
+            return self._runs, self._reached, sequels
 
-        done = 0
+        done: list[list[_Job]] = []
         tear_down = prepared.tear_down if prepared else lambda: None
         with contextlib.closing(shared_out(jobs, do, workers, tear_down)) as results:
-            for runs, reached in results:
+            for runs, reached, sequels in results:
                 if self._runs + runs > self._max_runs:
                     break
-                self._runs, done = self._runs + runs, done + 1
+                done.append(sequels)
+                self._runs += runs
                 self._reached |= reached
                 self._show_progress()
         return done

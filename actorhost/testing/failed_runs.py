@@ -30,6 +30,12 @@ class FailedRuns:
         if event.error is not None and not _was_asked_for(event.error):
             self._errors[run] = event.error
 
+    def without_errors(self) -> FailedRuns:
+        """One that has only its `setbacks`."""
+        bare = FailedRuns()
+        bare.setbacks = self.setbacks
+        return bare
+
     def beyond(self, others: FailedRuns) -> tuple[str, BaseException] | None:
         """One, with its error, whose task never fails among the `others`, or only completes on its named object.
 

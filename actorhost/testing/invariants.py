@@ -45,6 +45,7 @@ class Invariants:
         elif (instance := node.activations[event.id].instance) is not None:
             self._tokens.pop(run, None)  # Ids can be used again. Tokens cannot.
             with contextlib.suppress(ActorHostError):
+                instance.file.connection()  # Its attempt is about to write, and would have to open another.
                 for (token,) in instance.file.read(_TOKEN_OF_ROUND, run[1:]):
                     self._tokens[run] = token
 

@@ -51,6 +51,8 @@ class Likeness(trio.abc.Instrument):
         self._machine = machine
         self._moment = 0
         self._woken: set[trio.lowlevel.Task] = set()
+        self._ending_jobs: set[trio.lowlevel.Task] = set()
+        """Woken too, but they will run none of the user's code."""
         self._commits: Counter[ObjectId] = Counter()
         """Those of this moment."""
         self._unsynced: set[ObjectId] = set()
@@ -71,15 +73,24 @@ class Likeness(trio.abc.Instrument):
         sys.set_asyncgen_hooks(firstiter=first_iterated)  # trio puts back the hooks that it found.
 
     def task_scheduled(self, task: trio.lowlevel.Task) -> None:
-        if not (_is_service(task) or _has_only_its_job_to_end(task)):
-            self._woken.add(task)
+        if not _is_service(task):
+            (self._ending_jobs if _has_only_its_job_to_end(task) and self._is_alone() else self._woken).add(task)
+
+    def _is_alone(self) -> bool:
+        """Otherwise an object that falls idle may be noticed, or have another make room."""
+        nodes = self._machine.deployment.nodes if self._machine.deployment else ()
+        return len(nodes) == 1 and len(nodes[0].activations) == 1 and not self._has_audience(nodes[0])
+
+    def _is_only_ours(self, task: trio.lowlevel.Task) -> bool:
+        return task in self._ending_jobs or _is_service(task)
 
     def before_task_step(self, task: trio.lowlevel.Task) -> None:
         self._woken.discard(task)
 
     def task_stepped(self, task: trio.lowlevel.Task) -> None:
-        if not _is_service(task):
+        if not self._is_only_ours(task):
             self.move_on()
+        self._ending_jobs.discard(task)
 
     def move_on(self) -> None:
         """The user's code may have run."""
@@ -88,7 +99,8 @@ class Likeness(trio.abc.Instrument):
 
     def come_to(self, point: str, id: ObjectId | None) -> None:
         is_claim = point.startswith("step:") and point.endswith(":before")  # Its task has only just been woken.
-        if not (is_claim or point.startswith("await:") or _is_in_service()):
+        is_ours = trio.lowlevel.in_trio_task() and self._is_only_ours(trio.lowlevel.current_task())
+        if not (is_claim or is_ours or point.startswith("await:")):
             self.move_on()
         if id is not None and point == "commit:after":
             self._commits[id] += 1
@@ -135,7 +147,7 @@ class Likeness(trio.abc.Instrument):
         [node] = machine.open_deployment.nodes
         if self._has_audience(node) or any(path.name != INDEX_FILE for path in machine.disk_state.unsynced):
             return False
-        if not all(map(_waits_for_checkout, node.activations.values())):
+        if not all(map(_is_only_opening, node.activations.values())):
             return False
         tasks = descendants(trio.lowlevel.current_root_task() or trio.lowlevel.current_task())
         return not any(_is_objects(task) or _awaits_reply(task) for task in tasks if not machine.dead_code.has(task))
@@ -179,8 +191,9 @@ def _dies_at_once(task: trio.lowlevel.Task) -> bool:
     return stops
 
 
-def _waits_for_checkout(activation: Activation) -> bool:
-    return activation.state is State.OPENING and activation.instance is not None and not activation.in_flight
+def _is_only_opening(activation: Activation) -> bool:
+    """One that still waits for its predecessor is not, since that may be removing the object."""
+    return activation.state is State.OPENING and not (activation.in_flight or activation.has_open_predecessor)
 
 
 def _awaits_reply(task: trio.lowlevel.Task) -> bool:
@@ -198,14 +211,9 @@ def _is_service(task: trio.lowlevel.Task) -> bool:
 
 
 def _has_only_its_job_to_end(task: trio.lowlevel.Task) -> bool:
-    """It supervised an attempt that is over, so whether it gets to run before a fault makes no difference."""
-    return any(
-        frame.f_code is Attempt.supervise.__code__ and frame.f_locals["self"].over for frame in frames_of(task.coro)
-    )
-
-
-def _is_in_service() -> bool:
-    return trio.lowlevel.in_trio_task() and _is_service(trio.lowlevel.current_task())
+    """It has supervised an attempt whose outcome is written."""
+    frames = (frame for frame in frames_of(task.coro) if frame.f_code is Attempt.supervise.__code__)
+    return any((attempt := frame.f_locals["self"]).over and attempt.storage_error is None for frame in frames)
 
 
 @functools.lru_cache(maxsize=1024)

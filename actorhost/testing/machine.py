@@ -78,12 +78,15 @@ class Machine:
         self.deployment: Deployment | None = None
         self.observer: Observer | None = None
         self.watching_awaits = False
+        """Whether to look for the points at awaits, even while no trigger waits for one."""
         world = World(self.time, Random(f"host {seed}"), lambda: 0.0, self._probe, self.witness)
         self._stage = Stage(directory, seed, world, self.timeline, self._listened_to, self._before_crash)
         self._disk_random = Random(f"disk {seed}")
         self._site: Site | None = None
         self._asyncio_awaits = AsyncioAwaits()
         self._triggers: list[Trigger] = []
+        """Those that have yet to fire."""
+        self._await_triggers = 0
         self._postponed: list[tuple[Strike, ObjectId | None, str]] = []
         self._misplaced: Fault | None = None
 
@@ -153,7 +156,7 @@ class Machine:
 
     def arm(self, trigger: Trigger) -> None:
         self._triggers.append(trigger)
-        self.watching_awaits |= trigger.strike.point.startswith("await")
+        self._await_triggers += trigger.strike.point.startswith("await")
 
     def check_all_points_were_reached(self) -> None:
         if self._misplaced is not None:
@@ -164,10 +167,9 @@ class Machine:
             raise SimulationError("a step's fault found no callback to strike. It takes a `step.do`.")
         for trigger in self._triggers:
             strike = trigger.strike
-            if trigger.seen < strike.occurrence:
-                how = f"was reached only {trigger.seen} of {strike.occurrence} times." if trigger.seen else ""
-                hint = how or f"was never reached. {suggest(strike.point, self.timeline.points)}"
-                raise SimulationError(f"the kill point {strike.point!r} {hint}")
+            how = f"was reached only {trigger.seen} of {strike.occurrence} times." if trigger.seen else ""
+            hint = how or f"was never reached. {suggest(strike.point, self.timeline.points)}"
+            raise SimulationError(f"the kill point {strike.point!r} {hint}")
 
     def strike(self, fault: Fault, id: ObjectId | None, point: str = "", downtime: int = 0) -> None:
         """Do damage now. Without an object to aim at, a kill is a crash."""
@@ -204,13 +206,13 @@ class Machine:
         self.threads.notice_step(task)
         if self.observer is not None:
             self.observer.stepped(task)
-        if self.watching_awaits and (found := await_point(task)):
+        if (self.watching_awaits or self._await_triggers) and (found := await_point(task)):
             self._probe(*found)
 
     def asyncio_task_waits(self, task: TrackedTask, in_exchange: bool) -> None:
         self._watch_for_spinning(task.group.trio_task)
         self._code_ran()
-        if self.watching_awaits and (found := self._asyncio_awaits.point(task, in_exchange)):
+        if (self.watching_awaits or self._await_triggers) and (found := self._asyncio_awaits.point(task, in_exchange)):
             self._probe(*found)
 
     def _watch_for_spinning(self, task: trio.lowlevel.Task) -> None:
@@ -229,6 +231,8 @@ class Machine:
         if self.observer is not None:
             self.observer.reached(point, id)
         for trigger in [trigger for trigger in self._triggers if trigger.fires(point, id)]:
+            self._triggers.remove(trigger)
+            self._await_triggers -= trigger.strike.point.startswith("await")
             if self.deployment is None:  # It is still opening, and is struck as soon as it has.
                 self._postponed.append((trigger.strike, id, point))
             else:

@@ -15,8 +15,9 @@ from actorhost.core.ids import ObjectId
 from actorhost.core.trio_internals import deadline_of, descendants
 from actorhost.host.messaging.table import LATEST_FINITE_MESSAGE
 from actorhost.host.messaging.table import PART as OUTBOX
+from actorhost.host.node import Node
 from actorhost.lifecycle.jobs import LATEST_FINITE_JOB
-from actorhost.storage.metadata import wake_of
+from actorhost.storage.metadata import wake_of, wake_sources
 from actorhost.testing.deployment import Deployment
 from actorhost.testing.errors import SimulationError
 from actorhost.testing.machine import Machine
@@ -88,7 +89,7 @@ class Settling:
     def _end_of_work(self, id: ObjectId) -> int | None:
         """When the last of an object's finite work is due. A file that cannot be read has none."""
         deployment = self._machine.deployment
-        if deployment is None or (node := deployment.node_of(id)) is None:
+        if deployment is None or (node := deployment.node_of(id)) is None or _is_awake_without_work(node, id):
             return None
         end = None
         with contextlib.suppress(ActorHostError), deployment.peek(id) as (connection, metadata):
@@ -101,6 +102,14 @@ class Settling:
             if end is not None and (entry := deployment.entry(id)) is not None:
                 end = max(end, entry.resume)
         return end
+
+
+def _is_awake_without_work(node: Node, id: ObjectId) -> bool:
+    """Then its file need not be read."""
+    instance = activation.instance if (activation := node.activations.get(id.hex)) else None
+    if instance is None or instance.file.revoked or not instance.file.gate.is_open:
+        return False
+    return not wake_sources(instance.file.metadata)
 
 
 def _code_on_a_timer(deployment: Deployment) -> str | None:

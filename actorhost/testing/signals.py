@@ -1,4 +1,4 @@
-"""Signals in a simulation: one that is handled changes nothing, and what a handler raises comes out as itself."""
+"""Lets an exception from a signal's handler, such as pytest-timeout's, end a simulation and come out as itself."""
 
 from __future__ import annotations
 
@@ -13,18 +13,9 @@ from typing import Any
 import trio
 
 
-def keep_from_waking_trio() -> None:
-    """Each signal would have one more task run, and so change the order of the others. Handlers are still called."""
-    if threading.current_thread() is threading.main_thread():
-        signal.set_wakeup_fd(-1)  # trio puts back what it found.
-
-
 @contextlib.contextmanager
 def passed_on() -> Iterator[None]:
-    """Have an exception from a handler, such as pytest-timeout's, end the block.
-
-    Raised where it lands, it would break trio or count as an object's failure. Both do cope with a Ctrl-C.
-    """
+    """Raised where it lands, it would break trio or count as an object's failure. Both do cope with a Ctrl-C."""
     raised: list[BaseException] = []
 
     def handle(handler: Callable[..., object], number: int, frame: FrameType | None) -> None:

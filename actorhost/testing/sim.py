@@ -24,12 +24,12 @@ from actorhost.core.checks import check_count, check_name
 from actorhost.core.clock import VirtualClock
 from actorhost.core.errors import HostUnavailableError, InvalidInputError, ObjectResetError, UsageError
 from actorhost.core.times import Duration, Instant, duration_us, instant_us, to_datetime
-from actorhost.core.trio_internals import seeded_scheduling
+from actorhost.core.trio_internals import seeded_scheduling, sleep_through_signals
 from actorhost.host.api.object import Classes
 from actorhost.host.calling.stub import id_of
 from actorhost.host.handle import Host, Target
 from actorhost.host.settings import Settings, check_settings
-from actorhost.testing import ambient, signals
+from actorhost.testing import ambient
 from actorhost.testing.actions import Action
 from actorhost.testing.asyncio_loop import SimulatedLoop
 from actorhost.testing.errors import SimulationError
@@ -162,7 +162,7 @@ class Sim(VirtualClock):
         self._time.set_wall_clock(instant_us(when, self._time.now()))
 
     def start_clock(self) -> None:
-        signals.keep_from_waking_trio()
+        sleep_through_signals()
         trio.lowlevel.add_instrument(self._time)
 
     def current_time(self) -> float:

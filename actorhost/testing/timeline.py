@@ -71,6 +71,10 @@ class Timeline:
     def __len__(self) -> int:
         return len(self._lines)
 
+    def __getstate__(self) -> dict[str, object]:
+        """A worker sends one that has ended, and its clock would bring the whole machine along."""
+        return vars(self) | {"_time": None}
+
     def note(self, id: ObjectId | None, text: str) -> None:
         self._lines.append(_Line(self._time.seconds, id, text, text))
 

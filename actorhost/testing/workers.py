@@ -16,8 +16,6 @@ from typing import TypeVar
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-YOUNG_OBJECTS = 50_000
-"""Between collections. Python's 700 would have each run's objects looked at many times before it ends."""
 EXIT_SECONDS = 2
 """How long a worker has to end its run and tear down its fixtures, once it is no longer wanted."""
 
@@ -40,7 +38,6 @@ def shared_out(
     def work(share: Sequence[Job], writer: Connection) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         gc.freeze()  # A collection would write to all that the parent has made, and so have it copied.
-        gc.set_threshold(YOUNG_OBJECTS)
         for reader in readers:
             reader.close()
         with contextlib.suppress(BaseException), writer:

@@ -58,22 +58,26 @@ async def test_it_runs_once_although_nothing_is_kept_of_it(sim):
         assert (await world.items(), await states(world)) == (["ended"], [])
 
 
-async def test_a_child_of_one_step_takes_three_commits_and_a_call_two(sim, world):
+@pytest.mark.parametrize("on_a_cluster", [False, True])
+async def test_a_child_of_one_step_takes_three_commits_and_a_call_two(sim, world, on_a_cluster):
+    def count():
+        return sum(line.endswith("commit:synced") and "index:" not in line for line in sim.trace)
+
     async def job(it, input, step):
         for kind in ("warm", "child", "call"):
-            before = host.stats().commits
+            before = count()
             for number in range(10):
                 if kind == "call":
                     await step.call(f"{kind}:{number}", it.runner().append, number)
                 else:
                     await step.run(f"{kind}:{number}", "quick", on=it.runner())
-            commits[kind] = host.stats().commits - before
+            commits[kind] = count() - before
 
     async def quick(it, input, step):
         await step.do("one", int)
 
     commits = {}
-    async with world.open(job, quick) as host:
+    async with world.open(job, quick, on_a_cluster=on_a_cluster):
         await world.start("job")
         await world.result()
     assert (commits["child"], commits["call"]) == (30, 20)

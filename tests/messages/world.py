@@ -90,9 +90,10 @@ class World:
         self._tickets, self._start = itertools.count(), sim.now()
 
     @contextlib.asynccontextmanager
-    async def open(self, *handlers, classes=(Plain, Runner), **options):
+    async def open(self, *handlers, classes=(Plain, Runner), on_a_cluster=False, **options):
         self.handlers |= {handler.__name__: handler for handler in handlers}
-        async with self.sim.open_host(classes, env=self, on_event=self.events.append, **options) as self.host:
+        opening = self.sim.open_cluster if on_a_cluster else self.sim.open_host
+        async with opening(classes, env=self, on_event=self.events.append, **options) as self.host:
             yield self.host
 
     def note(self, what):

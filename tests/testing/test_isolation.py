@@ -150,6 +150,12 @@ def test_the_standard_library_follows_the_seed_and_the_virtual_clock():
     assert not set(first) & set(other)
 
 
+def test_a_search_leaves_the_collector_as_it_was():
+    before = gc.get_threshold()
+    explore(put_once, kills=0)
+    assert gc.get_threshold() == before
+
+
 def test_a_signal_that_is_handled_does_not_change_the_order_of_tasks():
     async def order(is_signalled, sim):
         async def note(number):

@@ -65,19 +65,21 @@ async def many_steps(sim, count=6):
     return done
 
 
-def test_workers_make_the_same_runs(tmp_path):
+@pytest.mark.parametrize(("kills", "steps"), [(1, 6), (2, 3)])
+def test_workers_make_the_same_runs(tmp_path, kills, steps):
     async def scenario(sim):
         with (tmp_path / "log").open("a") as log:
-            print(os.getpid(), *await many_steps(sim), file=log)
+            print(os.getpid(), *await many_steps(sim, steps), file=log)
+        return log  # It cannot be pickled.
 
     def search(workers):
         (tmp_path / "log").unlink(missing_ok=True)
-        report = explore(scenario, faults=["step_error_after"], workers=workers)
+        report = explore(scenario, faults=["step_error_after"], kills=kills, workers=workers)
         pids, runs = zip(*(line.split(" ", 1) for line in (tmp_path / "log").read_text().splitlines()), strict=True)
         return len(set(pids)), report, sorted(runs)
 
     alone, shared = search(1), search(3)
-    assert (alone[0], shared[0]) == (1, 4)
+    assert (alone[0], shared[0]) == (1, 1 + 3 * kills)
     assert alone[1:] == shared[1:]
 
 

@@ -122,7 +122,8 @@ class Activation:
         self._lifetime = trio.CancelScope()
         self._disposal = Disposal()
         self._when_closed: list[Callable[[Exception | None], None]] = []
-        self.task = trio.lowlevel.spawn_system_task(self._live, predecessor, name=f"actorhost {id!r}")
+        self._predecessor = predecessor
+        self.task = trio.lowlevel.spawn_system_task(self._live, name=f"actorhost {id!r}")
 
     def _become(self, state: State) -> None:
         assert state in _TRANSITIONS[self.state], f"{self.id!r} cannot go from {self.state} to {state}"
@@ -273,13 +274,11 @@ class Activation:
 
     # Its task
 
-    async def _live(self, predecessor: Activation | None) -> None:
+    async def _live(self) -> None:
         async with trio.open_nursery() as nursery:
             with self._owner.shield():
                 with self._lifetime:
-                    if predecessor is not None:
-                        await predecessor.wait_closed()
-                        predecessor = None
+                    await self._wait_for_predecessor()
                     await self._open(nursery)
                     await self._evicting.wait()
                     await self.in_flight.wait_while(lambda: self.in_flight.calls)
@@ -288,10 +287,17 @@ class Activation:
                     self.end(Ending.ABORTED, ObjectResetError(reason))
                 elif self.ending is None:
                     self.end(Ending.EVICTED, ObjectResetError(f"{self.id!r} was evicted before the call had finished"))
-                if predecessor is not None:
-                    await predecessor.wait_closed()
-                    del predecessor
+                await self._wait_for_predecessor()
                 await self._close()
+
+    async def _wait_for_predecessor(self) -> None:
+        if self._predecessor is not None:
+            await self._predecessor.wait_closed()
+            self._predecessor = None
+
+    @property
+    def has_open_predecessor(self) -> bool:
+        return self._predecessor is not None and self._predecessor.state is not State.CLOSED
 
     async def _open(self, nursery: trio.Nursery) -> None:
         try:

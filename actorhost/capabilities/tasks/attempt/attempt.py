@@ -55,9 +55,10 @@ class Attempt(CancelHandle):
         self.over = self.frozen = self.paused = False
         self.steps = 0
         """How many the run's journal has."""
-        self._wakeup = Wakeup()
+        self._wakeup = Wakeup(often_untimed=True)
         self.branches = Branches(services, self._wakeup)
-        self._storage_error: Exception | None = None
+        self.storage_error: Exception | None = None
+        """Why its outcome could not be stored."""
         self._reactions: list[tuple[BaseException, str]] = []
         self._callbacks: dict[CancelHandle, None] = {}
         self._timeouts: dict[CancelHandle, tuple[float, str, float]] = {}
@@ -81,8 +82,8 @@ class Attempt(CancelHandle):
             self.check_deadline()
             self._time_out_callbacks()
             await self._order_and_park()
-        if self._storage_error is not None:
-            raise self._storage_error
+        if self.storage_error is not None:
+            raise self.storage_error
 
     def _wake_at_deadline(self, wanted: bool) -> None:
         if self.run.deadline is not None:
@@ -130,7 +131,7 @@ class Attempt(CancelHandle):
             self.owner.conclude(self.run, outcome)
         except Exception as error:
             # This may be the handler's task, which could swallow the error. The supervisor raises it instead.
-            self._storage_error = error
+            self.storage_error = error
 
     def _interrupt(self) -> None:
         if self.paused:
