@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
+from typing import cast
+
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.frames import Frame
 
+from actorhost.web.coalescing import CoalescingTransport
 from actorhost.web.connections import Slot
 
 MAX_UNREAD_PONGS = 512
@@ -22,6 +26,10 @@ class SocketProtocol(WebSocketsSansIOProtocol):
     """Handed over by the HTTP protocol at the upgrade."""
     _alive = False
     _unread_pongs = _unsent_bytes = 0
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self.transport = cast(asyncio.Transport, CoalescingTransport(self.transport, self.loop))
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.slot.release()
