@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 import attrs
+import msgspec.json
 
 from actorhost.core.errors import SerializationError
 from actorhost.core.values.records import UndeclaredError
@@ -102,25 +103,14 @@ class Codec:
         if trivial := _trivial(value):
             return trivial
         try:
-            text = dumps(Flattener(self.max_bytes, met, loose=loose).flatten(value, 0))
+            data = _utf8(Flattener(self.max_bytes, met, loose=loose).flatten(value, 0))
         except TooLarge:
             raise self._too_large() from None
         except (ValueError, AttributeError) as error:
             raise self.error(f"{self.what} cannot be stored: {error}") from None
-        try:
-            size = len(text.encode())
-        except UnicodeEncodeError:
-            # A lone surrogate becomes the JSON escape for itself, but two that form a pair would be read as one.
-            if _SURROGATE_PAIR.search(text):
-                raise self.error(
-                    f"{self.what} cannot be stored: its text holds a character as a surrogate pair. "
-                    'Join such pairs with text.encode("utf-16", "surrogatepass").decode("utf-16").'
-                ) from None
-            data = text.encode(errors="backslashreplace")
-            size, text = len(data), data.decode()
-        if size > self.max_bytes:
+        if len(data) > self.max_bytes:
             raise self._too_large()
-        return text
+        return data.decode()
 
     @property
     def _declare(self) -> str:
@@ -167,6 +157,21 @@ class Codec:
                 "An annotation that is a string, as under `from __future__ import annotations`, can only name what "
                 "is at the top level of its module."
             )
+
+
+def _utf8(flat: object) -> bytes:
+    """msgspec writes JSON ten times as fast as `json` does, but refuses a lone surrogate, as in a file's name."""
+    try:
+        return msgspec.json.encode(flat)
+    except UnicodeEncodeError:
+        text = dumps(flat)
+    # One becomes the JSON escape for itself, but two that form a pair would be read as one character.
+    if _SURROGATE_PAIR.search(text):
+        raise ValueError(
+            "its text holds a character as a surrogate pair. "
+            'Join such pairs with text.encode("utf-16", "surrogatepass").decode("utf-16").'
+        )
+    return text.encode(errors="backslashreplace")
 
 
 def _trivial(value: object) -> str | None:
