@@ -1,6 +1,5 @@
 """Finds the type that a stored value is to be rebuilt as, in the signature of the function that takes or gives it."""
 
-import asyncio
 import functools
 import inspect
 import sys
@@ -9,10 +8,9 @@ import typing
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
-import trio
 import typing_extensions
 
-_RUNNERS = (trio.to_thread.run_sync, asyncio.to_thread)
+_RUNNERS = {("trio.to_thread", "run_sync"), ("asyncio.threads", "to_thread")}
 """They give what their first argument does, and have no annotation that says so at run time."""
 
 
@@ -66,7 +64,7 @@ def result_type(function: Callable[..., object], args: Sequence[object] = ()) ->
         return result_type(function.func, (*function.args, *args))
     if isinstance(function, type):
         return function
-    if not inspect.ismethod(function) and hasattr(function, "__wrapped__") and function not in _RUNNERS:
+    if not inspect.ismethod(function) and hasattr(function, "__wrapped__") and not _is_runner(function):
         # A decorator that declares a result of its own has lost it to `wraps`, so the inner one is all there is.
         return result_type(function.__wrapped__, args)
     hint = _resolve(function, "return")
@@ -81,7 +79,12 @@ def result_type(function: Callable[..., object], args: Sequence[object] = ()) ->
 
 def _runs_first_argument(function: object, result: object) -> bool:
     """A function such as `run_in_asyncio(fn, *args) -> T` takes and gives what `fn` does."""
-    return isinstance(result, typing.TypeVar) or function in _RUNNERS
+    return isinstance(result, typing.TypeVar) or _is_runner(function)
+
+
+def _is_runner(function: object) -> bool:
+    """By its name, so that reading a stored value imports no event loop."""
+    return (getattr(function, "__module__", None), getattr(function, "__name__", None)) in _RUNNERS
 
 
 def _find_parameter(function: Callable[..., object], position: int) -> Any:

@@ -53,7 +53,8 @@ from actorhost.host.sockets import RESET, SHUTDOWN, Closing, Rooms
 from actorhost.host.wakes.checkout import report_any_backoff
 from actorhost.host.wakes.dispatcher import Dispatcher
 from actorhost.host.wakes.rules import after_takeover
-from actorhost.store.api import Listing, Store, WakeEntry
+from actorhost.store.api import Store
+from actorhost.store.entries import Listing, WakeEntry
 
 CLOSING_PATIENCE_SECONDS = 3
 """Once the drain's time is up, a shutdown waits for the store only while files keep closing at least this often."""

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, ClassVar, TypeAlias
 import attrs
 
 from actorhost.core.calling import call
-from actorhost.core.errors import InvalidInputError, UsageError, as_object_error
+from actorhost.core.errors import InvalidInputError, UsageError
+from actorhost.core.failures import as_object_error
 from actorhost.core.times import Instant, to_datetime
 from actorhost.host.api.extension import ExtensionHost
 from actorhost.lifecycle.jobs import Job, Jobs

@@ -6,7 +6,7 @@ import enum
 import operator
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 
@@ -15,8 +15,10 @@ from actorhost.core.errors import CorruptFileError, ErrorInfo
 from actorhost.core.retry import Policy, Retry
 from actorhost.core.times import DAY, SECOND, Instant, instant_us, to_datetime
 from actorhost.core.values import Codec
-from actorhost.host.api.extension import Running
 from actorhost.storage.tables import Tables
+
+if TYPE_CHECKING:
+    from actorhost.host.api.extension import Running
 
 DEFAULT_RETRY = Policy(limit=8, delay=2 * SECOND, backoff="exponential", max_delay=DAY)
 PAYLOAD = Codec("the payload", "the annotation of the callback's first parameter")

@@ -10,7 +10,8 @@ import attrs
 
 from actorhost.core.calling import call, call_plainly
 from actorhost.core.checks import check_name
-from actorhost.core.errors import ActorHostError, InvalidInputError, UsageError, as_object_error, is_storage_fault
+from actorhost.core.errors import ActorHostError, InvalidInputError, UsageError, is_storage_fault
+from actorhost.core.failures import as_object_error
 from actorhost.core.retry import outage_wait
 from actorhost.core.times import instant_us
 from actorhost.host.api.ending import Ending

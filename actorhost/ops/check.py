@@ -15,7 +15,7 @@ from actorhost.ops.source import ObjectSource
 from actorhost.ops.tables import OpenObject, read_object
 from actorhost.storage.contents import read_contents
 from actorhost.storage.metadata import Metadata, holds_work, own_wake
-from actorhost.store.api import WakeEntry
+from actorhost.store.entries import WakeEntry
 from actorhost.store.files.layout import INDEX_FILE, object_path
 
 RECHECKS = 2

@@ -16,7 +16,7 @@ from actorhost.ops.source import ObjectSource, place_of
 from actorhost.storage.contents import has_contents
 from actorhost.storage.metadata import SET_METADATA, Metadata, stored_wake
 from actorhost.storage.space import Space
-from actorhost.store.api import Listing, WakeEntry
+from actorhost.store.entries import Listing, WakeEntry
 from actorhost.store.files.disk import Disk, draft_of
 from actorhost.store.files.reading import read_only
 

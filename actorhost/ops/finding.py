@@ -19,8 +19,8 @@ from actorhost.ops.source import ObjectSource, WakePlace
 from actorhost.ops.tables import OpenObject
 from actorhost.storage.contents import Contents, nothing, read_contents
 from actorhost.storage.metadata import next_stored_wake
-from actorhost.store.api import Listing
 from actorhost.store.catalog import START, CatalogedRun, Place, RunFilter
+from actorhost.store.entries import Listing
 
 T = TypeVar("T")
 P = TypeVar("P")

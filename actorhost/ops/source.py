@@ -16,8 +16,8 @@ from actorhost.core.ids import ObjectId
 from actorhost.core.times import Instant
 from actorhost.storage.contents import Contents
 from actorhost.storage.metadata import Metadata
-from actorhost.store.api import Listing, WakeEntry
 from actorhost.store.catalog import CatalogedRun, Place, RunFilter
+from actorhost.store.entries import Listing, WakeEntry
 
 T = TypeVar("T")
 

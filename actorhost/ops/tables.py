@@ -5,7 +5,7 @@ from __future__ import annotations
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import attrs
 
@@ -15,7 +15,7 @@ from actorhost.capabilities.tasks.tables.runs import RunReader
 from actorhost.capabilities.tasks.tables.steps import Steps
 from actorhost.core.errors import NewerFormatError
 from actorhost.core.ids import ObjectId
-from actorhost.host.messaging import deletion, inbox
+from actorhost.host.messaging import receipts, tombstone
 from actorhost.host.messaging import table as outbox
 from actorhost.host.messaging.table import PART as OUTBOX
 from actorhost.host.messaging.table import OutboxTable
@@ -23,8 +23,10 @@ from actorhost.lifecycle import jobs
 from actorhost.ops.source import ObjectSource, place_of
 from actorhost.storage.metadata import Metadata
 from actorhost.storage.migrations import Migrations
-from actorhost.storage.object_file import ObjectFile
 from actorhost.storage.tables import Tables
+
+if TYPE_CHECKING:
+    from actorhost.storage.object_file import ObjectFile
 
 T = TypeVar("T")
 
@@ -33,7 +35,7 @@ _PARTS: dict[str, Migrations] = {
     "lifecycle": jobs.MIGRATIONS,
     "streams": log.MIGRATIONS,
     OUTBOX: outbox.MIGRATIONS,
-    inbox.PART: inbox.MIGRATIONS,
+    receipts.PART: receipts.MIGRATIONS,
 }
 
 
@@ -89,7 +91,7 @@ class OpenObject:
     def is_tombstone(self) -> bool:
         """Whether it has been deleted, and is kept only until its messages are delivered."""
         file = SimpleNamespace(metadata=self.metadata, read=_ReadOnlyTables(self.connection, True, "").read)
-        return deletion.is_tombstone(cast(ObjectFile, file))
+        return tombstone.is_tombstone(cast("ObjectFile", file))
 
 
 def read_object(source: ObjectSource, id: ObjectId, reader: Callable[[OpenObject], T]) -> T:

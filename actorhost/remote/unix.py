@@ -5,10 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import socket
-import stat
 import struct
 import sys
-import tempfile
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 
@@ -17,12 +15,12 @@ import trio
 from actorhost.core.clock import time_is_mocked
 from actorhost.core.errors import UsageError
 from actorhost.core.events import logger
+from actorhost.remote.addresses import find_sockets, socket_path
 from actorhost.remote.link import Pipe
 from actorhost.remote.sockets import BACKLOG, SocketPipe, accept_each, owning
-from actorhost.store.files.disk import exists
+from actorhost.store.files.identity import exists
 from actorhost.store.files.layout import LOCK_FILE
 
-SOCKETS_ROOT = Path("/tmp")
 LOOK_SECONDS = 1
 """How often a host looks whether its socket is still there. Systems clean old files out of /tmp."""
 
@@ -112,42 +110,6 @@ class UnixListener:
 
 def listen(directory: Path) -> tuple[socket.socket, Path]:
     """Take over the directory's address. The caller holds its lock."""
-    user = os.geteuid()
-    with contextlib.suppress(FileExistsError):
-        (SOCKETS_ROOT / f"actorhost-{user}").mkdir(0o700)
-    folders = _private_folders(user) or [Path(tempfile.mkdtemp(prefix=f"actorhost-{user}.", dir=SOCKETS_ROOT))]
-    path = folders[0] / _socket_name(directory)
+    path = socket_path(directory)
     path.unlink(missing_ok=True)
     return socket.create_server(str(path), family=socket.AF_UNIX, backlog=BACKLOG), path
-
-
-def find_sockets(directory: Path, user: int) -> list[Path]:
-    """Where hosts of `directory` that ran as `user` have left a socket, the latest first."""
-    found = [path for folder in _private_folders(user) if exists(path := folder / _socket_name(directory))]
-    return sorted(found, key=lambda path: -path.stat().st_mtime)
-
-
-def _socket_name(directory: Path) -> str:
-    """Name the socket by the directory's inode.
-
-    It is kept outside the directory, whose path may be too long for a socket's, and which tools must be able to copy.
-    """
-    status = directory.stat()
-    return f"{status.st_dev}-{status.st_ino}"
-
-
-def _private_folders(user: int) -> list[Path]:
-    """The folders for `user`'s sockets that only that user can enter.
-
-    Anyone can make a folder of any name in /tmp. If the usual name is another user's, a host takes a random ending.
-    """
-    usual = SOCKETS_ROOT / f"actorhost-{user}"
-    return [folder for folder in (usual, *sorted(SOCKETS_ROOT.glob(f"{usual.name}.*"))) if _is_private(folder, user)]
-
-
-def _is_private(folder: Path, user: int) -> bool:
-    try:
-        status = folder.lstat()
-    except FileNotFoundError:
-        return False
-    return stat.S_ISDIR(status.st_mode) and status.st_uid == user and not status.st_mode & 0o077

@@ -5,9 +5,8 @@ from collections.abc import Callable
 
 import trio
 
+from actorhost.storage.object_format import is_reserved, reserved_refusal
 from actorhost.storage.session import PRAGMAS
-
-RESERVED_PREFIX = "_ah_"
 
 _RUNTIME_PRAGMAS = frozenset(
     {
@@ -30,14 +29,6 @@ _RUNTIME_PRAGMAS = frozenset(
         "writable_schema",
     }
 )
-
-
-def is_reserved(name: str | None) -> bool:
-    return name is not None and name.lower().startswith(RESERVED_PREFIX)
-
-
-def reserved_refusal(name: str | None) -> str:
-    return f"{name!r} is not yours to use: names that start with {RESERVED_PREFIX} are reserved for actorhost"
 
 
 class Authorizer:

@@ -12,8 +12,8 @@ from typing import Any
 import sqlite_utils
 
 from actorhost.core.errors import SqlError
-from actorhost.storage.authorizer import is_reserved
 from actorhost.storage.object_file import ObjectFile
+from actorhost.storage.object_format import is_reserved
 from actorhost.storage.sql import Bindings, Rows, execute
 from actorhost.storage.statements import split
 from actorhost.storage.transactions import Transactions

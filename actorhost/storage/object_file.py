@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import sqlite3
 import weakref
 from typing import Any, NoReturn, Protocol
@@ -14,7 +13,7 @@ from actorhost.storage.backing import Backing
 from actorhost.storage.errors import reset_error
 from actorhost.storage.file import File, FileOwner, SlowWork
 from actorhost.storage.metadata import ALL_METADATA, IDENTITY, SET_METADATA, Metadata
-from actorhost.storage.migrations import Format
+from actorhost.storage.object_format import CREATE_KV
 from actorhost.storage.options import FOREIGN_KEYS, set_option
 from actorhost.storage.session import Session
 from actorhost.storage.space import WORTH_SHRINKING_BYTES, Space, pragma
@@ -25,29 +24,9 @@ MAX_TURN_BYTES = 512 << 20
 GROWTH_SLACK_BYTES = 2 << 20
 """How much a store may let a file grow before it calls `limit_growth` again."""
 
-# Not WITHOUT ROWID, which would read whole values to compare keys.
-_CREATE_KV = "CREATE TABLE _ah_kv (key TEXT NOT NULL UNIQUE, value TEXT NOT NULL)"
-
-OBJECT_FORMAT = Format(
-    "object",
-    application_id=int.from_bytes(b"AHob"),
-    migrations=[
-        [
-            "CREATE TABLE _ah_facts (key TEXT PRIMARY KEY, value NOT NULL) WITHOUT ROWID",
-            _CREATE_KV,
-        ]
-    ],
-)
 
 # Our own schema has three entries: the two tables, and the index of the keys.
 _HAS_DATA = "SELECT (SELECT count(*) FROM sqlite_master) > 3 OR EXISTS (SELECT 1 FROM _ah_kv)"
-
-
-def create_blank(connection: sqlite3.Connection, identity: Metadata) -> None:
-    """Make a database that is in memory that of an object which has stored nothing."""
-    OBJECT_FORMAT.create(connection)
-    rows = ", ".join(["(?, ?)"] * len(identity))
-    connection.execute(f"INSERT INTO _ah_facts VALUES {rows}", [*itertools.chain(*identity.items())])
 
 
 class Reader(Protocol):
@@ -173,7 +152,7 @@ class ObjectFile(File):
             self._disowned_bytes = Space.of(connection).used - 2 * self.page_size
             if self._disowned_bytes <= WORTH_SHRINKING_BYTES:
                 self.finish_wipe()
-            connection.execute(_CREATE_KV)
+            connection.execute(CREATE_KV)
             connection.execute("DELETE FROM _ah_facts")
             connection.executemany(
                 SET_METADATA, [(key, self.metadata[key]) for key in IDENTITY if key in self.metadata]

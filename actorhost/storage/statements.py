@@ -8,7 +8,7 @@ import sqlite3
 import attrs
 
 from actorhost.core.errors import SqlError
-from actorhost.storage.authorizer import is_reserved, reserved_refusal
+from actorhost.storage.object_format import is_reserved, reserved_refusal
 
 _TOKEN = re.compile(
     r"""--[^\n]*|/\*.*?(?:\*/|\Z)|((?:'[^']*')+|(?:"[^"]*")+|(?:`[^`]*`)+|\[[^\]]*\]|\w+|\S)""", re.DOTALL

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from actorhost.core.errors import NewerFormatError
 from actorhost.storage.migrations import Migrations
-from actorhost.storage.object_file import ObjectFile
 from actorhost.storage.statements import split
-from actorhost.storage.transactions import Transactions
+
+if TYPE_CHECKING:
+    from actorhost.storage.object_file import ObjectFile
+    from actorhost.storage.transactions import Transactions
 
 
 class Tables:

@@ -15,7 +15,7 @@ from actorhost.core.world import World
 from actorhost.host.node import Node
 from actorhost.host.settings import Settings
 from actorhost.storage.metadata import Metadata
-from actorhost.store.api import WakeEntry
+from actorhost.store.entries import WakeEntry
 from actorhost.testing.faults import Fault
 from actorhost.testing.timeline import Timeline
 

@@ -19,7 +19,7 @@ from actorhost.host.node import Node
 from actorhost.host.settings import Settings
 from actorhost.opening import local_store
 from actorhost.storage.metadata import Metadata
-from actorhost.store.api import WakeEntry
+from actorhost.store.entries import WakeEntry
 from actorhost.store.files.layout import INDEX_FILE
 from actorhost.store.files.opening import peek
 from actorhost.testing.deployment import Stage, has_open_turn

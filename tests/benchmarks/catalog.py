@@ -21,7 +21,7 @@ from actorhost import DurableObject, open_host
 from actorhost.core.reply import Reply
 from actorhost.host.handle import node_of
 from actorhost.storage.contents import Contents, RunRow, encode_labels
-from actorhost.store.api import WakeEntry
+from actorhost.store.entries import WakeEntry
 from tests.benchmarks.wide.processes import ask_inspector, listening
 from tests.cluster import postgres
 

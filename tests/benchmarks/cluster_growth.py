@@ -20,7 +20,7 @@ from actorhost import connect
 from actorhost.cluster.placement import placement
 from actorhost.cluster.tls import make_authority
 from actorhost.core.ids import named_id
-from actorhost.store.api import WakeEntry
+from actorhost.store.entries import WakeEntry
 from actorhost.store.log.database import Group, Member, Outcome, Record
 from actorhost.store.postgres.database import Postgres
 from objects.counter import Counter

@@ -7,7 +7,7 @@ import attrs
 import pytest
 
 from actorhost.core.ids import named_id
-from actorhost.store.api import WakeEntry
+from actorhost.store.entries import WakeEntry
 from actorhost.store.log.database import ANY_STATE, CLAIMED, FREE, Group, Member, Outcome, Record, Stored, shard_of
 from actorhost.testing.cluster.database import SLOTS, MemoryDatabase
 

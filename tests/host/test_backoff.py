@@ -7,7 +7,7 @@ import trio
 
 from actorhost.core.times import SECOND
 from actorhost.host.wakes.rules import after_clean_end, after_death, checked_out
-from actorhost.store.api import WakeEntry
+from actorhost.store.entries import WakeEntry
 from tests.host.stage import Actor, raising
 
 NOW = 1000 * SECOND

@@ -16,7 +16,7 @@ import trio
 from actorhost.capabilities.tasks.attempt.branches import Branches
 from actorhost.capabilities.tasks.steps.callback import Callback
 from actorhost.capabilities.tasks.tables.steps import RESULT, Steps
-from actorhost.core.errors import as_object_error
+from actorhost.core.failures import as_object_error
 from actorhost.core.fence import Fence
 from actorhost.host.activation.tasks import TaskGroup
 from actorhost.host.node import Node

@@ -10,8 +10,10 @@ import trio
 from actorhost import StorageFaultError
 from actorhost.core.wakeup import Wakeup
 from actorhost.storage.metadata import identity_of, read_metadata
-from actorhost.storage.object_file import ObjectFile, create_blank
-from actorhost.store.api import Opened, WakeEntry
+from actorhost.storage.object_file import ObjectFile
+from actorhost.storage.object_format import create_blank
+from actorhost.store.api import Opened
+from actorhost.store.entries import WakeEntry
 
 
 @attrs.define

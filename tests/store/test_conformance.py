@@ -17,7 +17,7 @@ from actorhost.host.handle import HostRunner, client_of, node_of
 from actorhost.host.settings import check_settings
 from actorhost.opening import local_store
 from actorhost.storage.metadata import identity_of
-from actorhost.storage.object_file import create_blank
+from actorhost.storage.object_format import create_blank
 from actorhost.store.log import records
 from actorhost.store.log.database import Record
 from actorhost.store.log.transfer import Staged

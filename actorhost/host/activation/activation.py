@@ -20,13 +20,14 @@ from actorhost.host.activation.in_flight import InFlight
 from actorhost.host.activation.instance import Instance, InstanceOwner
 from actorhost.host.activation.invocation import Invocation
 from actorhost.host.api.ending import Ending
-from actorhost.host.messaging.deletion import is_tombstone
+from actorhost.host.messaging.tombstone import is_tombstone
 from actorhost.host.metrics.node_meter import NodeMeter
 from actorhost.host.residency import Residency
 from actorhost.host.sockets import LAST_HOOKS, RESET, Rooms
 from actorhost.host.wakes.checkout import Checkout
 from actorhost.storage.errors import reset_error
-from actorhost.store.api import Opened, Snapshot, Store, WakeEntry
+from actorhost.store.api import Opened, Snapshot, Store
+from actorhost.store.entries import WakeEntry
 
 MAX_WAITING_CALLS = 20_000
 START_SECONDS = 30

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any, cast
 
-from actorhost.core.errors import UnknownMethodError, UsageError, as_object_error, is_transient
+from actorhost.core.errors import UnknownMethodError, UsageError, is_transient
+from actorhost.core.failures import as_object_error
 from actorhost.core.times import SECOND
 from actorhost.host.activation.invocation import Invocation
 from actorhost.host.calling.encoding import StubMaker

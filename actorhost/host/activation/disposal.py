@@ -12,8 +12,9 @@ from actorhost.core.ids import ObjectId
 from actorhost.host.activation.instance import Instance
 from actorhost.host.activation.invocation import Invocation
 from actorhost.host.messaging import deletion
-from actorhost.host.messaging.inbox import Receipts
+from actorhost.host.messaging.receipts import Receipts
 from actorhost.host.messaging.table import Row
+from actorhost.host.messaging.tombstone import is_deleted
 from actorhost.store.api import Snapshot, Store
 
 
@@ -42,7 +43,7 @@ class Disposal:
                 self._receipts = deletion.receipts_to_keep(instance.file, instance.inbox)
 
     def note_clean_end(self, instance: Instance) -> None:
-        if deletion.is_deleted(instance.file.metadata):
+        if is_deleted(instance.file.metadata):
             with contextlib.suppress(ActorHostError):
                 self._is_spent_tombstone = deletion.is_spent(instance.file)
 

@@ -9,7 +9,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Message
 
-from actorhost.core.errors import UsageError, as_object_error
+from actorhost.core.errors import UsageError
+from actorhost.core.failures import as_object_error
 from actorhost.host.activation.invocation import StreamInvocation
 from actorhost.host.calling.encoding import Live
 from actorhost.host.calling.fetch import close_body, is_event_stream

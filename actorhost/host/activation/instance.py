@@ -13,8 +13,9 @@ import trio
 
 from actorhost.core import calling
 from actorhost.core.clock import Timers
-from actorhost.core.errors import ObjectResetError, UsageError, as_object_error
+from actorhost.core.errors import ObjectResetError, UsageError
 from actorhost.core.events import Reporter
+from actorhost.core.failures import as_object_error
 from actorhost.core.fence import Fence, check_fence, current_fence
 from actorhost.core.ids import ObjectId
 from actorhost.core.world import World
@@ -30,12 +31,13 @@ from actorhost.host.api.extension import Endpoints, WakeSlot
 from actorhost.host.calling.caller import current_caller
 from actorhost.host.calling.client import Client
 from actorhost.host.calling.message import Pending
-from actorhost.host.messaging.deletion import DELETED, is_deleted, is_tombstone, put_back
+from actorhost.host.messaging.deletion import put_back
 from actorhost.host.messaging.inbox import Inbox
 from actorhost.host.messaging.outbox import Outbox
 from actorhost.host.messaging.protocol import Outcome
 from actorhost.host.messaging.table import PART as OUTBOX
 from actorhost.host.messaging.table import Row
+from actorhost.host.messaging.tombstone import DELETED, is_deleted, is_tombstone
 from actorhost.host.metrics.instruments import Level
 from actorhost.host.metrics.node_meter import NodeMeter
 from actorhost.host.metrics.object_meter import ObjectMeter

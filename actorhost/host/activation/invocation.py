@@ -9,14 +9,8 @@ from typing import Any, Protocol
 import trio
 from trio.lowlevel import current_task
 
-from actorhost.core.errors import (
-    ActorHostError,
-    HostUnavailableError,
-    ObjectResetError,
-    UsageError,
-    as_object_error,
-    contains,
-)
+from actorhost.core.errors import ActorHostError, HostUnavailableError, ObjectResetError, UsageError, contains
+from actorhost.core.failures import as_object_error
 from actorhost.core.ids import attributes_of
 from actorhost.core.tracing import span
 from actorhost.host.activation.in_flight import InFlight

@@ -66,14 +66,6 @@ def load_arguments(method: Method, text: str) -> tuple[list[object], dict[str, o
     return list(map(_ARGUMENT.decode, texts, hints)), dict(zip(named, values, strict=True))
 
 
-def plain_arguments(
-    text: str, decode: Callable[[str], object] = _ARGUMENT.decode
-) -> tuple[list[object], dict[str, object]]:
-    """For a reader that lacks the method."""
-    texts, named = json.loads(text)
-    return list(map(decode, texts)), {name: decode(each) for name, each in named.items()}
-
-
 def store_result(method: Method, result: object) -> str:
     return _RESULT.encode_for(result, lambda: result_type(method.function))
 

@@ -23,40 +23,18 @@ from actorhost.core.errors import (
 from actorhost.core.events import Reporter
 from actorhost.core.ids import ObjectId
 from actorhost.core.reply import Reply
-from actorhost.host.messaging import inbox, lanes
-from actorhost.host.messaging.inbox import Inbox, Receipts
+from actorhost.host.messaging import lanes
+from actorhost.host.messaging.inbox import Inbox
 from actorhost.host.messaging.protocol import Purpose
+from actorhost.host.messaging.receipts import Receipts
 from actorhost.host.messaging.table import MIGRATIONS, PART, OutboxTable, Row, State
-from actorhost.storage.metadata import HELD, IDENTITY, WAKE, Metadata
+from actorhost.host.messaging.tombstone import DELETED, is_deleted, is_tombstone
+from actorhost.storage.metadata import WAKE
 from actorhost.storage.object_file import ObjectFile
 from actorhost.storage.tables import Tables
 from actorhost.storage.transactions import Transactions
-from actorhost.store.api import Store, WakeEntry
-
-DELETED = "deleted"
-"""The key in a tombstone's metadata."""
-_TOMBSTONE_KEYS = {
-    *IDENTITY,
-    DELETED,
-    f"schema:{PART}",
-    WAKE + PART,
-    HELD + PART,
-    f"schema:{inbox.PART}",
-    inbox.ACKNOWLEDGED,
-}
-_HAS_OTHER_DATA = """SELECT EXISTS (SELECT 1 FROM _ah_kv) OR EXISTS (
-    SELECT 1 FROM sqlite_master WHERE tbl_name NOT IN ('_ah_facts', '_ah_kv', '_ah_outbox', '_ah_receipts'))"""
-
-
-def is_deleted(metadata: Metadata) -> bool:
-    """Whether it has been a tombstone. It may have been written since."""
-    return DELETED in metadata
-
-
-def is_tombstone(file: ObjectFile) -> bool:
-    """Whether it is of a deleted object, and nothing has been stored in it since."""
-    metadata = file.metadata
-    return is_deleted(metadata) and metadata.keys() <= _TOMBSTONE_KEYS and not file.read(_HAS_OTHER_DATA)[0][0]
+from actorhost.store.api import Store
+from actorhost.store.entries import WakeEntry
 
 
 def is_spent(file: ObjectFile) -> bool:

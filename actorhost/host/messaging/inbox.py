@@ -8,25 +8,13 @@ import attrs
 import trio
 
 from actorhost.host.messaging.protocol import ABSENT, DONE, Outcome, Purpose, Request, Status, holds_up_the_rest
+from actorhost.host.messaging.receipts import ACKNOWLEDGED, MIGRATIONS, PART, Receipts
 from actorhost.storage.object_file import ObjectFile
 from actorhost.storage.tables import Tables
 from actorhost.storage.transactions import Transactions
 
-PART = "_ah_inbox"
-MIGRATIONS = [["CREATE TABLE _ah_receipts (id TEXT NOT NULL UNIQUE, status TEXT NOT NULL, outcome TEXT NOT NULL)"]]
-
-ACKNOWLEDGED = "inbox:acknowledged"
-"""The key in the metadata of the highest stamp that has been acknowledged."""
 _INSERT = "INSERT INTO _ah_receipts VALUES (?, ?, ?)"
 _CONCLUDE = f"UPDATE _ah_receipts SET status = ?, outcome = ? WHERE id = ? AND status = '{Status.PENDING}'"
-
-
-@attrs.define
-class Receipts:
-    """All that an inbox has stored."""
-
-    rows: list[tuple[str, str, str]] = attrs.Factory(list)
-    acknowledged: int = 0
 
 
 @attrs.define

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from datetime import datetime
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import attrs
 
@@ -12,9 +12,11 @@ from actorhost.core.checks import check_choice, check_count, check_text
 from actorhost.core.errors import ErrorInfo, UsageError
 from actorhost.core.ids import ObjectId
 from actorhost.core.times import to_datetime
-from actorhost.host.messaging.outbox import Outbox
 from actorhost.host.messaging.protocol import Purpose
 from actorhost.host.messaging.table import Row, State
+
+if TYPE_CHECKING:
+    from actorhost.host.messaging.outbox import Outbox
 
 MessageState: TypeAlias = Literal["delayed", "pending", "held", "failed"]
 

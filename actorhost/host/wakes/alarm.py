@@ -7,7 +7,8 @@ from datetime import datetime
 from typing import Any
 
 from actorhost.core.calling import call
-from actorhost.core.errors import UsageError, as_object_error, is_storage_fault
+from actorhost.core.errors import UsageError, is_storage_fault
+from actorhost.core.failures import as_object_error
 from actorhost.core.retry import outage_wait, with_jitter
 from actorhost.core.times import SECOND, Instant, instant_us, to_datetime
 from actorhost.host.api.ending import Ending

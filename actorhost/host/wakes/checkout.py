@@ -18,7 +18,8 @@ from actorhost.host.wakes import rules
 from actorhost.storage.contents import Contents, read_contents
 from actorhost.storage.metadata import holds_work, stored_wake
 from actorhost.storage.object_file import ObjectFile
-from actorhost.store.api import Store, WakeEntry
+from actorhost.store.api import Store
+from actorhost.store.entries import WakeEntry
 
 
 class Checkout:

@@ -11,7 +11,8 @@ import trio
 from actorhost.core.clock import Timers
 from actorhost.core.errors import ActorHostError
 from actorhost.core.ids import ObjectId
-from actorhost.store.api import WakeEntry, WakeIndex
+from actorhost.store.api import WakeIndex
+from actorhost.store.entries import WakeEntry
 
 WAKING_AT_ONCE = 64
 

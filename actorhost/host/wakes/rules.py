@@ -4,7 +4,7 @@ import attrs
 
 from actorhost.core.retry import with_jitter
 from actorhost.core.times import SECOND
-from actorhost.store.api import WakeEntry
+from actorhost.store.entries import WakeEntry
 
 FREE_DEATHS = 2
 FIRST_BACKOFF = 2 * SECOND

@@ -40,7 +40,7 @@ from actorhost.ops.site import Progress
 from actorhost.ops.source import ObjectSource
 from actorhost.ops.views.messages import outbox_rows
 from actorhost.remote.peer import CommandFailedError
-from actorhost.store.api import Listing, WakeEntry
+from actorhost.store.entries import Listing, WakeEntry
 from actorhost.store.log import records
 from actorhost.store.log.database import ANY_STATE, Database, Group, Record, Stored, new_number
 from actorhost.store.log.shipper import GROUP_BYTES, RealPace

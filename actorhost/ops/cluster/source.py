@@ -23,9 +23,9 @@ from actorhost.ops.views.common import duration_text
 from actorhost.storage.contents import Contents
 from actorhost.storage.errors import translating_errors
 from actorhost.storage.metadata import metadata_of
-from actorhost.storage.object_file import OBJECT_FORMAT
-from actorhost.store.api import Listing, WakeEntry
+from actorhost.storage.object_format import OBJECT_FORMAT
 from actorhost.store.catalog import CatalogedRun, Place, RunFilter
+from actorhost.store.entries import Listing, WakeEntry
 from actorhost.store.files.disk import load_bytes
 from actorhost.store.files.reading import read_only
 from actorhost.store.log.cache import discard

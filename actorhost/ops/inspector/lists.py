@@ -23,8 +23,8 @@ from actorhost.ops.views.objects import list_objects
 from actorhost.ops.views.runs import list_runs
 from actorhost.ops.views.work import add_work
 from actorhost.storage.contents import STATES
-from actorhost.store.api import Listing
 from actorhost.store.catalog import START, RunFilter
+from actorhost.store.entries import Listing
 
 COUNTED_STATES = ("failed", "compensating", "waiting", "running")
 MOST_COUNTED = 100

@@ -19,12 +19,12 @@ from actorhost.core.times import Instant
 from actorhost.core.versions import check_sqlite
 from actorhost.ops import integrity
 from actorhost.ops.source import Reader, Version, WakePlace, translating_json_errors
-from actorhost.remote.unix import find_sockets
+from actorhost.remote.addresses import find_sockets
 from actorhost.storage.contents import Contents
 from actorhost.storage.errors import translating_errors
-from actorhost.store.api import Listing, WakeEntry
 from actorhost.store.catalog import CatalogedRun, Place, RunFilter
-from actorhost.store.files.disk import exists
+from actorhost.store.entries import Listing, WakeEntry
+from actorhost.store.files.identity import exists
 from actorhost.store.files.layout import CLASSES_FILE, INDEX_FILE, LOCK_FILE, OBJECTS_FOLDER, file_ids, object_path
 from actorhost.store.files.opening import check_size, peek
 from actorhost.store.files.reading import read_only

@@ -17,12 +17,14 @@ from actorhost.host.handle import Host, client_of
 from actorhost.host.settings import check_settings
 from actorhost.opening import hosting
 from actorhost.ops.local.directory import Directory
-from actorhost.ops.remote import ask, message
+from actorhost.ops.remote import PATIENCE_SECONDS, ask, message
 from actorhost.ops.views.messages import outbox_rows
 from actorhost.remote.unix import SAME_TMP, dial
 from actorhost.storage.errors import translating_errors
-from actorhost.store.files.disk import Disk, exists
+from actorhost.store.files.disk import Disk
+from actorhost.store.files.identity import exists
 from actorhost.store.files.layout import LOCK_FILE, object_path
+from actorhost.store.local.rebuilding import rebuild
 from actorhost.store.local.store import locked
 
 TAKEOVER_SECONDS = 0.5
@@ -40,6 +42,12 @@ async def _check_running(directory: Path) -> None:
                 return
             await trio.sleep(TAKEOVER_SECONDS / 25)
     raise HostClosedError(f"no host is running on {directory}. Start the program, and ask again. {SAME_TMP}")
+
+
+def stats(directory: Path, patience: float = PATIENCE_SECONDS) -> dict[str, Any]:
+    check_running(directory)
+    answer: dict[str, Any] = ask(directory, message(Kind.STATS), patience=patience)
+    return answer
 
 
 def ask_any_host(directory: Path, message: Message) -> Any:
@@ -87,6 +95,14 @@ async def _forget(directory: Path, id: ObjectId) -> None:
     async with _host_without_classes(directory) as host:
         if not exists(host.path(id)):
             await host.delete(id)
+
+
+def rebuild_index(directory: Path) -> None:
+    try:
+        with locked(directory, disk := Disk()):
+            rebuild(disk, directory)
+    except HostLockedError:
+        raise HostLockedError(f"a host has {directory} open. Stop it before you rebuild the index.") from None
 
 
 def check_owner(directory: Path) -> None:

@@ -23,7 +23,8 @@ from actorhost.ops.local.directory import Directory
 from actorhost.ops.local.host import ask_any_host, check_owner
 from actorhost.ops.remote import message
 from actorhost.ops.source import ObjectSource
-from actorhost.store.files.disk import Disk, exists
+from actorhost.store.files.disk import Disk
+from actorhost.store.files.identity import exists
 from actorhost.store.files.layout import object_path
 
 _NOTE = ".moving"

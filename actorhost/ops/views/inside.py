@@ -13,9 +13,9 @@ from actorhost.ops.tables import OpenObject
 from actorhost.ops.views.common import ShowValue, View, error_view, id_view, time_text, value_view
 from actorhost.ops.views.messages import message_view
 from actorhost.ops.views.runs import run_view
-from actorhost.storage.authorizer import is_reserved
 from actorhost.storage.contents import STATES, decode_labels, stored_labels
 from actorhost.storage.metadata import holds_work, next_stored_wake
+from actorhost.storage.object_format import is_reserved
 
 Part: TypeAlias = Callable[[int, int], Iterable[View]]
 """Gives the items of a list from one position up to another."""

@@ -5,12 +5,10 @@ from __future__ import annotations
 import contextlib
 import json
 
-from actorhost.capabilities.tasks.attempt.requests import REPORT, START, WATCH, Tag
-from actorhost.capabilities.tasks.engine.reports import REPORT_TAG
+from actorhost.capabilities.tasks.attempt.requests import REPORT, REPORT_TAG, START, WATCH, Tag
 from actorhost.capabilities.tasks.tables.runs import RunReader
 from actorhost.core.errors import ActorHostError, CorruptFileError, InvalidInputError, NewerFormatError
 from actorhost.core.ids import ObjectId
-from actorhost.host.messaging.arguments import plain_arguments
 from actorhost.host.messaging.messages import snapshot
 from actorhost.host.messaging.protocol import Purpose, Status
 from actorhost.host.messaging.table import Row, State
@@ -53,7 +51,8 @@ def _request_of(row: Row) -> Tag | None:
 
 def _method_call(row: Row, show: ShowValue) -> View:
     kind = "send" if row.purpose is Purpose.SEND else "call"
-    arguments, keywords = plain_arguments(row.arguments, show)
+    texts, named = json.loads(row.arguments)
+    arguments, keywords = list(map(show, texts)), {name: show(each) for name, each in named.items()}
     return {
         "kind": kind,
         "method": row.method,

@@ -13,7 +13,7 @@ from actorhost.ops.tables import OpenObject, read_object
 from actorhost.ops.views.common import SHOWN_ROWS, View, id_view, time_text
 from actorhost.ops.views.inside import Inside
 from actorhost.storage.metadata import holds_work, next_stored_wake
-from actorhost.store.api import Listing
+from actorhost.store.entries import Listing
 
 
 def resident(listed: View) -> View:

@@ -18,6 +18,7 @@ import attrs
 import trio
 
 from actorhost.core.errors import StorageFaultError
+from actorhost.store.files.identity import exists
 from actorhost.store.files.lock import DirectoryLock
 from actorhost.store.files.sharing import keeping_others_out
 from actorhost.store.files.workers import Work, Workers
@@ -392,12 +393,3 @@ def _refuse_to_wait(status: int, remaining: int, total: int) -> None:
 def open_private(path: str, flags: int) -> int:
     """An `opener` that creates a file for its user alone. SQLite gives a WAL the permissions of its database."""
     return os.open(path, flags, 0o600)
-
-
-def exists(path: str | Path) -> bool:
-    """`Path.exists` also says no to some errors, and a file that is taken to be missing is made anew."""
-    try:
-        os.stat(path)
-    except FileNotFoundError:
-        return False
-    return True

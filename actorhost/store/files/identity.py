@@ -49,3 +49,12 @@ def identity_and_size(path: str) -> tuple[Identity, int]:
             return (os.makedev(major, minor), inode), size
     status = os.stat(path)
     return (status.st_dev, status.st_ino), status.st_size
+
+
+def exists(path: str | Path) -> bool:
+    """`Path.exists` also says no to some errors, and a file that is taken to be missing is made anew."""
+    try:
+        os.stat(path)
+    except FileNotFoundError:
+        return False
+    return True

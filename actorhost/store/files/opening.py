@@ -6,15 +6,17 @@ import contextlib
 import sqlite3
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from actorhost.core.errors import CorruptFileError
 from actorhost.storage.errors import translating_errors
 from actorhost.storage.metadata import Metadata, metadata_of
 from actorhost.storage.migrations import Format
-from actorhost.storage.object_file import OBJECT_FORMAT
-from actorhost.store.files.disk import Disk
+from actorhost.storage.object_format import OBJECT_FORMAT
 from actorhost.store.files.reading import has_wal, read_only
+
+if TYPE_CHECKING:
+    from actorhost.store.files.disk import Disk
 
 T = TypeVar("T")
 

@@ -6,11 +6,14 @@ import contextlib
 import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from actorhost.storage.errors import translating_errors
 from actorhost.store.classes import ClassOutline, check_not_renamed
-from actorhost.store.files.disk import Disk
 from actorhost.store.files.layout import CLASSES_FILE, OBJECTS_FOLDER
+
+if TYPE_CHECKING:
+    from actorhost.store.files.disk import Disk
 
 
 def register(disk: Disk, directory: Path, classes: Mapping[str, ClassOutline], retired: Collection[str]) -> None:

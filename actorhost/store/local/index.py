@@ -20,10 +20,11 @@ from actorhost.storage.contents import Contents, nothing
 from actorhost.storage.errors import as_file_error, translating_errors
 from actorhost.storage.file import File
 from actorhost.storage.gate import Output
-from actorhost.store.api import Listing, StoreListener, WakeEntry
+from actorhost.store.api import StoreListener
 from actorhost.store.catalog import CatalogedRun, Place, RunFilter, Unstored
-from actorhost.store.files.disk import Disk, exists
-from actorhost.store.files.identity import identities
+from actorhost.store.entries import Listing, WakeEntry
+from actorhost.store.files.disk import Disk
+from actorhost.store.files.identity import exists, identities
 from actorhost.store.files.layout import INDEX_FILE
 from actorhost.store.files.opening import closed_on_error, open_database
 from actorhost.store.local import catalog_tables

@@ -11,7 +11,7 @@ import attrs
 
 from actorhost.core.ids import ObjectId, name_from_column, name_to_column, parse_id
 from actorhost.storage.migrations import Format
-from actorhost.store.api import Listing, WakeEntry
+from actorhost.store.entries import Listing, WakeEntry
 from actorhost.store.local import catalog_tables
 
 INDEX_FORMAT = Format(

@@ -18,11 +18,12 @@ from actorhost.storage.errors import translating_errors
 from actorhost.storage.file import FileOwner
 from actorhost.storage.gate import Output
 from actorhost.storage.metadata import IDENTITY, Metadata
-from actorhost.storage.object_file import OBJECT_FORMAT, ObjectFile, create_blank
+from actorhost.storage.object_file import ObjectFile
+from actorhost.storage.object_format import OBJECT_FORMAT, create_blank
 from actorhost.storage.space import BUSY_SHRINKING_BYTES, WORTH_SHRINKING_BYTES, Space, pragma
 from actorhost.store.files.copies import COPIED_BYTES, CopyReader
-from actorhost.store.files.disk import Disk, exists, load
-from actorhost.store.files.identity import Identities, identity
+from actorhost.store.files.disk import Disk, load
+from actorhost.store.files.identity import Identities, exists, identity
 from actorhost.store.files.loan import Loan
 from actorhost.store.files.opening import check_size, reopen
 from actorhost.store.files.pool import Place, Pool

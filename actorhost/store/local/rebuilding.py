@@ -6,18 +6,21 @@ import contextlib
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from actorhost.core.errors import ActorHostError
 from actorhost.core.ids import ObjectId, name_from_column
 from actorhost.storage.contents import Contents, nothing, read_contents
 from actorhost.storage.errors import translating_errors
 from actorhost.storage.metadata import stored_wake
-from actorhost.store.api import Listing, WakeEntry
-from actorhost.store.files.disk import Disk
+from actorhost.store.entries import Listing, WakeEntry
 from actorhost.store.files.layout import INDEX_FILE, file_ids, object_path
 from actorhost.store.files.opening import peek
 from actorhost.store.files.reading import has_wal
 from actorhost.store.local import catalog_tables, index_table
+
+if TYPE_CHECKING:
+    from actorhost.store.files.disk import Disk
 
 
 def survey(directory: Path) -> Iterator[Listing]:

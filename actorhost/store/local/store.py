@@ -24,13 +24,14 @@ from actorhost.storage.errors import translating_errors
 from actorhost.storage.file import FileOwner
 from actorhost.storage.kv import first_values
 from actorhost.storage.metadata import identity_of
-from actorhost.storage.object_file import OBJECT_FORMAT
-from actorhost.store.api import Opened, Snapshot, StoreListener, WakeEntry
+from actorhost.storage.object_format import OBJECT_FORMAT
+from actorhost.store.api import Opened, Snapshot, StoreListener
 from actorhost.store.classes import ClassOutline
+from actorhost.store.entries import WakeEntry
 from actorhost.store.files import sharing
 from actorhost.store.files.copies import COPIED_BYTES, CopyReader, read_copy
-from actorhost.store.files.disk import Disk, exists
-from actorhost.store.files.identity import Identity, identity
+from actorhost.store.files.disk import Disk
+from actorhost.store.files.identity import Identity, exists, identity
 from actorhost.store.files.layout import namespace_folders, object_path
 from actorhost.store.files.opening import (
     SMALLEST_PAGE_BYTES,

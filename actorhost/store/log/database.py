@@ -13,8 +13,8 @@ import attrs
 from actorhost.core.errors import StorageFaultError
 from actorhost.core.ids import ObjectId
 from actorhost.storage.contents import Contents
-from actorhost.store.api import Listing, WakeEntry
 from actorhost.store.catalog import CatalogedRun, Place, RunFilter
+from actorhost.store.entries import Listing, WakeEntry
 
 SLOTS = 256
 """How many shards a namespace has."""

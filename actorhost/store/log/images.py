@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from actorhost.storage.metadata import Metadata
-from actorhost.storage.object_file import create_blank
+from actorhost.storage.object_format import create_blank
 from actorhost.storage.space import pragma
 from actorhost.store.files.disk import JOURNAL_MODE, PRAGMAS, load_bytes, open_private
 from actorhost.store.log import records

@@ -13,7 +13,8 @@ from actorhost.core.ids import ObjectId
 from actorhost.core.times import SECOND
 from actorhost.core.world import World
 from actorhost.storage.gate import Output
-from actorhost.store.api import Listing, StoreListener, WakeEntry
+from actorhost.store.api import StoreListener
+from actorhost.store.entries import Listing, WakeEntry
 from actorhost.store.log.catalog import LogCatalog
 from actorhost.store.log.database import Database, Holding
 from actorhost.store.log.shipper import Shipper

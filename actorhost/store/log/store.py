@@ -23,9 +23,10 @@ from actorhost.core.world import World
 from actorhost.storage.errors import translating_errors
 from actorhost.storage.file import FileOwner
 from actorhost.storage.metadata import Metadata, identity_of, metadata_of
-from actorhost.storage.object_file import OBJECT_FORMAT
+from actorhost.storage.object_format import OBJECT_FORMAT
 from actorhost.storage.space import Space
-from actorhost.store.api import Opened, Snapshot, StoreListener, WakeEntry
+from actorhost.store.api import Opened, Snapshot, StoreListener
+from actorhost.store.entries import WakeEntry
 from actorhost.store.files.pool import open_files_allowed
 from actorhost.store.log import records
 from actorhost.store.log.backing import LogBacking, Resources

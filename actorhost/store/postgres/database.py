@@ -15,8 +15,8 @@ import psycopg
 from actorhost.core.errors import ActorHostError, InvalidInputError, NewerFormatError, UsageError
 from actorhost.core.events import logger
 from actorhost.core.ids import ObjectId, name_to_bytes
-from actorhost.store.api import Listing, WakeEntry
 from actorhost.store.catalog import CatalogedRun, Place, RunFilter
+from actorhost.store.entries import Listing, WakeEntry
 from actorhost.store.log.database import (
     RETENTION_SECONDS,
     SLOTS,

@@ -10,7 +10,7 @@ import attrs
 
 from actorhost.core.ids import ObjectId
 from actorhost.storage.contents import Contents, RunRow
-from actorhost.store.api import Listing
+from actorhost.store.entries import Listing
 from actorhost.store.log.database import Stamp
 from actorhost.store.log.records import length_after
 from actorhost.store.postgres.catalog import run_row

@@ -25,7 +25,7 @@ from actorhost.host.settings import Settings
 from actorhost.host.stats import HostStats, statistics
 from actorhost.opening import WAIT
 from actorhost.storage.metadata import Metadata
-from actorhost.store.api import WakeEntry
+from actorhost.store.entries import WakeEntry
 from actorhost.store.log.database import Database, Group
 from actorhost.testing.asyncio_loop import SimulatedLoop
 from actorhost.testing.cluster.access import Access

@@ -11,8 +11,8 @@ import attrs
 from actorhost.core.ids import ObjectId
 from actorhost.core.times import SECOND
 from actorhost.storage.contents import Contents, RunRow
-from actorhost.store.api import Listing, WakeEntry
 from actorhost.store.catalog import CatalogedRun, Place, RunFilter
+from actorhost.store.entries import Listing, WakeEntry
 from actorhost.store.log.database import (
     ANY_STATE,
     CLAIMED,

@@ -14,7 +14,7 @@ from actorhost.core.ids import ObjectId
 from actorhost.ops.check import problems
 from actorhost.ops.local.directory import Directory
 from actorhost.storage.metadata import Metadata, holds_work, next_stored_wake, read_metadata
-from actorhost.store.api import Listing, WakeEntry
+from actorhost.store.entries import Listing, WakeEntry
 from actorhost.store.files.disk import load_bytes
 from actorhost.store.files.layout import object_path
 from actorhost.store.log.database import ANY_STATE, Database, View

@@ -4,18 +4,18 @@ import time
 
 import pytest
 
-from actorhost.remote import unix
+from actorhost.remote import addresses, unix
 from tests.cli.changing.shop import Box, cli, cli_json, die_after_writing, running, stock, value_in
 
 
 def address(directory):
-    return unix.find_sockets(directory, os.geteuid())[0]
+    return addresses.find_sockets(directory, os.geteuid())[0]
 
 
 @pytest.fixture
 def folder(tmp_path_factory, monkeypatch):
     """Sockets go in a folder that a test is free to spoil."""
-    monkeypatch.setattr(unix, "SOCKETS_ROOT", root := tmp_path_factory.mktemp("s"))
+    monkeypatch.setattr(addresses, "SOCKETS_ROOT", root := tmp_path_factory.mktemp("s"))
     return root / f"actorhost-{os.geteuid()}"
 
 
@@ -24,7 +24,7 @@ def test_the_socket_is_in_a_private_folder_until_the_host_closes(data):
         assert address(data).is_socket()
         status = address(data).parent.stat()
         assert (status.st_uid, status.st_mode & 0o777) == (os.geteuid(), 0o700)
-    assert unix.find_sockets(data, os.geteuid()) == []
+    assert addresses.find_sockets(data, os.geteuid()) == []
 
 
 def test_a_folder_that_others_can_enter_is_passed_over_for_a_private_one(data, folder):
@@ -44,7 +44,7 @@ def test_a_socket_that_is_cleaned_away_is_made_again(data, folder, monkeypatch):
         for _ in range(2):
             folder.rename(folder.with_name(f"gone {time.time_ns()}"))
             deadline = time.monotonic() + 20
-            while not unix.find_sockets(data, os.geteuid()) and time.monotonic() < deadline:
+            while not addresses.find_sockets(data, os.geteuid()) and time.monotonic() < deadline:
                 time.sleep(0.01)
             assert cli_json("status", data)["calls"] == 0
 

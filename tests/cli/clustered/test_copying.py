@@ -16,7 +16,7 @@ from actorhost import DurableObject, UsageError, blocking
 from actorhost.core.clock import SystemClock
 from actorhost.ops.cluster import site
 from actorhost.ops.local.directory import Directory
-from actorhost.storage.object_file import OBJECT_FORMAT
+from actorhost.storage.object_format import OBJECT_FORMAT
 from actorhost.store.postgres.inspection import Inspection
 from actorhost.store.postgres.transaction import Transaction
 from tests.cli.changing.shop import Box, Till, World, running, stock, until, value_in

@@ -21,7 +21,8 @@ from actorhost.capabilities.tasks.tables.runs import Run
 from actorhost.core.bridge import either
 from actorhost.core.bridge.tracking import running
 from actorhost.core.checks import check_name
-from actorhost.core.errors import FencedError, as_object_error
+from actorhost.core.errors import FencedError
+from actorhost.core.failures import as_object_error
 from actorhost.core.fence import current_fence
 from actorhost.core.wakeup import Wakeup
 from actorhost.host.messaging.protocol import Outcome as Reply

@@ -6,11 +6,13 @@ reply, or that is stored as an event. So an unfinished step that has neither has
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from actorhost.capabilities.tasks.tables.runs import Run
 from actorhost.core.times import DAY
-from actorhost.host.messaging.outbox import Outbox
+
+if TYPE_CHECKING:
+    from actorhost.host.messaging.outbox import Outbox
 
 START, WATCH, REPORT = "tasks:start", "tasks:watch", "tasks:report"
 """The commands by which a parent starts a child, asks after it or cancels it, and is told how it has ended."""
@@ -50,3 +52,6 @@ def withdraw_request(outbox: Outbox, run: Run, step: str) -> None:
 
 def withdraw_requests(outbox: Outbox, run: Run) -> None:
     outbox.withdraw(outbox.table.under_tag(f"{run.token}/"))
+
+
+REPORT_TAG = "report/"

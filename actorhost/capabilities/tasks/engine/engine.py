@@ -124,7 +124,8 @@ class Engine:
     def _note_accepted(self, run: Run, input: str) -> None:
         file = self._services._host.file
         if self._accepting_turn != file.turn:
-            self._accepting_turn, self._accepted = file.turn, (accepted := {})
+            self._accepting_turn, self._accepted = file.turn, {}
+            accepted = self._accepted
             file.gate.hold(lambda _: accepted.clear())
         self._accepted[run.token] = input
 
@@ -252,7 +253,7 @@ class Engine:
         step: Step = Step(attempt, journal, self._definitions, self._options, interrupted)
         attributes = {**attributes_of(self._services.id), "run_id": run.run_id, "attempt": run.attempt}
         with span(self._services._host.tracer, f"task {run.definition}", attributes):
-            input = INPUT.decode(self._accepted.pop(run.token, None) or self.runs.input(run), input_type(handler))
+            input = INPUT.decode(self._accepted.pop(run.token, "") or self.runs.input(run), input_type(handler))
             return await call(handler, input, step)
 
     def _shortest_park(self, attempt: Attempt) -> int:

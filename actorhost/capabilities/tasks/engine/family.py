@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 
-from actorhost.capabilities.tasks.attempt.requests import REPORT, START, WATCH, WATCH_INTERVAL, Tag
+from actorhost.capabilities.tasks.attempt.requests import REPORT, REPORT_TAG, START, WATCH, WATCH_INTERVAL, Tag
 from actorhost.capabilities.tasks.engine.engine import Engine
-from actorhost.capabilities.tasks.engine.reports import REPORT_TAG, outcome_of
+from actorhost.capabilities.tasks.engine.reports import outcome_of
 from actorhost.capabilities.tasks.errors import RunNotFoundError
 from actorhost.capabilities.tasks.rules.retry import Resumption
 from actorhost.capabilities.tasks.rules.verdicts import Cancel

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import NamedTuple
 
-from actorhost.capabilities.tasks.attempt.requests import REPORT
+from actorhost.capabilities.tasks.attempt.requests import REPORT, REPORT_TAG
 from actorhost.capabilities.tasks.errors import TaskCancelledError
 from actorhost.capabilities.tasks.tables.links import Link
 from actorhost.capabilities.tasks.tables.runs import METADATA, Run, RunState
@@ -14,7 +14,6 @@ from actorhost.host.messaging.inbox import Arrival
 from actorhost.host.messaging.protocol import ABSENT, PENDING, Outcome, Purpose, Status
 from actorhost.lifecycle.capability import Services
 
-REPORT_TAG = "report/"
 START_HELD_FOR = SECOND
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from actorhost.capabilities.tasks.errors import TaskSerializationError
 from actorhost.capabilities.tasks.rules.runs import cause_of
@@ -24,7 +24,9 @@ from actorhost.capabilities.tasks.tables.steps import StepRecord, StepState
 from actorhost.core.annotations import result_type
 from actorhost.core.errors import ErrorInfo
 from actorhost.core.times import to_datetime
-from actorhost.lifecycle.capability import Services
+
+if TYPE_CHECKING:
+    from actorhost.lifecycle.capability import Services
 
 
 def emit_run(services: Services, type: str, run: Run, exception: Exception | None = None, **fields: object) -> None:

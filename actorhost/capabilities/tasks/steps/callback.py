@@ -20,7 +20,8 @@ from actorhost.capabilities.tasks.tables.steps import RESULT, StepRecord
 from actorhost.core.annotations import result_type
 from actorhost.core.bridge import either
 from actorhost.core.bridge.tracking import running
-from actorhost.core.errors import FencedError, InvalidInputError, as_object_error
+from actorhost.core.errors import FencedError, InvalidInputError
+from actorhost.core.failures import as_object_error
 from actorhost.core.fence import current_fence
 from actorhost.core.retry import Policy
 from actorhost.core.world import StepTry

@@ -8,6 +8,7 @@ import itertools
 import json
 import operator
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -15,9 +16,11 @@ from actorhost.capabilities.tasks.errors import RunNotFoundError, TaskSerializat
 from actorhost.capabilities.tasks.snapshots import RunStateName, WaitReason
 from actorhost.capabilities.tasks.tables.events import EventType
 from actorhost.core.values import Codec
-from actorhost.host.api.extension import Running
 from actorhost.storage.contents import SHOWN_STATE, Contents, RunRow
 from actorhost.storage.tables import Tables
+
+if TYPE_CHECKING:
+    from actorhost.host.api.extension import Running
 
 DDL = {
     1: [
