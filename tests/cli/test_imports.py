@@ -23,7 +23,7 @@ RUNTIME = {"asyncio", "attrs", "cattrs", "rich", "sqlite3", "trio", *LIBRARY}
     [
         ("import actorhost", [], {"click", *RUNTIME}),
         (COMMAND, ["--help"], RUNTIME),
-        (COMMAND, ["ls", "--help"], {"actorhost.cli.control", "actorhost.ops.inspector", *LIBRARY}),
+        (COMMAND, ["ls", "--help"], {"actorhost.cli.control", "actorhost.ops.inspector", "asyncio", "trio", *LIBRARY}),
     ],
     ids=["import", "help", "the commands that read"],
 )
