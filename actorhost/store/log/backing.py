@@ -242,10 +242,11 @@ class LogBacking:
         if self.file.failure is None and not loan.pieces:
             self._wait_for_group()
         elif self.file.failure is None:
-            record = self._next_record(b"")
-            await self._resources.transfer.upload(
-                self._shipper.node, self._resources.new_number(), record, iter(loan.pieces)
-            )
+            record = self._next_record(loan.pieces[0])
+            if len(loan.pieces) > 1:
+                await self._resources.transfer.upload(
+                    self._shipper.node, self._resources.new_number(), record, iter(loan.pieces)
+                )
             if self.file.failure is None:
                 self._add(record, sum(map(len, loan.pieces)))
                 if loan.freezes and isinstance(loan.image, FileImage):
