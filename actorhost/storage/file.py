@@ -174,6 +174,13 @@ class File:
             if not self.backing.lease_has_lapsed():
                 return
 
+    async def settled(self) -> None:
+        """Wait until all writes so far are durable or lost, if there are any that are neither."""
+        if not self.gate.is_open:
+            passed = trio.Event()
+            self.gate.hold(lambda _: passed.set())
+            await passed.wait()
+
     def ask_for_commit(self) -> None:
         if self.dirty:
             self.backing.commit_soon()

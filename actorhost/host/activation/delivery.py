@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any, cast
 
+import trio
+
 from actorhost.core.errors import UnknownMethodError, UsageError, is_transient
 from actorhost.core.failures import as_object_error
 from actorhost.core.times import SECOND
@@ -62,6 +64,7 @@ class DeliveryInvocation(Invocation):
                 break
         return outcomes
 
+    @trio.lowlevel.enable_ki_protection
     def _finish(self) -> None:
         held, self._held = self._held, None
         if held is None:
@@ -73,7 +76,7 @@ class DeliveryInvocation(Invocation):
     def _finish_with(self, outcome: Outcome) -> None:
         self._value = (*cast("tuple[Outcome, ...]", self._value or ()), outcome)
         super()._finish()
-        self.callee.let_sleep()
+        self.callee.file.gate.hold(lambda _: self.callee.let_sleep())  # Not now, in the midst of the giver's turn.
 
     def release(self, reason: Exception | None) -> None:
         if self._inbox is not None:

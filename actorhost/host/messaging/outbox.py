@@ -7,6 +7,7 @@ from random import Random
 from typing import Protocol, cast
 
 import attrs
+import trio
 
 from actorhost.core.errors import ErrorInfo, UsageError, is_transient
 from actorhost.core.ids import ObjectId, name_to_column
@@ -89,6 +90,7 @@ class _Delivery(Call):
         self.batch = batch
         self._answered = answered
 
+    @trio.lowlevel.enable_ki_protection
     def release(self, reason: Exception | None) -> None:
         if not self.done:
             super().release(reason)
@@ -297,7 +299,7 @@ class Outbox:
                 self._deliveries -= 1
                 for row in delivery.batch:
                     self._in_flight.pop(row.id, None)
-                self._record(delivery.batch, cast("list[Outcome] | Exception", delivery.value or delivery.error))
+                self._record(delivery.batch, cast("list[Outcome] | Exception", delivery.error or delivery.value))
         except Exception as error:
             if not file.revoked:  # Otherwise the messages would count as in flight for as long as it stayed in memory.
                 file.fail_for(error, "the outcome of a message could not be recorded")

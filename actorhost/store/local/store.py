@@ -278,10 +278,8 @@ class LocalStore:
         self._disk.install(file, path)
 
     async def exists(self, id: ObjectId) -> bool:
-        if (backing := self._open.get(id)) is not None and not backing.file.gate.is_open:
-            settled = trio.Event()  # The answer must be durable, and must follow the calls that were made before it.
-            backing.file.gate.hold(lambda _: settled.set())
-            await settled.wait()
+        if (backing := self._open.get(id)) is not None:  # The answer follows the calls that were made before it.
+            await backing.file.settled()
         await trio.lowlevel.checkpoint()
         with translating_errors(path := self.path(id)):
             self._disk.check_lock()

@@ -27,6 +27,7 @@ OUTAGE_SECONDS = 10
 """For how long callers wait for a database that is away."""
 RETRY_SECONDS = 0.1
 GROUP_BYTES = 4 << 20
+ROUNDS_PER_GROUP = 4
 
 # A Python that was built for an old Linux lacks the name.
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", 7) if sys.platform == "linux" else time.CLOCK_MONOTONIC
@@ -125,17 +126,21 @@ class Shipper:
                 nursery.start_soon(self._keep_beating)
                 while self.ended is None:
                     await (trio.lowlevel.checkpoint() if self._wanted or self._writers else self._wakeup.wait())
-                    self._end_turns()
+                    await self._end_turns()
                     if self._wanted and self.ended is None:
                         await self._send_group()
                 nursery.cancel_scope.cancel()
 
-    def _end_turns(self) -> None:
-        """A writer that asks again has put its commit off, and is left for the next round."""
-        for writer in list(self._writers):
-            if writer in self._writers and self._bytes < GROUP_BYTES:
-                del self._writers[writer]
-                writer.ship()
+    async def _end_turns(self) -> None:
+        """A writer that asks again has put its commit off. The group waits, or that would cost a round trip."""
+        for rounds_left in reversed(range(ROUNDS_PER_GROUP)):
+            for writer in list(self._writers):
+                if writer in self._writers and self._bytes < GROUP_BYTES:
+                    del self._writers[writer]
+                    writer.ship()
+            if not (rounds_left and self._writers and self._bytes < GROUP_BYTES):
+                return
+            await trio.lowlevel.checkpoint()
 
     async def _keep_beating(self) -> None:
         while True:

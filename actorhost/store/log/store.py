@@ -310,7 +310,9 @@ class LogStore:
 
     async def exists(self, id: ObjectId) -> bool:
         with self._while_ours(id):
-            await self.shipper.shipped()  # The answer follows the calls that were made before it.
+            if (backing := self._open.get(id)) is not None:  # The answer follows the calls that were made before it.
+                await backing.file.settled()
+            await self.shipper.shipped()
             return (await self._load(id, ANY_STATE)).stamp is not None
 
     async def page(self, namespace: str, after: str) -> tuple[list[ObjectId], str | None]:

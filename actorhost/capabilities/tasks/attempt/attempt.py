@@ -105,7 +105,7 @@ class Attempt(CancelHandle):
                     outcome = Complete(await handler())
         except BaseException as error:
             outcome = Fail(as_object_error(error))
-        self._scope = None
+        self._scope = None  # Nothing is left in it, and cancelling one is slow.
         if outcome is not None and not self.over:
             self.conclude(outcome)
         self.branches.let_go()

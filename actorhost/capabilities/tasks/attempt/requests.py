@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 START, WATCH, REPORT = "tasks:start", "tasks:watch", "tasks:report"
 """The commands by which a parent starts a child, asks after it or cancels it, and is told how it has ended."""
+REPORT_TAG = "report/"
+"""With a child's id after it, the tag of that child's report."""
 
 WATCH_INTERVAL = 7 * DAY
 """A child reports by itself, even if it is deleted. Asking only finds one that a restore or a damaged file has lost."""
@@ -52,6 +54,3 @@ def withdraw_request(outbox: Outbox, run: Run, step: str) -> None:
 
 def withdraw_requests(outbox: Outbox, run: Run) -> None:
     outbox.withdraw(outbox.table.under_tag(f"{run.token}/"))
-
-
-REPORT_TAG = "report/"

@@ -66,8 +66,9 @@ class Engine:
         self._options = options
         self._attempts = LiveAttempts()
         self._accepting_turn = 0
+        """The latest turn to have accepted a run."""
         self._accepted: dict[str, str] = {}
-        """The inputs of the runs that it has accepted, by their tokens, until it is durable or they have begun."""
+        """The inputs of that turn's runs, by their tokens, until it is durable."""
         self._queue = RunQueue(services, self.runs)
         self.reports = Reports(services)
         self.settler = Settler(
@@ -253,8 +254,12 @@ class Engine:
         step: Step = Step(attempt, journal, self._definitions, self._options, interrupted)
         attributes = {**attributes_of(self._services.id), "run_id": run.run_id, "attempt": run.attempt}
         with span(self._services._host.tracer, f"task {run.definition}", attributes):
-            input = INPUT.decode(self._accepted.pop(run.token, "") or self.runs.input(run), input_type(handler))
+            input = INPUT.decode(self._input_of(run), input_type(handler))
             return await call(handler, input, step)
+
+    def _input_of(self, run: Run) -> str:
+        """It is given from memory only once, since a run that continues as new has another."""
+        return self._accepted.pop(run.token) if run.token in self._accepted else self.runs.input(run)
 
     def _shortest_park(self, attempt: Attempt) -> int:
         """Zero in a shutdown; and while another run needs the slot, which a series of waits in memory could starve."""

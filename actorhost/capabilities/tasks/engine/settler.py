@@ -117,7 +117,7 @@ class Settler:
         host, had_queue, failed = self._services._host, not run.behind, ending.state is RunState.FAILED
         resumption = None if plan is None else plan.to_json()
         run = self._runs.save(rules.settle(run, ending.state, ending.outcome, resumption, host.now()))
-        metadata = self._runs.metadata(run) if failed or run in self._waiters else ""
+        metadata = self._runs.metadata(run) if failed or run in self._waiters else None  # Only a snapshot needs it.
         self._queue.unschedule(run)
         self._queue.offer_slot()
         if run.queue is not None and had_queue:
@@ -134,9 +134,10 @@ class Settler:
         host.progressed()
         host.transactions.unless_undone(lambda: self._after_settling(run, metadata, ending.reason))
 
-    def _after_settling(self, run: Run, metadata: str, reason: Exception) -> None:
+    def _after_settling(self, run: Run, metadata: str | None, reason: Exception) -> None:
         self._attempts.stop(run, reason)
-        self._waiters.notify(run, metadata)
+        if metadata is not None:
+            self._waiters.notify(run, metadata)
 
     def _remove(self, run: Run) -> None:
         self._runs.remove(run)
