@@ -458,3 +458,16 @@ def test_a_bridge_gives_the_type_of_its_function(runner):
 def test_a_decorator_over_a_partial_keeps_its_annotations():
     function = decorated(functools.partial(charge, "bank"))
     assert (input_type(function), result_type(function), input_type(decorated(len))) == (Address, Node, Any)
+
+
+class ZoneName(str):
+    """As pydantic-extra-types' `TimeZoneName` and numpy's `str_` are."""
+
+
+@pytest.mark.parametrize(
+    "zone", [ZoneInfo.no_cache(ZoneName("Asia/Tokyo")), timezone(timedelta(hours=9), ZoneName("JST"))], ids=str
+)
+def test_a_zone_may_be_named_by_a_subclass_of_str(zone):
+    value = datetime(2030, 1, 1, tzinfo=zone)
+    back = CODEC.decode(CODEC.encode(value))
+    assert (back.isoformat(), back.tzname()) == (value.isoformat(), "JST")

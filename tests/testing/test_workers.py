@@ -1,10 +1,13 @@
 """A long search shares its runs among processes."""
 
 import os
+import threading
+import time
 
 import pytest
 
 from actorhost.testing import ChaosFailure, explore
+from actorhost.testing.workers import shared_out
 from tests.testing.scenarios import Runner
 
 pytest_plugins = ["pytester"]
@@ -121,3 +124,14 @@ def test_chaos_uses_them_unless_a_fixture_is_shared(pytester, monkeypatch, scope
     pids = {pid for what, pid in log if what == "run"}
     assert len(pids) == processes
     assert all(log.count(("up", pid)) == log.count(("down", pid)) > 0 for pid in pids)
+
+
+@pytest.mark.slow
+def test_a_worker_that_dies_while_it_sends_only_ends_the_sharing():
+    def do(job):
+        if job == "slow":
+            return time.sleep(0.5)
+        threading.Timer(0.1, os._exit, [1]).start()
+        return bytes(1 << 20)  # Like a job's sequels, it is more than a pipe holds.
+
+    assert list(shared_out(["slow", "large"], do, 2, lambda: None)) == [None]
