@@ -42,11 +42,15 @@ PROTOCOL_ERRORS = (1002, 1007, 1009)
 """The server closes with these over what a client sent, and reports that as if the client had closed."""
 NO_STATUS, DROPPED, TOO_BIG = 1005, 1006, 1009
 
+MORE_FOLLOWS = "actorhost.more_follows"
+"""An ASGI extension of our own server's. With this key set, an event says that the next one is sent at once."""
+
 
 class Connection:
     """It runs in the process that holds the object, in a task of either library."""
 
     _id: ObjectId
+    _says_if_more: bool
 
     def __init__(
         self, client: Client, node: Node, receive: Receive, send: Send, max_message_bytes: int, max_queue_bytes: int
@@ -67,7 +71,7 @@ class Connection:
 
     async def offer(self, id: ObjectId, scope: Scope) -> bool:
         """Offer the socket to its object, and say whether it was accepted."""
-        self._id = id
+        self._id, self._says_if_more = id, MORE_FOLLOWS in scope.get("extensions", ())
         self._socket = socket = WebSocket(id, HTTPConnection(scope), self._outbox)
         try:
             await self._receive()
@@ -112,7 +116,7 @@ class Connection:
                 group.start_soon(self._read, group.cancel_scope)
                 while self._outbox.messages or self._outbox.closing is None:
                     if self._outbox.messages:
-                        await self._send(_as_event(self._outbox.take()))
+                        await self._send(self._next_event())
                     else:
                         stirred = anyio.Event()
                         await stirred.wait()
@@ -129,6 +133,12 @@ class Connection:
                 self._fail(error)
             finally:
                 group.cancel_scope.cancel()
+
+    def _next_event(self) -> Message:
+        event = _as_event(self._outbox.take())
+        if self._says_if_more and self._outbox.messages:
+            event[MORE_FOLLOWS] = True
+        return event
 
     async def _read(self, connection: anyio.CancelScope) -> None:
         try:

@@ -99,7 +99,8 @@ def search(scenario: Scenario, options: Checked, show: Callable[[int, int], None
 @contextlib.contextmanager
 def _collecting_seldom() -> Iterator[None]:
     before = gc.get_threshold()
-    gc.set_threshold(before[0] and max(before[0], YOUNG_OBJECTS))
+    if 0 < before[0] < YOUNG_OBJECTS:  # Zero turns the collector off.
+        gc.set_threshold(YOUNG_OBJECTS)
     try:
         yield
     finally:
@@ -273,7 +274,7 @@ class _Search:
         """Have workers do the first jobs, and give the sequels of each. One that fails there is left undone."""
         prepared = self._scenario if isinstance(self._scenario, Prepared) else None
         workers = self._options.workers or (spare_cores() if prepared and prepared.is_self_contained else 1)
-        runs_for_each = len(jobs) // 2 if with_sequels else 1
+        runs_for_each = 1 + len(jobs) // 2 * with_sequels  # A fault's sequels are about those that come after it.
         if workers < 2 or runs_for_each * sum(job.parent.steps for job in jobs) < STEPS_WORTH_WORKERS:
             return []
 

@@ -74,7 +74,7 @@ class Strike:
         return f"{what} at {printable(self.point)}{again}{down}"
 
 
-@attrs.define(eq=False)
+@attrs.define
 class Trigger:
     """A strike that waits for its point, which a user may give by its first parts, and narrow to one object."""
 

@@ -73,8 +73,12 @@ class Likeness(trio.abc.Instrument):
         sys.set_asyncgen_hooks(firstiter=first_iterated)  # trio puts back the hooks that it found.
 
     def task_scheduled(self, task: trio.lowlevel.Task) -> None:
-        if not _is_service(task):
-            (self._ending_jobs if _has_only_its_job_to_end(task) and self._is_alone() else self._woken).add(task)
+        if _is_service(task):
+            return
+        if _has_only_its_job_to_end(task) and self._is_alone():
+            self._ending_jobs.add(task)
+        else:
+            self._woken.add(task)
 
     def _is_alone(self) -> bool:
         """Otherwise an object that falls idle may be noticed, or have another make room."""

@@ -86,7 +86,7 @@ class Machine:
         self._asyncio_awaits = AsyncioAwaits()
         self._triggers: list[Trigger] = []
         """Those that have yet to fire."""
-        self._await_triggers = 0
+        self._has_trigger_at_await = False
         self._postponed: list[tuple[Strike, ObjectId | None, str]] = []
         self._misplaced: Fault | None = None
 
@@ -155,8 +155,11 @@ class Machine:
         return self.deployment
 
     def arm(self, trigger: Trigger) -> None:
-        self._triggers.append(trigger)
-        self._await_triggers += trigger.strike.point.startswith("await")
+        self._set_triggers([*self._triggers, trigger])
+
+    def _set_triggers(self, triggers: list[Trigger]) -> None:
+        self._triggers = triggers
+        self._has_trigger_at_await = any(each.strike.point.startswith("await") for each in triggers)
 
     def check_all_points_were_reached(self) -> None:
         if self._misplaced is not None:
@@ -201,18 +204,22 @@ class Machine:
         else:
             self.strike(strike.fault, id, point, strike.downtime)
 
+    @property
+    def _wants_awaits(self) -> bool:
+        return self.watching_awaits or self._has_trigger_at_await
+
     def _task_stepped(self, task: trio.lowlevel.Task) -> None:
         self._watch_for_spinning(task)
         self.threads.notice_step(task)
         if self.observer is not None:
             self.observer.stepped(task)
-        if (self.watching_awaits or self._await_triggers) and (found := await_point(task)):
+        if self._wants_awaits and (found := await_point(task)):
             self._probe(*found)
 
     def asyncio_task_waits(self, task: TrackedTask, in_exchange: bool) -> None:
         self._watch_for_spinning(task.group.trio_task)
         self._code_ran()
-        if (self.watching_awaits or self._await_triggers) and (found := self._asyncio_awaits.point(task, in_exchange)):
+        if self._wants_awaits and (found := self._asyncio_awaits.point(task, in_exchange)):
             self._probe(*found)
 
     def _watch_for_spinning(self, task: trio.lowlevel.Task) -> None:
@@ -231,8 +238,7 @@ class Machine:
         if self.observer is not None:
             self.observer.reached(point, id)
         for trigger in [trigger for trigger in self._triggers if trigger.fires(point, id)]:
-            self._triggers.remove(trigger)
-            self._await_triggers -= trigger.strike.point.startswith("await")
+            self._set_triggers([each for each in self._triggers if each is not trigger])
             if self.deployment is None:  # It is still opening, and is struck as soon as it has.
                 self._postponed.append((trigger.strike, id, point))
             else:

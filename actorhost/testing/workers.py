@@ -55,9 +55,14 @@ def shared_out(
                 process = context.Process(target=work, args=(jobs[number::workers], writer))
                 process.start()
             processes.append(process)
-        with contextlib.suppress(EOFError):
-            for number in range(len(jobs)):
-                yield readers[number % workers].recv()
+        for number in range(len(jobs)):
+            try:
+                result = readers[number % workers].recv()
+            except (EOFError, OSError) as error:
+                if type(error) not in (EOFError, OSError):  # Such as a `TimeoutError` from a signal's handler.
+                    raise
+                return
+            yield result
     finally:
         for reader in readers:
             reader.close()

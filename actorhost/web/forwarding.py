@@ -16,7 +16,7 @@ from actorhost.host.calling.encoding import Live
 from actorhost.host.calling.exceptions import decode_error
 from actorhost.host.calling.message import Encoded, Kind, Message, Pending
 from actorhost.host.calling.requests import encode_scope
-from actorhost.host.connection import CLOSING_SECONDS, DROPPED, size_of
+from actorhost.host.connection import CLOSING_SECONDS, DROPPED, MORE_FOLLOWS, size_of
 from actorhost.host.sockets import SERVICE_RESTART
 
 
@@ -96,9 +96,11 @@ class Forwarder:
                 return
 
     async def _write(self) -> None:
+        says_if_more = MORE_FOLLOWS in self._scope.get("extensions", ())
         while True:
             while self._to_client:
-                await self._send(event := self._to_client.popleft())
+                event = self._to_client.popleft()
+                await self._send({**event, MORE_FOLLOWS: True} if says_if_more and self._to_client else event)
                 if event["type"] == "websocket.close":
                     return
             if self._finished.is_set():

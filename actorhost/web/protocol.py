@@ -10,7 +10,6 @@ from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 from uvicorn.server import ServerState
 
-from actorhost.web.coalescing import CoalescingTransport
 from actorhost.web.connections import Connections, Slot, last_response
 from actorhost.web.socket_protocol import SocketProtocol
 
@@ -33,6 +32,42 @@ class _Flow(FlowControl):
             super().resume_reading()
 
 
+class _CoalescingTransport:
+    """Sends a response's head with the start of its body, so that a small one is one system call and one packet.
+
+    The head is held until the next write, or the end of the loop's round.
+    """
+
+    __slots__ = ("_head", "_loop", "_transport", "is_closing")
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self.is_closing = transport.is_closing
+        self._transport = transport
+        self._loop = loop
+        self._head: bytes | None = None
+
+    def write(self, data: bytes) -> None:
+        if self._head is None:
+            self._head = data
+            self._loop.call_soon(self.flush)
+        elif not self.is_closing():
+            head, self._head = self._head, b""
+            self._transport.writelines((head, data))
+
+    def flush(self) -> None:
+        if self._head:
+            self.write(b"")
+
+    def end_response(self) -> None:
+        if self._head:  # The answer to a HEAD has no second write.
+            self.write(b"")
+        self._head = None
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
+
+
 class Protocol(HttpToolsProtocol):
     """Limits a request's head, and stops parsing while a pipelined request waits. It keeps its `Slot` informed."""
 
@@ -42,7 +77,7 @@ class Protocol(HttpToolsProtocol):
     _head_bytes = 0
     _upgraded = False
     _answering: RequestResponseCycle | None = None
-    _coalescing: CoalescingTransport
+    _coalescing: _CoalescingTransport
 
     def __init__(self, config: Config, server_state: ServerState, connections: Connections) -> None:
         super().__init__(config, server_state, app_state={})
@@ -51,7 +86,7 @@ class Protocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.flow = _Flow(transport)
-        self._coalescing = CoalescingTransport(transport, self.loop)
+        self._coalescing = _CoalescingTransport(transport, self.loop)
         self.slot = Slot(self._all_connections, transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -116,7 +151,7 @@ class Protocol(HttpToolsProtocol):
         super().on_message_complete()
 
     def on_response_complete(self) -> None:
-        self._coalescing.flush()
+        self._coalescing.end_response()
         if not self._upgraded:  # An upgrade may have been pipelined behind this request.
             self.slot.mark_idle()
         if self.pipeline or self._all_connections.linger or self.transport.is_closing():

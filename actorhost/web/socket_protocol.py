@@ -3,17 +3,45 @@
 from __future__ import annotations
 
 import asyncio
-from typing import cast
+from typing import Any, cast
 
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.frames import Frame
 
-from actorhost.web.coalescing import CoalescingTransport
+from actorhost.host.connection import MORE_FOLLOWS
 from actorhost.web.connections import Slot
 
 MAX_UNREAD_PONGS = 512
 MAX_FRAGMENTS_APART = 1024
 HANDSHAKE_POLL_SECONDS = 0.05
+HELD_BYTES = 16 << 10
+
+
+class _BatchingTransport:
+    """Sends a burst of messages in one system call, which would otherwise be half the cost of each."""
+
+    __slots__ = ("_held", "_transport", "is_closing", "more_follows")
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self.is_closing = transport.is_closing
+        self.more_follows = False
+        self._transport = transport
+        self._held = bytearray()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if self.more_follows and len(self._held) + len(data) < HELD_BYTES:
+            self._held += data
+        else:
+            held, self._held = self._held, bytearray()
+            self._transport.write(held + data if held else data)
+
+    def close(self) -> None:
+        if self._held and not self.is_closing():
+            self._transport.write(self._held)
+        self._transport.close()
 
 
 class SocketProtocol(WebSocketsSansIOProtocol):
@@ -29,7 +57,19 @@ class SocketProtocol(WebSocketsSansIOProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self.transport = cast(asyncio.Transport, CoalescingTransport(self.transport, self.loop))
+        self._batching = _BatchingTransport(self.transport)
+        self.transport = cast(asyncio.Transport, self._batching)
+
+    async def run_asgi(self) -> None:
+        self.scope["extensions"][MORE_FOLLOWS] = {}
+        await super().run_asgi()
+
+    async def send(self, message: Any) -> None:
+        self._batching.more_follows = MORE_FOLLOWS in message
+        try:
+            await super().send(message)
+        finally:
+            self._batching.more_follows = False
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.slot.release()

@@ -160,12 +160,12 @@ class Codec:
 
 
 def _utf8(flat: object) -> bytes:
-    """msgspec writes JSON ten times as fast as `json` does, but refuses a lone surrogate, as in a file's name."""
+    """msgspec writes JSON ten times as fast as `json` does, but refuses a lone surrogate and a subclass of str."""
     try:
         return msgspec.json.encode(flat)
-    except UnicodeEncodeError:
+    except (UnicodeEncodeError, TypeError):
         text = dumps(flat)
-    # One becomes the JSON escape for itself, but two that form a pair would be read as one character.
+    # A lone surrogate becomes the JSON escape for itself, but two that form a pair would be read as one character.
     if _SURROGATE_PAIR.search(text):
         raise ValueError(
             "its text holds a character as a surrogate pair. "

@@ -4,7 +4,9 @@ import asyncio
 import socket
 import threading
 
+import trio
 from starlette.responses import StreamingResponse
+from websockets.sync.client import connect
 
 from tests.web.http.site import Site, against_server
 
@@ -30,3 +32,26 @@ def test_a_chunk_is_sent_before_its_generator_computes_the_next(tmp_path):
 
     against_server(tmp_path, [Site], handler, lambda port: asyncio.to_thread(read, port))
     assert in_time == [True] * 3
+
+
+def test_a_burst_of_messages_is_sent_whole_before_its_object_computes(tmp_path):
+    burst, arrived, in_time = [str(number) * 100 for number in range(200)], threading.Event(), []
+
+    class Talker(Site):
+        async def web_socket_message(self, ws, message):
+            for each in burst:
+                ws.send(each)
+            await trio.sleep(0.05)
+            in_time.append(arrived.wait(1))
+            ws.send("last")
+            ws.close()
+
+    def read(port):
+        with connect(f"ws://127.0.0.1:{port}/Talker/a", proxy=None) as client:
+            client.send("go")
+            received = [client.recv() for _ in burst]
+            arrived.set()
+            return [*received, *client]
+
+    assert against_server(tmp_path, [Talker], None, lambda port: asyncio.to_thread(read, port)) == [*burst, "last"]
+    assert in_time == [True]
