@@ -39,7 +39,7 @@ RANDOM_RUNS = 500
 """Also how many runs look for a failure in a search that is known not to fit in `MAX_RUNS`."""
 STEPS_WORTH_WORKERS = 10_000
 """Of trio's tasks, in all of the runs that could be shared out."""
-YOUNG_OBJECTS = 50_000
+YOUNG_OBJECTS = 10_000
 """Between collections. Python's 700 would have each run's objects looked at many times before it ends."""
 SPARE_STEPS = 50_000
 """A run with faults is given up after this many steps of trio's tasks, on top of twenty times those without."""
