@@ -181,6 +181,11 @@ class File:
             self.gate.hold(lambda _: passed.set())
             await passed.wait()
 
+    @property
+    def unsettled_connection(self) -> sqlite3.Connection | None:
+        """The one that has writes which are not durable yet. A commit may have closed it."""
+        return self._turn_connection if self.turn and not self.gate.is_open else None
+
     def ask_for_commit(self) -> None:
         if self.dirty:
             self.backing.commit_soon()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import sqlite3
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,26 +17,35 @@ LONGEST_VALUE = 60
 
 @contextlib.contextmanager
 def telling_losses(deployment: Deployment, tell: Callable[[ObjectId, str], None]) -> Iterator[None]:
-    """Compare what each object in memory sees before the block with what is stored of it afterwards."""
+    """Compare what each object in memory sees before the block with what is stored of it afterwards.
+
+    It does not read as the object would, since that may open its file or finish its commit, and so change the run.
+    """
     instances = [each.instance for node in deployment.nodes for each in node.activations.values() if each.instance]
-    before = [(each, _contents(each.file.read)) for each in instances if not each.stopped]
+    before = [
+        (each, _contents(connection) or _stored(deployment, each.id))
+        for each in instances
+        if not each.stopped and (connection := each.file.unsettled_connection) is not None
+    ]
     yield
     for instance, seen in before:
         if not instance.stopped:
             continue
-        stored: list[str] = []
-        with contextlib.suppress(ActorHostError), deployment.peek(instance.id) as (connection, _):
-            stored = _contents(functools.partial(_rows, connection))
-        if lost := sorted(set(seen) - set(stored), key=seen.index):
+        if lost := sorted(set(seen) - set(_stored(deployment, instance.id)), key=seen.index):
             more = f"; and {len(lost) - MOST_TOLD} more" * (len(lost) > MOST_TOLD)
             tell(instance.id, f"loses {'; '.join(lost[:MOST_TOLD])}{more}")
 
 
-def _rows(connection: sqlite3.Connection, query: str) -> list[Any]:
-    return connection.execute(query).fetchall()
+def _stored(deployment: Deployment, id: ObjectId) -> list[str]:
+    with contextlib.suppress(ActorHostError), deployment.peek(id) as (connection, _):
+        return _contents(connection)
+    return []
 
 
-def _contents(read: Callable[[str], list[Any]]) -> list[str]:
+def _contents(connection: sqlite3.Connection) -> list[str]:
+    def read(query: str) -> list[Any]:
+        return connection.execute(query).fetchall()
+
     found: list[str] = []
     with contextlib.suppress(ActorHostError, sqlite3.Error):
         found += [f"the write of {key!r} = {_cut(value)}" for key, value in read("SELECT key, value FROM _ah_kv")]

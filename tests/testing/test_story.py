@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from actorhost import InvalidInputError, NonRetryableError
-from actorhost.testing import SimulationError, simulate
+from actorhost.testing import SimulationError, explore, simulate
 from tests.testing.scenarios import Box, failure_of, faults_in, headline, put_once, run_task
 
 
@@ -155,3 +155,30 @@ def test_a_run_that_was_stored_and_never_announced_is_in_the_story():
         with pytest.raises(SimulationError) as caught:
             simulate(scenario, replay=f"seed0,kill@{point}@1")
         assert caught.value.story.count("finds a run of 'work', stored just before the fault") == times
+
+
+@pytest.mark.parametrize("fault", ["kill", "crash", "power_loss"])
+@pytest.mark.parametrize("point", ["commit:before", "commit:after", "commit:synced"])
+def test_a_token_runs_tasks_in_the_order_that_the_search_saw(fault, point):
+    """Although only a replay looks for what the fault has lost."""
+
+    async def scenario(sim):
+        async def note(number):
+            order.append(number)
+
+        order = []
+        async with sim.open_host([Box]) as host, trio.open_nursery() as nursery:
+            for name in "ab":
+                nursery.start_soon(sim.retry, host.get(Box, name).put)
+        async with trio.open_nursery() as nursery:
+            for number in range(10):
+                nursery.start_soon(note, number)
+        if any(each.endswith(f" at {point}") for each in faults_in(sim)):
+            orders.append(order)
+
+    orders = []
+    explore(scenario, faults=fault, prune=False)
+    searched, orders = orders, []
+    for occurrence in range(1, len(searched) + 1):
+        simulate(scenario, replay=f"seed0,{fault}@{point}@{occurrence}")
+    assert orders == searched != []
