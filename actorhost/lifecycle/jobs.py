@@ -184,8 +184,8 @@ class JobTable:
     def add_running(self, job: Job) -> bool:
         """Store a job of no payload that has begun, unless its id is taken. Say whether it is stored."""
         query = """INSERT OR IGNORE INTO _ah_jobs (owner, id, name, state, time, due, standing, failures, payload)
-            VALUES (?, ?, ?, 'running', ?4, ?4, 0, 0, 'null')"""
-        if stored := self._tables.write(query, (job.owner, job.id, job.name, job._due)).rowcount > 0:
+            VALUES (?, ?, ?, 'running', ?, ?, 0, 0, 'null')"""
+        if stored := self._tables.write(query, (job.owner, job.id, job.name, job._due, job._due)).rowcount > 0:
             self._running()[job.owner, job.id] = job
             self._changed()
         return stored

@@ -121,7 +121,7 @@ _EARLIEST = "SELECT min(due) FROM _ah_outbox WHERE state = '{}' AND due IS NOT N
 _TIMED = (State.DELAYED, State.READY, State.HELD)
 _EARLIEST_OF_EACH = "SELECT " + ", ".join(f"({_EARLIEST.format(state)})" for state in _TIMED)
 _DUE = " UNION ALL ".join(
-    f"SELECT * FROM ({_SELECT} WHERE state = '{state}' AND due <= ?1 ORDER BY due, number LIMIT ?2)"
+    f"SELECT * FROM ({_SELECT} WHERE state = '{state}' AND due <= ? ORDER BY due, number LIMIT ?)"
     for state in reversed(_TIMED)
 )
 _APPEND = """UPDATE _ah_outbox SET arguments = arguments || ' ' || ?, stamp = max(stamp, ?)
@@ -130,7 +130,7 @@ _BY_PROGRESS = """SELECT progress, count(*) FROM (SELECT CASE
         WHEN purpose = 'acknowledgement' OR state = 'delayed' THEN NULL WHEN state = 'failed' THEN 'failed'
         WHEN state = 'held' THEN 'held' WHEN failures OR failing_since IS NOT NULL THEN 'retrying' ELSE 'pending'
     END AS progress FROM _ah_outbox LIMIT ?) GROUP BY progress"""
-_TAGGED = "WHERE tag >= ?1 AND tag < ?1 || char(1114111)"
+_TAGGED = "WHERE tag >= ? AND tag < ? || char(1114111)"
 
 
 class OutboxTable:
@@ -181,7 +181,7 @@ class OutboxTable:
 
     def due(self, now: int, limit: int) -> list[Row]:
         """Earliest first within each state, and the delayed last, since those join lanes that may be ready."""
-        return [Row(*row) for row in self._tables.read(_DUE, (now, limit))]
+        return [Row(*row) for row in self._tables.read(_DUE, (now, limit) * len(_TIMED))]
 
     def reread(self, row: Row) -> Row | None:
         """The row as it is now, without reading its arguments again."""
@@ -210,13 +210,13 @@ class OutboxTable:
         return self._all("WHERE tag = ? ORDER BY number", tag)
 
     def under_tag(self, prefix: str) -> list[Row]:
-        return self._all(f"{_TAGGED} ORDER BY +number", prefix) if self._tables.exist else []
+        return self._all(f"{_TAGGED} ORDER BY +number", prefix, prefix) if self._tables.exist else []
 
     def has_tag(self, tag: str) -> bool:
         return bool(self._tables.read("SELECT 1 FROM _ah_outbox WHERE tag = ? LIMIT 1", (tag,)))
 
     def has_any_under(self, prefix: str) -> bool:
-        return bool(self._tables.read(f"SELECT 1 FROM _ah_outbox {_TAGGED} LIMIT 1", (prefix,)))
+        return bool(self._tables.read(f"SELECT 1 FROM _ah_outbox {_TAGGED} LIMIT 1", (prefix, prefix)))
 
     def by_id(self, id: str) -> Row | None:
         """Only those of `ctx.send` have an index."""

@@ -59,11 +59,11 @@ class Events:
 
     def trim(self, run: int) -> None:
         """Keep only the pending events that users have sent, and the latest ids."""
-        where = "FROM _ah_run_events WHERE run = ?1"
+        where = "FROM _ah_run_events WHERE run = ?"
         self._tables.write(f"DELETE {where} AND consumed = 0 AND type >= x''", (run,))  # Blobs sort after all texts.
         self._tables.write(f"DELETE {where} AND consumed = 1 AND id IS NULL", (run,))
         oldest = f"SELECT number {where} AND consumed = 1 ORDER BY +number DESC LIMIT 1 OFFSET {REMEMBERED_IDS}"
-        self._tables.write(f"DELETE {where} AND consumed = 1 AND +number <= ({oldest})", (run,))
+        self._tables.write(f"DELETE {where} AND consumed = 1 AND +number <= ({oldest})", (run, run))
 
     def remove_all(self, run: int) -> None:
         self._tables.write("DELETE FROM _ah_run_events WHERE run = ?", (run,))
