@@ -1,7 +1,5 @@
 """Lets a service task sleep until there is something for it to do."""
 
-import math
-
 import trio
 
 
@@ -13,10 +11,9 @@ class Wakeup:
 
     __slots__ = ("_scope", "_task")
 
-    def __init__(self, *, often_untimed: bool = False) -> None:
-        """One that is `often_untimed` makes no cancel scope until it has a deadline. The first costs it a wake."""
+    def __init__(self) -> None:
         self._task: trio.lowlevel.Task | None = None
-        self._scope = None if often_untimed else trio.CancelScope(deadline=-math.inf)
+        self._scope: trio.CancelScope | None = None
 
     @trio.lowlevel.enable_ki_protection
     async def wait(self) -> None:
@@ -26,11 +23,8 @@ class Wakeup:
 
     async def wait_until(self, deadline: float) -> None:
         """Like `wait`, but return at a time on trio's clock at the latest."""
-        if self._scope is None and deadline == math.inf:
+        with trio.CancelScope(deadline=deadline) as self._scope:
             await self.wait()
-        else:
-            with trio.CancelScope(deadline=deadline) as self._scope:
-                await self.wait()
 
     @trio.lowlevel.enable_ki_protection
     def notify(self) -> None:
@@ -44,8 +38,5 @@ class Wakeup:
 
     def notify_by(self, deadline: float) -> None:
         """Bring forward the deadline of a task that is in `wait_until`."""
-        if self._scope is None:
-            self._scope = trio.CancelScope(deadline=-math.inf)
-            self.notify()
-        elif deadline < self._scope.deadline:
+        if self._scope is not None and deadline < self._scope.deadline:
             self._scope.deadline = deadline

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
@@ -15,7 +15,7 @@ from actorhost.core.errors import InvalidInputError, UsageError
 from actorhost.core.failures import as_object_error
 from actorhost.core.times import Instant, to_datetime
 from actorhost.host.api.extension import ExtensionHost
-from actorhost.lifecycle.jobs import Job, Jobs
+from actorhost.lifecycle.jobs import EndJob, Job, Jobs
 from actorhost.storage.migrations import Migrations
 from actorhost.storage.storage import Storage
 from actorhost.storage.tables import Tables
@@ -106,6 +106,8 @@ class Capability:
     """For a version of its tables, statements that make it at once, if that is quicker than all the migrations."""
     _syncs_in_jobs: ClassVar[bool] = False
     """Whether its jobs sync before any side effect, and so may begin before the turn that starts them is durable."""
+    _lasting_jobs: ClassVar[Container[str]] = ()
+    """The names of the jobs that go to `_begin_lasting_job`, and not to `on_job`."""
     _services: Services | None = None
 
     @property
@@ -135,6 +137,10 @@ class Capability:
     async def on_request(self, request: Request) -> Response | None:
         """May answer a request, before later capabilities and the object's own `on_request` see it."""
         return None
+
+    def _begin_lasting_job(self, job: Job, end: EndJob) -> None:
+        """Begin a job that needs no task of its own, and that runs until `end` is called."""
+        raise NotImplementedError
 
     def _on_simulated_crash(self) -> None:
         """A crash calls no hook. But the tasks of a simulated one have to be able to end, once the scenario has."""

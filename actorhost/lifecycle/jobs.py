@@ -6,7 +6,7 @@ import enum
 import operator
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 import attrs
 
@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 DEFAULT_RETRY = Policy(limit=8, delay=2 * SECOND, backoff="exponential", max_delay=DAY)
 PAYLOAD = Codec("the payload", "the annotation of the callback's first parameter")
+
+EndJob: TypeAlias = Callable[[Exception | None], None]
+"""Ends a lasting job, as if `on_job` had returned None or had raised. Any code may call it, and it raises nothing."""
 
 MIGRATIONS = [
     [
@@ -52,6 +55,9 @@ class JobState(enum.StrEnum):
     HELD = "held"
     """Its code is gone. It is looked at again when a host starts."""
     FAILED = "failed"
+
+
+_RUNNING = JobState.RUNNING
 
 
 @attrs.frozen
@@ -145,6 +151,10 @@ class JobTable:
     def is_running(self, owner: str, id: str) -> bool:
         return (owner, id) in self._running()
 
+    def may_be_running(self, key: tuple[str, str]) -> bool:
+        """Going by what is remembered, so that nothing can be raised."""
+        return self.host.file.revoked or key in self._tables._cached().get("running", (key,))
+
     def _running(self) -> dict[tuple[str, str], Job]:
         if "running" not in (cache := self._tables._cached()):
             jobs = [Job(*row) for row in self._tables.read(f"{_SELECT} WHERE state = 'running'")]
@@ -158,13 +168,14 @@ class JobTable:
     def of_owner(self, owner: str) -> list[Job]:
         return read_jobs(self._tables, owner)
 
-    def due(self, now: int, limit: int) -> list[tuple[str, str]]:
-        query = """SELECT owner, id, rowid = (SELECT rowid FROM _ah_jobs WHERE owner = job.owner AND id = job.id)
+    def due(self, now: int, limit: int) -> list[tuple[str, str, str]]:
+        """Their owners, ids and names."""
+        query = """SELECT owner, id, name, rowid = (SELECT rowid FROM _ah_jobs WHERE owner = job.owner AND id = job.id)
             FROM _ah_jobs AS job WHERE state = 'ready' AND due <= ? ORDER BY due, rowid LIMIT ?"""
         rows = self._tables.read(query, (now, limit))
-        if not all(found for _, _, found in rows):  # It would stay due, and be begun again for ever.
+        if not all(found for *_, found in rows):  # It would stay due, and be begun again for ever.
             raise CorruptFileError(self.host.file.path, "a job that is due cannot be found by its id")
-        return [(owner, id) for owner, id, _ in rows]
+        return [row[:3] for row in rows]
 
     def earliest_waiting(self) -> Earliest:
         if "earliest" not in (cache := self._tables._cached()):
@@ -181,14 +192,14 @@ class JobTable:
     def put(self, job: Job) -> None:
         self._write(f"INSERT OR REPLACE INTO _ah_jobs VALUES (?{', ?' * 11})", *_columns(job), key=(job.owner, job.id))
 
-    def add_running(self, job: Job) -> bool:
-        """Store a job of no payload that has begun, unless its id is taken. Say whether it is stored."""
-        query = """INSERT OR IGNORE INTO _ah_jobs (owner, id, name, state, time, due, standing, failures, payload)
+    def add_running(self, owner: str, id: str, name: str, now: int) -> Job:
+        """Store a job of no payload that has begun."""
+        query = """INSERT OR REPLACE INTO _ah_jobs (owner, id, name, state, time, due, standing, failures, payload)
             VALUES (?, ?, ?, 'running', ?, ?, 0, 0, 'null')"""
-        if stored := self._tables.write(query, (job.owner, job.id, job.name, job._due, job._due)).rowcount > 0:
-            self._running()[job.owner, job.id] = job
-            self._changed()
-        return stored
+        self._tables.write(query, (owner, id, name, now, now))
+        job = self._running()[owner, id] = Job(owner, id, name, _RUNNING, now, now, False, 0, None, None, None, "null")
+        self._changed()
+        return job
 
     def delete(self, owner: str, id: str) -> None:
         was_running = self.is_running(owner, id)
@@ -222,13 +233,26 @@ class JobTable:
         self._changed()
 
 
+class Starter(Protocol):
+    """Begins new jobs in the turn that makes them, which saves a commit. They sync before any side effect."""
+
+    def post_now(self, owner: str, id: str, name: str, now: int) -> bool:
+        """Store a job, and put it among the object's events. False if it has to wait like any other."""
+
+    def may_begin_here(self, now: int) -> bool:
+        """Whether a job that began this instant would overtake none."""
+
+    def begin_here(self, owner: str, id: str, name: str, now: int, begin: Callable[[EndJob], None]) -> None:
+        """Store a lasting job, and call `begin` in place of its capability."""
+
+
 class Jobs:
     """One capability's jobs. A change made while a job is running wins over the outcome of that run."""
 
-    def __init__(self, table: JobTable, owner: str, begin: Callable[[Job], bool]) -> None:
+    def __init__(self, table: JobTable, owner: str, starter: Starter) -> None:
         self._table = table
         self._owner = owner
-        self._begin = begin
+        self._starter = starter
 
     def push(
         self,
@@ -269,7 +293,7 @@ class Jobs:
     def _push_now(self, name: str, id: str) -> None:
         """Push a job that is due, and that may begin before this turn is durable. It syncs before any side effect."""
         now = self._table.host.now()
-        if not self._begin(Job(self._owner, id, name, JobState.RUNNING, now, now, False, 0, None, None, None, "null")):
+        if not self._starter.post_now(self._owner, id, name, now):
             self.push(name, to_datetime(now), id=id)
 
     def get(self, id: str) -> Job | None:

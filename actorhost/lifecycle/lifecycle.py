@@ -18,7 +18,7 @@ from actorhost.host.api.ending import Ending
 from actorhost.host.api.extension import ExtensionHost
 from actorhost.host.api.object import DurableObject
 from actorhost.lifecycle.capability import Again, Capability, GiveUp, Hold, Outcome, RetryAt, Services, check_class
-from actorhost.lifecycle.jobs import Job, Jobs, JobState, JobTable
+from actorhost.lifecycle.jobs import EndJob, Job, Jobs, JobState, JobTable
 from actorhost.storage.storage import Storage
 from actorhost.storage.tables import Tables
 
@@ -64,7 +64,7 @@ class Lifecycle:
             raise UsageError(f"this {type(capability).__name__} belongs to another instance. Create it in __init__.")
         as_new = capability._as_new.get(len(capability.migrations), ())
         tables = Tables(host.file, host.transactions, name, capability.migrations, as_new)
-        capability._services = Services(name, host, self._storage, Jobs(driver.table, name, driver.begin_now), tables)
+        capability._services = Services(name, host, self._storage, Jobs(driver.table, name, driver), tables)
         driver.capabilities[name] = capability
         if cls.on_request is not Capability.on_request:
             host.endpoints.request_handlers.append(capability.on_request)
@@ -120,31 +120,24 @@ class _Driver:
         return self._posted >= JOBS_PER_TURN or len(self._running) >= MAX_RUNNING_JOBS
 
     def start_due_work(self) -> None:
-        for key in self.table.due(self.host.now(), min(JOBS_PER_TURN, MAX_RUNNING_JOBS - len(self._running))):
-            if key in self._running:
+        room = min(JOBS_PER_TURN, MAX_RUNNING_JOBS - len(self._running))
+        for owner, id, name in self.table.due(self.host.now(), room):
+            if (key := (owner, id)) in self._running:
                 self.table.set_state(*key, JobState.NEXT)
                 self._overtaken.add(key)
             else:
                 self.table.set_state(*key, JobState.RUNNING)
-                capability = self.capabilities.get(key[0])
+                capability = self.capabilities.get(owner)
                 # One that need not wait at the gate still must not pass another that does.
                 gated = bool(self._posted_gated) or not (capability and capability._syncs_in_jobs)
-                self._post(key, gated=gated, has_waited=True)
+                self._post(key, name, gated=gated, has_waited=True)
 
-    def begin_now(self, job: Job) -> bool:
-        """Store a new job and begin it in this turn, which saves a commit. False if it would overtake another."""
-        key, ready = (job.owner, job.id), self.table.earliest_waiting().ready
-        is_next = not (self._posted_gated or key in self._running) and (ready is None or ready > job._due)
-        may_begin = is_next and self._slot.may_begin and not (self._is_full or self.host.transactions.active)
-        if begun := may_begin and self.table.add_running(job):
-            self._post(key, gated=False, has_waited=False)
-        return begun
-
-    def _post(self, key: tuple[str, str], *, gated: bool, has_waited: bool) -> None:
+    def _post(self, key: tuple[str, str], name: str, *, gated: bool, has_waited: bool) -> None:
         self._running.add(key)
         self._posted += 1
         self._posted_gated += gated
-        self.host.post(functools.partial(self._run, key, gated, has_waited), gated=gated)
+        lasts = key[0] in self.capabilities and name in self.capabilities[key[0]]._lasting_jobs
+        self.host.post(functools.partial(self._run, key, gated, has_waited), gated=gated, instant=lasts)
 
     def save(self) -> None:
         self._slot.store(self.stored_wake(), held=self.table.earliest_waiting().held is not None)
@@ -169,6 +162,27 @@ class _Driver:
             if not (isinstance(error, ActorHostError) and self.host.file.revoked):
                 self.host.report("capability:failed", {"capability": capability.name}, error)
 
+    # As a Starter
+
+    def post_now(self, owner: str, id: str, name: str, now: int) -> bool:
+        if may := not (self._posted_gated or (owner, id) in self._running) and self._is_next(now):
+            self.table.add_running(owner, id, name, now)
+            self._post((owner, id), name, gated=False, has_waited=False)
+        return may
+
+    def may_begin_here(self, now: int) -> bool:
+        return not self._posted and self._is_next(now)
+
+    def _is_next(self, now: int) -> bool:
+        ready = self.table.earliest_waiting().ready
+        is_first = ready is None or ready > now
+        return is_first and self._slot.may_begin and not (self._is_full or self.host.transactions.active)
+
+    def begin_here(self, owner: str, id: str, name: str, now: int, begin: Callable[[EndJob], None]) -> None:
+        job = self.table.add_running(owner, id, name, now)
+        self._running.add((owner, id))
+        self._begin_lasting(job, begin)
+
     # One job
 
     async def _run(self, key: tuple[str, str], gated: bool, has_waited: bool) -> None:
@@ -177,21 +191,31 @@ class _Driver:
         if self._posted == JOBS_PER_TURN - 1:
             self._slot.changed()
         try:
-            await self._run_to_its_outcome(key, has_waited)
+            await self._run_if_unchanged(key, has_waited)
         except Exception as error:
-            # Otherwise the job would count as running for as long as the object stayed in memory.
-            if not self.host.file.revoked:
-                self.host.file.fail_for(error, f"the job {key[1]!r} could not be read or recorded")
+            self._fail_object(key[1], error)
 
-    async def _run_to_its_outcome(self, key: tuple[str, str], has_waited: bool) -> None:
-        job = self.table.get(*key)
-        outcome: Outcome | _Outage = None
-        if job is not None and job.state is JobState.RUNNING:
-            if self.host.meter is not None:
-                if has_waited and key not in self._cut_off:
-                    self.host.meter.woke(job.owner, job._due)
-                self._cut_off.discard(key)
-            outcome = await self._outcome(job)
+    def _fail_object(self, id: str, error: Exception) -> None:
+        """Otherwise the job would count as running for as long as the object stayed in memory."""
+        if not self.host.file.revoked:
+            self.host.file.fail_for(error, f"the job {id!r} could not be read or recorded")
+
+    async def _run_if_unchanged(self, key: tuple[str, str], has_waited: bool) -> None:
+        if (job := self.table.get(*key)) is None or job.state is not JobState.RUNNING:
+            self._end(key, None, None)
+            return
+        if self.host.meter is not None:
+            if has_waited and key not in self._cut_off:
+                self.host.meter.woke(job.owner, job._due)
+            self._cut_off.discard(key)
+        if (capability := self.capabilities.get(job.owner)) is None:
+            self._end(key, job, Hold(UsageError(f"no capability named {job.owner!r} is installed")))
+        elif job.name in capability._lasting_jobs:
+            self._begin_lasting(job, functools.partial(capability._begin_lasting_job, job))
+        else:
+            self._end(key, job, await self._outcome(capability, job))
+
+    def _end(self, key: tuple[str, str], job: Job | None, outcome: Outcome | _Outage) -> None:
         self._running.remove(key)
         if len(self._running) == MAX_RUNNING_JOBS - 1:
             self._slot.changed()
@@ -202,16 +226,43 @@ class _Driver:
         elif job is not None and self.table.is_running(*key):
             self._apply(job, outcome)
 
-    async def _outcome(self, job: Job) -> Outcome | _Outage:
-        capability = self.capabilities.get(job.owner)
-        if capability is None:
-            return Hold(UsageError(f"no capability named {job.owner!r} is installed"))
+    def _begin_lasting(self, job: Job, begin: Callable[[EndJob], None]) -> None:
+        self.host.job_began()
+        if self.host.listening:
+            self._emit("job:started", job)
+        try:
+            begin(functools.partial(self._end_lasting, job))
+        except Exception as error:
+            self._end_lasting(job, error)
+
+    def _end_lasting(self, job: Job, error: Exception | None) -> None:
+        """It has nearly always been replaced or cancelled. If not, a task writes, since this code may be fenced."""
+        key = job.owner, job.id
+        if error is None and key not in self._overtaken and not self.table.may_be_running(key):
+            self._end(key, None, None)
+            self.host.job_ended()
+        else:
+            self.host.spawn(self._record_end_of_lasting, job, error)
+
+    async def _record_end_of_lasting(self, job: Job, error: Exception | None) -> None:
+        try:
+            outcome = None if error is None else await self._outcome_of_error(self.capabilities[job.owner], job, error)
+            self._end((job.owner, job.id), job, outcome)
+        except Exception as failure:
+            self._fail_object(job.id, failure)
+        finally:
+            self.host.job_ended()
+
+    async def _outcome(self, capability: Capability, job: Job) -> Outcome | _Outage:
         if self.host.listening:
             self._emit("job:started", job)
         try:
             return self._checked(await capability.on_job(job))
         except BaseException as raised:
             error = as_object_error(raised)
+        return await self._outcome_of_error(capability, job, error)
+
+    async def _outcome_of_error(self, capability: Capability, job: Job, error: Exception) -> Outcome | _Outage:
         self.host.file.check()
         self._emit("job:failed", job, error)
         if is_storage_fault(error):

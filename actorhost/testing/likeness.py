@@ -51,7 +51,7 @@ class Likeness(trio.abc.Instrument):
         self._machine = machine
         self._moment = 0
         self._woken: set[trio.lowlevel.Task] = set()
-        self._ending_jobs: set[trio.lowlevel.Task] = set()
+        self._dismissed: set[trio.lowlevel.Task] = set()
         """Woken too, but they will run none of the user's code."""
         self._commits: Counter[ObjectId] = Counter()
         """Those of this moment."""
@@ -75,8 +75,8 @@ class Likeness(trio.abc.Instrument):
     def task_scheduled(self, task: trio.lowlevel.Task) -> None:
         if _is_service(task):
             return
-        if _has_only_its_job_to_end(task) and self._is_alone():
-            self._ending_jobs.add(task)
+        if _is_dismissed_supervisor(task) and self._is_alone():
+            self._dismissed.add(task)
         else:
             self._woken.add(task)
 
@@ -86,7 +86,7 @@ class Likeness(trio.abc.Instrument):
         return len(nodes) == 1 and len(nodes[0].activations) == 1 and not self._has_audience(nodes[0])
 
     def _is_only_ours(self, task: trio.lowlevel.Task) -> bool:
-        return task in self._ending_jobs or _is_service(task)
+        return task in self._dismissed or _is_service(task)
 
     def before_task_step(self, task: trio.lowlevel.Task) -> None:
         self._woken.discard(task)
@@ -94,7 +94,7 @@ class Likeness(trio.abc.Instrument):
     def task_stepped(self, task: trio.lowlevel.Task) -> None:
         if not self._is_only_ours(task):
             self.move_on()
-        self._ending_jobs.discard(task)
+        self._dismissed.discard(task)
 
     def move_on(self) -> None:
         """The user's code may have run."""
@@ -214,10 +214,10 @@ def _is_service(task: trio.lowlevel.Task) -> bool:
     return code is not None and code.co_filename.startswith(_SERVICES)
 
 
-def _has_only_its_job_to_end(task: trio.lowlevel.Task) -> bool:
-    """It has supervised an attempt whose outcome is written."""
-    frames = (frame for frame in frames_of(task.coro) if frame.f_code is Attempt.supervise.__code__)
-    return any((attempt := frame.f_locals["self"]).over and attempt.storage_error is None for frame in frames)
+def _is_dismissed_supervisor(task: trio.lowlevel.Task) -> bool:
+    """It has supervised an attempt that is over."""
+    frames = (frame for frame in frames_of(task.coro) if frame.f_code is Attempt._supervise.__code__)
+    return any(frame.f_locals["self"].over for frame in frames)
 
 
 @functools.lru_cache(maxsize=1024)

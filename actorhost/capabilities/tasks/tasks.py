@@ -38,7 +38,7 @@ from actorhost.core.times import Instant, instant_us, to_datetime
 from actorhost.host.messaging.inbox import Arrival
 from actorhost.host.metrics.instruments import Level
 from actorhost.lifecycle.capability import Capability, Outcome
-from actorhost.lifecycle.jobs import Job
+from actorhost.lifecycle.jobs import EndJob, Job
 from actorhost.lifecycle.registry import Registry, check_function
 
 I = TypeVar("I", default=Any)  # noqa: E741
@@ -75,6 +75,7 @@ class Tasks(Capability):
     migrations = MIGRATIONS
     _as_new: ClassVar = {len(MIGRATIONS): AS_NEW}
     _syncs_in_jobs = True
+    _lasting_jobs = (RUN_JOB,)
 
     def __init__(
         self,
@@ -318,7 +319,10 @@ class Tasks(Capability):
             self._engine.start()
 
     async def on_job(self, job: Job) -> None:
-        await self._engine.run_job(job)
+        await self._engine.settler.run_job(job)
+
+    def _begin_lasting_job(self, job: Job, end: EndJob) -> None:
+        self._engine.advance(int(job.id), end)
 
     async def on_job_error(self, job: Job, error: Exception) -> Outcome:
         if job.name != RUN_JOB:

@@ -257,9 +257,9 @@ class Instance:
         if not (tasks.busy or tasks.cancelled):
             self._owner.became_idle()
 
-    def post(self, work: Callable[[], Awaitable[object]], *, gated: bool = True) -> None:
+    def post(self, work: Callable[[], Awaitable[object]], *, gated: bool = True, instant: bool = False) -> None:
         self.tasks.keep_awake()
-        event = _DueWork(functools.partial(self._run_due_work, work))
+        event = _DueWork(functools.partial(self._run_due_work, work), instant)
         if gated:
             self.file.gate.hold(lambda dropped: self.let_sleep() if dropped else self.admission.enqueue(event))
         else:
@@ -268,11 +268,17 @@ class Instance:
 
     async def _run_due_work(self, work: Callable[[], Awaitable[object]]) -> None:
         if not self.draining:  # Otherwise it stays due, for the next host.
-            self.in_flight.jobs += 1
+            self.job_began()
             try:
                 await work()
             finally:
-                self.in_flight.job_finished()
+                self.job_ended()
+
+    def job_began(self) -> None:
+        self.in_flight.jobs += 1
+
+    def job_ended(self) -> None:
+        self.in_flight.job_finished()
 
     def watching(self) -> contextlib.AbstractContextManager[None]:
         return self.in_flight.watching()
@@ -468,7 +474,7 @@ class Instance:
 @attrs.frozen
 class _DueWork:
     run: Callable[[], Awaitable[object]]
-    instant: bool = False
+    instant: bool
 
 
 @attrs.frozen

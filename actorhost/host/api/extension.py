@@ -107,8 +107,16 @@ class Running(Protocol):
 
     def let_sleep(self) -> None: ...
 
-    def post(self, work: Callable[[], Awaitable[object]], *, gated: bool = True) -> None:
-        """Run due work as an event: if `gated`, once all writes so far are durable. A shutdown lets it finish."""
+    def post(self, work: Callable[[], Awaitable[object]], *, gated: bool = True, instant: bool = False) -> None:
+        """Run due work as an event: if `gated`, once all writes so far are durable. A shutdown lets it finish.
+
+        Work that is `instant` never suspends, and gets no task of its own.
+        """
+
+    def job_began(self) -> None:
+        """Until `job_ended`, a shutdown waits as it does for work from `post`."""
+
+    def job_ended(self) -> None: ...
 
     def set_timer(self, callback: Callable[[], None], when: int | None) -> None:
         """Call `callback` at `when`, instead of at any time set before; or, given None, not at all."""

@@ -6,13 +6,14 @@ import asyncio
 import hashlib
 import math
 from collections.abc import Awaitable, Callable, Sequence
-from typing import NoReturn
+from typing import NoReturn, TypeAlias
 
 import trio
 
 from actorhost.capabilities.tasks.attempt.branches import Branches, Wait
 from actorhost.capabilities.tasks.attempt.owner import RunOwner
 from actorhost.capabilities.tasks.attempt.signal import CancelHandle
+from actorhost.capabilities.tasks.attempt.supervisor import Supervisor
 from actorhost.capabilities.tasks.errors import StepTimeoutError
 from actorhost.capabilities.tasks.rules.runs import LONGEST_PAUSE, overdue
 from actorhost.capabilities.tasks.rules.verdicts import Complete, Fail, Outcome, Park
@@ -27,6 +28,9 @@ from actorhost.core.fence import current_fence
 from actorhost.core.wakeup import Wakeup
 from actorhost.host.messaging.protocol import Outcome as Reply
 from actorhost.lifecycle.capability import Services
+from actorhost.lifecycle.jobs import EndJob
+
+Handler: TypeAlias = Callable[[], Awaitable[object]]
 
 STALLED = Park("interrupted", None, frozenset({b""}))
 
@@ -34,14 +38,14 @@ STALLED = Park("interrupted", None, frozenset({b""}))
 class Attempt(CancelHandle):
     """Runs a handler until it returns, raises or parks, or until it is stopped from outside.
 
-    The handler has a trio task of its own, while the task of the run's job stays in `supervise`. The supervisor
-    enforces the run's deadline and the steps' timeouts, replays branches in order, and parks the run once all of
-    them only wait. It does not wait for the handler to exit, so a handler that ignores cancellation delays nothing.
+    The handler has a trio task of its own, and the *supervisor* another. That enforces the run's deadline and the
+    steps' timeouts, replays branches in order, and parks the run once all of them only wait. The run's job ends with
+    the attempt, and does not wait for the handler to exit, so a handler that ignores cancellation delays nothing.
 
     Every ending comes to `stop`, which the owner calls once it has stored the outcome. From then on `over` is true,
     the handler is fenced and cancelled, and whatever it returns or raises is ignored.
 
-    A handler that is `paused` at a park stays where it is, with no supervisor, and does not keep its object awake. The
+    A handler that is `paused` at a park stays where it is, with no job, and does not keep its object awake. The
     run's next attempt is then this object again.
 
     An attempt of a run that is to be undone is `frozen`: a branch that comes to an unfinished step stays there.
@@ -56,52 +60,30 @@ class Attempt(CancelHandle):
         self.over = self.frozen = self.paused = False
         self.steps = 0
         """How many the run's journal has."""
-        self._wakeup = Wakeup(often_untimed=True)
-        self.branches = Branches(services, self._wakeup)
-        self.storage_error: Exception | None = None
-        """Why its outcome could not be stored."""
+        self._supervisor = Supervisor(services.spawn, self._supervise)
+        self.branches = Branches(services, self._supervisor)
+        self._job: EndJob | None = None
         self._reactions: list[tuple[BaseException, str]] = []
         self._callbacks: dict[CancelHandle, None] = {}
         self._timeouts: dict[CancelHandle, tuple[float, str, float]] = {}
         self._next_timeout = math.inf
         """None of `_timeouts` is earlier."""
 
-    def start(self, handler: Callable[[], Awaitable[object]], shortest_park: Callable[[], int]) -> None:
-        self.services.spawn(self._run_handler, handler, shortest_park)
+    def start(self, handler: Handler, shortest_park: Callable[[], int], job: EndJob, *, synced: bool) -> None:
+        """`job` is called as the attempt ends or pauses. If `synced`, the handler waits for the claim to be durable."""
+        self._wake_at_deadline(not self.frozen)
+        self._job = job
+        self.services.spawn(self._run_handler, handler, shortest_park, synced)
 
-    async def supervise(self) -> None:
-        """Return when the attempt is over or paused. Raise if its outcome could not be stored."""
-        if self.branches.is_paused and not (self.paused or self.frozen):
-            self.branches.unpause()
-            await self._order_and_park()
-        while not (self.over or self.paused):
-            if self.frozen and self._has_halted():
-                self._interrupt()
-                break
-            self._wake_at_deadline(not self.frozen)
-            await self._wakeup.wait_until(min(self.branches.may_park_at, self._next_timeout))
-            self.check_deadline()
-            self._time_out_callbacks()
-            await self._order_and_park()
-        if self.storage_error is not None:
-            raise self.storage_error
-
-    def _wake_at_deadline(self, wanted: bool) -> None:
-        if self.run.deadline is not None:
-            self.services._host.set_timer(self._wakeup.notify, self.run.deadline if wanted else None)
-
-    async def _order_and_park(self) -> None:
-        await self.branches.release_in_order()
-        if not (self.over or self.paused) and (park := self.branches.ready_to_park()):
-            self.conclude(park)
-
-    async def _run_handler(self, handler: Callable[[], Awaitable[object]], shortest_park: Callable[[], int]) -> None:
+    async def _run_handler(self, handler: Handler, shortest_park: Callable[[], int], synced: bool) -> None:
+        if synced:
+            await self.services.storage.sync()
         current_fence.set(self.fence)
         self.branches.begin(shortest_park, self._interrupt)
         outcome: Complete | Fail | None = None
         try:
             with self.scope():
-                if not self.over:
+                if not (self.over or self._is_halted):
                     outcome = Complete(await handler())
         except BaseException as error:
             outcome = Fail(as_object_error(error))
@@ -109,6 +91,38 @@ class Attempt(CancelHandle):
         if outcome is not None and not self.over:
             self.conclude(outcome)
         self.branches.let_go()
+
+    async def _supervise(self, wakeup: Wakeup) -> None:
+        branches = self.branches
+        try:
+            while not (self.over or self.paused):
+                if self._is_halted:
+                    self._interrupt()
+                elif branches.is_paused:
+                    await self._go_on_from_pause()
+                else:
+                    await self._look()
+                    if not (self.over or branches.is_paused or self._is_halted):
+                        self._wake_at_deadline(not self.frozen)
+                        await wakeup.wait_until(min(branches.may_park_at, self._next_timeout))
+        except Exception as error:
+            self._end_job(error)
+
+    async def _go_on_from_pause(self) -> None:
+        await self.services.storage.sync()
+        if not (self.over or self.frozen):
+            self.branches.unpause()
+
+    async def _look(self) -> None:
+        self.check_deadline()
+        self._time_out_callbacks()
+        await self.branches.release_in_order()
+        if not (self.over or self.paused) and (park := self.branches.ready_to_park()):
+            self.conclude(park)
+
+    def _wake_at_deadline(self, wanted: bool) -> None:
+        if self.run.deadline is not None:
+            self.services._host.set_timer(self._supervisor.notify, self.run.deadline if wanted else None)
 
     def idempotency_key(self, name: str) -> str:
         token = f"{self.run.token}/{self.run.generation}" if self.run.generation else self.run.token
@@ -128,11 +142,19 @@ class Attempt(CancelHandle):
 
     def conclude(self, outcome: Outcome) -> None:
         """End the attempt from inside, in a way that the handler cannot catch."""
+        job, self._job, failure = self._job, None, None
         try:
             self.owner.conclude(self.run, outcome)
         except Exception as error:
-            # This may be the handler's task, which could swallow the error. The supervisor raises it instead.
-            self.storage_error = error
+            failure = error  # This may be the handler's task, which could swallow it. The job fails with it instead.
+        self._job = job
+        if self.over or self.paused:
+            self._end_job(failure)
+
+    def _end_job(self, error: Exception | None = None) -> None:
+        job, self._job = self._job, None
+        if job is not None:
+            job(error)
 
     def _interrupt(self) -> None:
         if self.paused:
@@ -152,10 +174,11 @@ class Attempt(CancelHandle):
         self.frozen = True
         for handle in (self, *self._callbacks):
             handle.set_signal(reason)
-        self._wakeup.notify()
+        self._supervisor.notify()
 
-    def _has_halted(self) -> bool:
-        return not self._callbacks
+    @property
+    def _is_halted(self) -> bool:
+        return self.frozen and not self._callbacks
 
     def try_to_pause(self) -> bool:
         """The run has parked. Say whether the handler can stay where it is."""
@@ -165,11 +188,16 @@ class Attempt(CancelHandle):
         self._wake_at_deadline(False)
         host.set_timer(self._interrupt, host.now() + LONGEST_PAUSE)
         host.let_sleep()  # The handler's task no longer counts.
-        self._wakeup.notify()
+        self._supervisor.notify()
         return True
 
+    def resume(self, job: EndJob) -> None:
+        """Like `start`, after `unpause`."""
+        self._job = job
+        self._supervisor.notify()
+
     def unpause(self, run: Run) -> None:
-        """The run has been claimed again. Its branches go on in `supervise`."""
+        """The run has been claimed again."""
         self.run, self.paused = run, False
         self.services._host.set_timer(self._interrupt, None)
         self.services._host.keep_awake()
@@ -182,8 +210,9 @@ class Attempt(CancelHandle):
         for callback in self._callbacks:
             callback.set_signal(reason)
         super().stop(reason)
+        self._supervisor.dismiss()
         self.branches.end()
-        self._wakeup.notify()
+        self._end_job()
 
     async def unwind(self) -> NoReturn:
         """Leave an attempt that is over: raise a cancellation, or `FencedError` if trio code has shielded itself."""
@@ -247,7 +276,7 @@ class Attempt(CancelHandle):
     def remove_callback(self, callback: CancelHandle) -> None:
         del self._callbacks[callback]
         if self.frozen:
-            self._wakeup.notify()
+            self._supervisor.notify()
 
     async def with_timeout(self, seconds: float, name: str, callback: CancelHandle, work: Awaitable[object]) -> object:
         """Await the work of the step `name`, and stop it after `seconds`. If it is stopped, this gives None.
@@ -257,7 +286,7 @@ class Attempt(CancelHandle):
         deadline = trio.current_time() + seconds
         self._timeouts[callback] = (deadline, name, seconds)
         self._next_timeout = min(self._next_timeout, deadline)
-        self._wakeup.notify_by(deadline)
+        self._supervisor.notify_by(deadline)
         try:
             with callback.scope():
                 return await work

@@ -14,6 +14,7 @@ import trio
 
 from actorhost.capabilities.tasks.attempt.current import running_step
 from actorhost.capabilities.tasks.attempt.guests import Guests
+from actorhost.capabilities.tasks.attempt.supervisor import Supervisor
 from actorhost.capabilities.tasks.rules.runs import joint_park
 from actorhost.capabilities.tasks.rules.steps import UNJOURNALED, ReplayKey, timed_key
 from actorhost.capabilities.tasks.rules.verdicts import Park
@@ -23,7 +24,6 @@ from actorhost.core.bridge.tracking import Group, Timer, TrackedTask, current_ha
 from actorhost.core.errors import UsageError
 from actorhost.core.times import SECOND
 from actorhost.core.trio_internals import deadline_of, descendants, has_exited, waits_for_children
-from actorhost.core.wakeup import Wakeup
 from actorhost.host.messaging.protocol import Outcome
 from actorhost.lifecycle.capability import Services
 
@@ -96,10 +96,9 @@ class Branches:
     A handler with no open nursery and at most one guest is `alone`, and needs none of this.
     """
 
-    def __init__(self, services: Services, supervisor: Wakeup) -> None:
+    def __init__(self, services: Services, supervisor: Supervisor) -> None:
         self._services = services
         self._supervisor = supervisor
-        self._notify_supervisor = supervisor.notify
         self._shortest_park: Callable[[], int] = int
         self._interrupt: Callable[[], object] = int
         self._is_watched = self._is_over = False
@@ -195,7 +194,7 @@ class Branches:
         if task in self._blockers and (_has_ended(task) or self._allows_park(task)):
             self._blockers.remove(task)
         if self._waits and not self._blockers:
-            self._notify_supervisor()
+            self._supervisor.notify()
 
     def _watch(self) -> None:
         if (wanted := bool(self._waits or self._replay_heap) and not self.is_paused) != self._is_watched:
@@ -283,7 +282,7 @@ class Branches:
     def reconsider_park(self) -> None:
         """The reasons for not parking may be gone."""
         self._blockers.clear()
-        self._notify_supervisor()
+        self._supervisor.notify()
 
     def notify_event(self, event_type: EventType) -> None:
         """Resume the branches that wait in memory for this type of event."""
@@ -366,7 +365,7 @@ class Branches:
 
     def _hold(self, key: ReplayKey, held: Held) -> None:
         if not self._replay_heap:
-            self._notify_supervisor()
+            self._supervisor.notify()
         heapq.heappush(self._replay_heap, (key, next(self._tiebreakers), held))
         self._watch()
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import NoReturn
 
 import trio
 
-from actorhost.capabilities.tasks.attempt.attempt import STALLED, Attempt
+from actorhost.capabilities.tasks.attempt.attempt import STALLED, Attempt, Handler
 from actorhost.capabilities.tasks.attempt.journal import Journal, Undo
 from actorhost.capabilities.tasks.rules.verdicts import Fail, Outcome
 from actorhost.capabilities.tasks.snapshots import StepKind
@@ -17,6 +17,7 @@ from actorhost.capabilities.tasks.tables.runs import Run
 from actorhost.capabilities.tasks.tables.steps import StepRecord, Steps, StepState
 from actorhost.core.bridge.either import Task, current_task
 from actorhost.core.errors import FencedError
+from actorhost.core.reply import Reply
 from actorhost.core.trio_internals import ignore_in
 from actorhost.lifecycle.capability import Services
 
@@ -45,12 +46,12 @@ class Search(Attempt):
         self.skipping = False
         self.error: Exception | None = None
 
-    async def replay(self, handler: Callable[[], Awaitable[object]], journal: SearchJournal) -> None:
+    async def replay(self, handler: Handler, journal: SearchJournal) -> None:
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._watch, journal)
-                self.start(handler, int)
-                await self.supervise()
+                self.start(handler, int, (ended := Reply()).release, synced=False)
+                await ended.wait()
                 nursery.cancel_scope.cancel()
         finally:
             self.end()
@@ -70,7 +71,8 @@ class Search(Attempt):
         if not self.over:
             self.stop(FencedError(f"run {self.run.run_id!r} is being undone"))
 
-    def _has_halted(self) -> bool:
+    @property
+    def _is_halted(self) -> bool:
         return False
 
     async def stall(self) -> NoReturn:

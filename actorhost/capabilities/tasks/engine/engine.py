@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Awaitable, Callable
 
-from actorhost.capabilities.tasks.attempt.attempt import Attempt
+from actorhost.capabilities.tasks.attempt.attempt import Attempt, Handler
 from actorhost.capabilities.tasks.attempt.journal import Journal
 from actorhost.capabilities.tasks.attempt.requests import Tag, has_open_requests, reply_type, withdraw_requests
 from actorhost.capabilities.tasks.engine.collector import Collector
 from actorhost.capabilities.tasks.engine.failures import OnError
 from actorhost.capabilities.tasks.engine.live import LiveAttempts
-from actorhost.capabilities.tasks.engine.queue import RUN_JOB, RunQueue
+from actorhost.capabilities.tasks.engine.queue import RunQueue
 from actorhost.capabilities.tasks.engine.reports import Reports
 from actorhost.capabilities.tasks.engine.settler import Settler
 from actorhost.capabilities.tasks.engine.views import emit_run
@@ -37,10 +36,11 @@ from actorhost.core.times import to_datetime
 from actorhost.core.tracing import span
 from actorhost.host.messaging.protocol import Outcome as Reply
 from actorhost.lifecycle.capability import Services
-from actorhost.lifecycle.jobs import Job
+from actorhost.lifecycle.jobs import EndJob
 from actorhost.lifecycle.registry import Registry
 
 _ANY_REPLY = reply_type("")
+_FIRST_CLAIM = Claim(0)
 
 
 class Engine:
@@ -90,9 +90,6 @@ class Engine:
         for attempt in self._attempts.values():
             attempt.branches.reconsider_park()
 
-    async def run_job(self, job: Job) -> None:
-        await (self._advance(int(job.id)) if job.name == RUN_JOB else self.settler.run_job(job))
-
     def give_up(self, number: int, error: Exception) -> None:
         """Fail a run that could not be begun, parked or settled, so that its waiters and the queue go on."""
         if (run := self.runs.by_number(number)) is not None:
@@ -121,6 +118,16 @@ class Engine:
         self._queue.begin(run)
         self.emit("task:accepted", run)
         return run
+
+    def accept_child(self, run: Run, input: str) -> Run:
+        """Nobody has seen it yet, so one that can begin at once is stored as claimed, which saves a write."""
+        now = run.created_at
+        if not (run.definition in self._handlers and self._slot_free and self._queue.may_begin_here(now)):
+            return self.accept(run, "null", input)
+        claimed = self.runs.add(rules.claim(run, _FIRST_CLAIM, now), "null", input)
+        self.emit("task:accepted", claimed)
+        self._queue.begin_here(claimed, functools.partial(self._attempt, run, claimed, input))
+        return claimed
 
     def _note_accepted(self, run: Run, input: str) -> None:
         file = self._services._host.file
@@ -189,16 +196,20 @@ class Engine:
 
     # Beginning attempts
 
-    async def _advance(self, number: int) -> None:
+    def advance(self, number: int, end: EndJob) -> None:
         """A run's job has come due: attempt the run, queue it, park it or fail it."""
         run, now = self.runs.by_number(number), self._services._host.now()
-        if run is None or run.settled_at is not None:
-            return
+        if run is None or run.settled_at is not None or (verdict := self._claim_or_put_off(run, now)) is None:
+            end(None)
+        else:
+            self._attempt(run, self.runs.save(rules.claim(run, verdict, now)), None, end)
+
+    def _claim_or_put_off(self, run: Run, now: int) -> Claim | None:
         defined = run.definition in self._handlers
         elsewhere = not defined and self._services._host.other_code_is_running()
         verdict = rules.on_due(run, now, defined=defined, may_be_defined_elsewhere=elsewhere)
         if run.state is RunState.RUNNING:
-            lost = interrupted_step(self.steps.read(number, results=False))
+            lost = interrupted_step(self.steps.read(run.number, results=False))
             self.emit("task:attempt:interrupted", run, attempt=run.attempt, step=lost.name if lost else None)
         if not isinstance(verdict, Claim):
             self._carry_out(run, verdict)
@@ -211,55 +222,52 @@ class Engine:
             if not run.queued:
                 self._park_waiting_attempts()
         else:
-            await self._attempt(run, verdict)
+            return verdict
+        return None
 
     @property
     def _slot_free(self) -> bool:
         return self._options.max_concurrent is None or len(self._attempts) < self._options.max_concurrent
 
-    async def _attempt(self, due: Run, verdict: Claim) -> None:
-        host = self._services._host
-        run = self.runs.save(rules.claim(due, verdict, host.now()))
+    def _attempt(self, due: Run, run: Run, input: str | None, end: EndJob) -> None:
+        """Begin the attempt of a run that has been claimed. `due` is its row before that."""
         self.emit("task:attempt:started", run, attempt=run.attempt)
-        attempt, handler = self._attempts.unpause(run), None
-        if attempt is None:
+        if (attempt := self._attempts.unpause(run)) is None:
             attempt = self._attempts[run.token] = Attempt(self._services, self, run)
-            handler = self._replay(attempt, due)
+            is_new = self._accepting_turn == self._services._host.file.turn and run.token in self._accepted
+            handler = self._replay(attempt, due, self._accepted.pop(run.token, input))
+        else:
+            is_new, handler = False, None
         if due.queued and self._slot_free:
             self._queue.offer_slot()
-        if not due.attempt and (due.parent is not None or self._is_accepted_in_open_turn(run)):
-            # Its start is durable in its parent's outbox, or nobody has heard of it. So its first step can join in.
-            host.join_turn()
-        else:
-            await self._services.storage.sync()
-        if handler is not None:
-            attempt.start(handler, functools.partial(self._shortest_park, attempt))
-        await attempt.supervise()
+        if handler is None:
+            attempt.resume(end)
+            return
+        # Its start is durable in its parent's outbox, or nobody has heard of it. So its first step can join in.
+        if joins := not due.attempt and (due.parent is not None or is_new):
+            self._services._host.join_turn()
+        attempt.start(handler, functools.partial(self._shortest_park, attempt), end, synced=not joins)
 
-    def _is_accepted_in_open_turn(self, run: Run) -> bool:
-        return self._accepting_turn == self._services._host.file.turn and run.token in self._accepted
-
-    def _replay(self, attempt: Attempt, due: Run) -> Callable[[], Awaitable[object]]:
-        """What takes a run from its first line. `due` is its row before it was claimed."""
+    def _replay(self, attempt: Attempt, due: Run, input: str | None) -> Handler:
+        """What takes a run from its first line. Its input is read if it is not given."""
+        call_handler = functools.partial(self._call_handler, input)
         if due.cause is not None:
-            collector = Collector(self._services, attempt.run, self.steps, self.events, self._call_handler)
+            collector = Collector(self._services, attempt.run, self.steps, self.events, call_handler)
             return functools.partial(collector.undo, attempt)
         records = self.steps.read(due.number) if due.attempt else []
         interrupted = interrupted_step(records) if rules.was_interrupted(due) else None
         journal = Journal(attempt, self.steps, self.events, records)
-        return functools.partial(self._call_handler, attempt, journal, interrupted)
+        return functools.partial(call_handler, attempt, journal, interrupted)
 
-    async def _call_handler(self, attempt: Attempt, journal: Journal, interrupted: InterruptedStep | None) -> object:
-        run, handler = attempt.run, self._handlers[attempt.run.definition]
+    async def _call_handler(
+        self, text: str | None, attempt: Attempt, journal: Journal, interrupted: InterruptedStep | None
+    ) -> object:
+        run, handler, tracer = attempt.run, self._handlers[attempt.run.definition], self._services._host.tracer
         step: Step = Step(attempt, journal, self._definitions, self._options, interrupted)
-        attributes = {**attributes_of(self._services.id), "run_id": run.run_id, "attempt": run.attempt}
-        with span(self._services._host.tracer, f"task {run.definition}", attributes):
-            input = INPUT.decode(self._input_of(run), input_type(handler))
+        attributes = tracer and {**attributes_of(self._services.id), "run_id": run.run_id, "attempt": run.attempt}
+        with span(tracer, f"task {run.definition}", attributes or {}):
+            input = INPUT.decode(text or self.runs.input(run), input_type(handler))
             return await call(handler, input, step)
-
-    def _input_of(self, run: Run) -> str:
-        """It is given from memory only once, since a run that continues as new has another."""
-        return self._accepted.pop(run.token) if run.token in self._accepted else self.runs.input(run)
 
     def _shortest_park(self, attempt: Attempt) -> int:
         """Zero in a shutdown; and while another run needs the slot, which a series of waits in memory could starve."""

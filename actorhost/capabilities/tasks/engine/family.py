@@ -56,7 +56,7 @@ class Family:
         if run is None:
             name = definition or self._name_of(function)
             token, now = self._engine.new_token(), self._services._host.now()
-            run = self._engine.accept(Run(0, run_id, None, token, name, retain, now, parent=parent), "null", input)
+            run = self._engine.accept_child(Run(0, run_id, None, token, name, retain, now, parent=parent), input)
         if Link.from_json(parent).tag is None:
             return DONE
         if run.settled_at is not None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from actorhost.capabilities.tasks.rules.runs import dequeue, is_backing_off, next_wake, reach_front
 from actorhost.capabilities.tasks.tables.runs import Run, Runs
 from actorhost.core.times import to_datetime
 from actorhost.lifecycle.capability import Services
-from actorhost.lifecycle.jobs import JobState
+from actorhost.lifecycle.jobs import EndJob, JobState
 
 RUN_JOB = "run"
 RUNS_CHECKED_AT_EVERY_START = 100
@@ -45,6 +47,14 @@ class RunQueue:
             self.schedule(run)
         else:
             self._services.jobs._push_now(RUN_JOB, str(run.number))
+
+    def may_begin_here(self, now: int) -> bool:
+        return self._services.jobs._starter.may_begin_here(now) and self._runs.first_queued() is None
+
+    def begin_here(self, run: Run, begin: Callable[[EndJob], None]) -> None:
+        """Give its job to a run that has been accepted as claimed."""
+        jobs = self._services.jobs
+        jobs._starter.begin_here(jobs._owner, str(run.number), RUN_JOB, run.created_at, begin)
 
     def schedule(self, run: Run, *, standing: bool = False) -> None:
         when = next_wake(run, self._services._host.now())
