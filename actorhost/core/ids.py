@@ -60,7 +60,7 @@ def name_to_bytes(name: str) -> bytes:
 
 def name_to_column(name: str | None) -> str | bytes | None:
     """A name as SQLite can hold it: text, unless it has a lone surrogate."""
-    return name_to_bytes(name) if name is not None and re.search("[\ud800-\udfff]", name) else name
+    return name if name is None or name.isascii() or not re.search("[\ud800-\udfff]", name) else name_to_bytes(name)
 
 
 def name_from_column(column: str | bytes | None) -> str | None:

@@ -74,7 +74,8 @@ class File:
         self.turn = 0
         """How many have begun."""
         self.failure: Exception | None = None
-        self._thread = get_ident()
+        self.usable_by = get_ident()
+        """The thread that may use it, or zero once it is revoked. Comparing this spares a call of `check`."""
         self._refusal: Exception | None = None
 
     # Statements
@@ -83,7 +84,7 @@ class File:
         """Raise unless the caller may use this file."""
         if self._refusal is not None:
             raise copy.copy(self._refusal)
-        if get_ident() != self._thread:
+        if get_ident() != self.usable_by:
             raise UsageError(
                 "storage belongs to the event loop and cannot be used from a thread. "
                 "Return the data to the awaiting code, or go through trio.from_thread.run_sync."
@@ -99,7 +100,7 @@ class File:
         """The connection, inside the turn's transaction."""
         if self.fenced and (fence := current_fence.get()) is not None:
             fence.check()
-        if self._refusal is not None or get_ident() != self._thread:  # Saves a call for each statement.
+        if get_ident() != self.usable_by:
             self.check()
         if not self.dirty:
             self._turn_connection = connection = self.backing.connection(full=True)
@@ -226,7 +227,7 @@ class File:
 
     def revoke(self, reason: Exception) -> None:
         """Refuse all further use. The open turn is still committed."""
-        self._refusal = self._refusal or reason
+        self._refusal, self.usable_by = self._refusal or reason, 0
 
     @property
     def revoked(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Sequence
+from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from actorhost.core.errors import NewerFormatError
@@ -45,7 +46,8 @@ class Tables:
 
     def _cached(self) -> dict[Any, Any]:
         """What the part remembers of its tables. It is emptied whenever any write is undone."""
-        self._file.check()
+        if get_ident() != self._file.usable_by:
+            self._file.check()
         return self._cache
 
     def read(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any, cast
 
 import trio
 
+from actorhost.core import json_text
 from actorhost.core.errors import UnknownMethodError, UsageError, is_transient
 from actorhost.core.failures import as_object_error
 from actorhost.core.times import SECOND
@@ -110,7 +110,7 @@ class DeliveryInvocation(Invocation):
         if (command := callee.endpoints.commands.get(request.method)) is None:
             raise UsageError(f"{type(callee.object).__name__} has no {request.method.partition(':')[0]} installed")
         arrival = Arrival(request.id, request.withdrawn, request.may_wait, is_repeat)
-        return cast(Outcome, command(arrival, **json.loads(request.arguments)))
+        return cast(Outcome, command(arrival, **json_text.loads(request.arguments)))
 
     def _encode(self, value: Any) -> Encoded:
         return tuple(value)

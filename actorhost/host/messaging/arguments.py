@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
-import json
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
+from actorhost.core import json_text
 from actorhost.core.annotations import parameter_type, result_type, signature
 from actorhost.core.errors import InvalidInputError
 from actorhost.core.ids import ObjectId
@@ -56,11 +56,11 @@ def store_call(fn: object, args: Sequence[object], location: object, what: str) 
     hints, named_hints = _hints(method.function, len(args), tuple(named))
     texts = list(map(_ARGUMENT.encode, args, hints))
     named_texts = dict(zip(named, map(_ARGUMENT.encode, named.values(), named_hints), strict=True))
-    return StoredCall(to, method, json.dumps([texts, named_texts], ensure_ascii=False))
+    return StoredCall(to, method, json_text.dumps([texts, named_texts]))
 
 
 def load_arguments(method: Method, text: str) -> tuple[list[object], dict[str, object]]:
-    texts, named = json.loads(text)
+    texts, named = json_text.loads(text)
     hints, named_hints = _hints(method.function, len(texts), tuple(named))
     values = map(_ARGUMENT.decode, named.values(), named_hints)
     return list(map(_ARGUMENT.decode, texts, hints)), dict(zip(named, values, strict=True))

@@ -150,8 +150,7 @@ class Outbox:
             self.table.add(row)
             self._changed()
         elif lanes.lane_of(purpose, row.digits) is None and self._may_send_now():
-            row.state, row.due = State.SENDING, now
-            self.table.add(row)
+            self.table.add_sending(row)
             self._send([row])
             self._slot.changed()
         else:

@@ -116,6 +116,10 @@ _values, _changing_values = operator.attrgetter(*_COLUMNS), operator.attrgetter(
 _SELECT = f"SELECT {', '.join(_COLUMNS)} FROM _ah_outbox"
 _REREAD = f"SELECT {', '.join(_COLUMNS[:-1])} FROM _ah_outbox WHERE number = ? AND id = ?"
 _INSERT = f"INSERT INTO _ah_outbox ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
+_INSERT_SENDING = """INSERT INTO _ah_outbox (
+    id, stamp, purpose, namespace, digits, name, method, tag, time, due, withdrawn, arguments, state, standing,
+    failures, reported
+) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'sending', 0, 0, 0)"""
 _SAVE = f"UPDATE _ah_outbox SET {', '.join(f'{column} = ?' for column in _CHANGING)} WHERE number = ?"
 _EARLIEST = "SELECT min(due) FROM _ah_outbox WHERE state = '{}' AND due IS NOT NULL"
 _TIMED = (State.DELAYED, State.READY, State.HELD)
@@ -140,6 +144,13 @@ class OutboxTable:
     def add(self, row: Row) -> None:
         """A row that has no number goes behind all others."""
         row.number = self._tables.write(_INSERT, _values(row)).lastrowid
+
+    def add_sending(self, row: Row) -> None:
+        """Like `add`, for a new one that leaves with its turn. sqlite3 is slow to bind None, a bool or an enum."""
+        row.state, row.due = State.SENDING, row.time
+        to = row.namespace, row.digits, row.name, row.method
+        values = row.id, row.stamp, str(row.purpose), *to, row.tag, row.time, row.due, int(row.withdrawn), row.arguments
+        row.number = self._tables.write(_INSERT_SENDING, values).lastrowid
 
     def save(self, row: Row) -> None:
         self._tables.write(_SAVE, (*_changing_values(row), row.number))

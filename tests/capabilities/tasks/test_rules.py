@@ -1,7 +1,7 @@
 """The pure rules, as tables."""
 
-import attrs
 import pytest
+from msgspec.structs import replace
 
 from actorhost import (
     MissingTaskDefinitionError,
@@ -17,7 +17,7 @@ from actorhost.capabilities.tasks.options import DEFAULT_RETRY
 from actorhost.capabilities.tasks.rules.runs import joint_park, must_queue, next_wake, on_due, on_outcome
 from actorhost.capabilities.tasks.rules.steps import retry_wait
 from actorhost.capabilities.tasks.rules.verdicts import Claim, Complete, Fail, Park
-from actorhost.capabilities.tasks.tables.runs import Run
+from actorhost.capabilities.tasks.tables.runs import Run, RunState
 from actorhost.core.times import SECOND
 from tests.capabilities.tasks.bench import DAY
 
@@ -27,7 +27,7 @@ OUT_OF_MEMORY = Fail(MemoryError())
 
 def row(state="running", number=5, retry=None, **fields):
     policy = retry and DEFAULT_RETRY.overridden_by(retry).to_json()
-    return Run(number, "r", None, "token", "job@v1", True, 0, state, interruption_policy=policy, **fields)
+    return Run(number, "r", None, "token", "job@v1", True, 0, RunState(state), interruption_policy=policy, **fields)
 
 
 def backoff(seconds, **counts):
@@ -100,7 +100,7 @@ def test_what_becomes_of_a_run_whose_attempt_has_ended(run, outcome, verdict):
 )
 def test_when_a_run_next_wakes(run, without_deadline, with_deadline):
     assert next_wake(run, NOW) == without_deadline
-    assert next_wake(attrs.evolve(run, deadline=NOW + 5), NOW) == with_deadline
+    assert next_wake(replace(run, deadline=NOW + 5), NOW) == with_deadline
 
 
 @pytest.mark.parametrize(

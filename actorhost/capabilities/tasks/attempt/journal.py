@@ -226,6 +226,13 @@ class Journal:
         record.wait(next(self._sequence), until)
         self._steps.save(self._run, record)
 
+    def request(self, record: StepRecord, target: str, until: int | None) -> None:
+        """Store that a step has sent its request, and waits for the reply."""
+        first = record.state is StepState.NEW and not record.attempts and record.kind != "compensation"
+        record.note_request(target)
+        record.wait(next(self._sequence), until)
+        (self._steps.save_first_request if first and until is None else self._steps.save)(self._run, record)
+
     def begin_wait(self, record: StepRecord, until: int | None) -> bool:
         """Like `wait`, but `until` counts only the first time that the step is reached. Say whether this is it."""
         first = record.state is StepState.NEW

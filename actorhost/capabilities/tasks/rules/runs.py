@@ -6,6 +6,7 @@ import json
 from collections.abc import Collection
 
 import attrs
+from msgspec.structs import replace
 
 from actorhost.capabilities.tasks.errors import (
     MissingTaskDefinitionError,
@@ -150,7 +151,8 @@ def joint_park(parks: Collection[Park]) -> Park:
 
 def claim(run: Run, verdict: Claim, now: int) -> Run:
     """Any unsettled state to `RUNNING`: an attempt begins."""
-    return run.changed(
+    return replace(
+        run,
         state=RunState.RUNNING,
         attempt=run.attempt + 1,
         started_at=run.started_at or now,
@@ -168,7 +170,8 @@ def park(run: Run, verdict: Park, max_concurrent: int | None, steps: int, now: i
 
     A cap of one promises order, which a failure must not change. So under it a run that backs off stays in the queue.
     """
-    return run.changed(
+    return replace(
+        run,
         state=RunState.WAITING,
         wait_reason=verdict.reason,
         wake_at=verdict.until,
@@ -182,29 +185,29 @@ def park(run: Run, verdict: Park, max_concurrent: int | None, steps: int, now: i
 
 def unpark(run: Run, now: int) -> Run:
     """An event that a `WAITING` run awaits has come, so it is due now."""
-    return run.changed(wake_at=now, awaited=None)
+    return replace(run, wake_at=now, awaited=None)
 
 
 def wake_for_replies(run: Run) -> Run:
     """A reply has come while they are being gathered. It goes on awaiting the others, which may make it due sooner."""
-    return run.changed(wake_at=min(run.replay_after, run.wake_at or run.replay_after))
+    return replace(run, wake_at=min(run.replay_after, run.wake_at or run.replay_after))
 
 
 def continue_as_new(run: Run) -> Run:
     """`RUNNING` to `PENDING`."""
-    return run.changed(
-        state=RunState.PENDING, generation=run.generation + 1, compensates=False, interruptions=0, memory_errors=0
+    return replace(
+        run, state=RunState.PENDING, generation=run.generation + 1, compensates=False, interruptions=0, memory_errors=0
     )
 
 
 def note_compensation(run: Run) -> Run:
-    return run.changed(compensates=True)
+    return replace(run, compensates=True)
 
 
 def begin_compensating(run: Run, state: RunState, outcome: str, now: int) -> Run:
     """A run is to settle in `state` once it has been undone. It is due now, and no deadline bounds that."""
     run = unpark(run, now) if run.state is RunState.WAITING else run
-    return run.changed(cause=json.dumps([state, outcome]), deadline=None, memory_errors=0)
+    return replace(run, cause=json.dumps([state, outcome]), deadline=None, memory_errors=0)
 
 
 def cause_of(run: Run) -> tuple[RunState, str]:
@@ -214,7 +217,7 @@ def cause_of(run: Run) -> tuple[RunState, str]:
 
 def reach_front(run: Run) -> Run:
     """The runs ahead of it in its named queue have settled."""
-    return run.changed(behind=False)
+    return replace(run, behind=False)
 
 
 def queue(run: Run, verdict: Claim, now: int) -> Run:
@@ -224,19 +227,20 @@ def queue(run: Run, verdict: Claim, now: int) -> Run:
     offers it a free slot.
     """
     if run.state is RunState.RUNNING:
-        run = run.changed(
-            state=RunState.WAITING, wait_reason="interrupted", wake_at=now, interruptions=verdict.interruptions
+        run = replace(
+            run, state=RunState.WAITING, wait_reason="interrupted", wake_at=now, interruptions=verdict.interruptions
         )
-    return run.changed(queued=True, awaited=None)
+    return replace(run, queued=True, awaited=None)
 
 
 def dequeue(run: Run) -> Run:
-    return run.changed(queued=False)
+    return replace(run, queued=False)
 
 
 def settle(run: Run, state: RunState, outcome: str, resumption: str | None, now: int) -> Run:
     """Any unsettled state to `COMPLETED`, `FAILED` or `CANCELLED`."""
-    return run.changed(
+    return replace(
+        run,
         state=state,
         outcome=outcome,
         resumption=resumption,
@@ -252,7 +256,8 @@ def settle(run: Run, state: RunState, outcome: str, resumption: str | None, now:
 def reopen(run: Run, deadline: int | None, now: int, *, behind: bool) -> Run:
     """`FAILED` or `CANCELLED` to `PENDING`. Without a new deadline it keeps the old one, unless that has passed."""
     deadline = None if run.cause else deadline
-    return run.changed(
+    return replace(
+        run,
         state=RunState.PENDING,
         wait_reason="interrupted",  # So that `step.interrupted` shows a step that was running when the run failed.
         deadline=run.deadline if deadline is None and not overdue(run, now) else deadline,
@@ -266,12 +271,12 @@ def reopen(run: Run, deadline: int | None, now: int, *, behind: bool) -> Run:
 
 
 def set_status(run: Run, message: str) -> Run:
-    return run.changed(status=message)
+    return replace(run, status=message)
 
 
 def excuse_interruption(run: Run) -> Run:
-    return run.changed(interruption_excused=True)
+    return replace(run, interruption_excused=True)
 
 
 def reset_memory_errors(run: Run) -> Run:
-    return run.changed(memory_errors=0)
+    return replace(run, memory_errors=0)

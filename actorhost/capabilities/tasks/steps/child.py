@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
-import json
 import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,6 +15,7 @@ from actorhost.capabilities.tasks.attempt.requests import START
 from actorhost.capabilities.tasks.steps.request import Request
 from actorhost.capabilities.tasks.tables.links import Link
 from actorhost.capabilities.tasks.tables.runs import INPUT, RESULT
+from actorhost.core import json_text
 from actorhost.core.annotations import input_type, result_type, signature
 from actorhost.core.checks import check_name
 from actorhost.core.errors import InvalidInputError
@@ -53,26 +54,36 @@ def own_definition(reference: Any, registry: Registry) -> Definition:
 def definition_on(reference: Any, on: object) -> Definition:
     if (cls := class_of(on)) is None:
         raise InvalidInputError(f"on= takes a stub, as from ctx.get(cls, name), not {reprlib.repr(on)}")
-    tasks: Mapping[str, str] = getattr(cls, "__tasks__", {})
     if isinstance(reference, str):
-        name = check_name(reference, "the name of a task")
-        return _method(cls, name, tasks[name]) if name in tasks else Definition(name)
+        return _named(cls, check_name(reference, "the name of a task"))
     function = getattr(reference, "__func__", reference)
     if not inspect.isfunction(function):
         raise InvalidInputError(f"a child's definition is a task, such as {cls.__name__}.method, not {reference!r}")
-    attribute = function.__name__
-    if any(
-        each is function or inspect.unwrap(each) is inspect.unwrap(function) for each in _as_defined(cls, attribute)
-    ):
-        names = [name for name, marked in tasks.items() if marked == attribute]
-        return _method(cls, names[0] if len(names) == 1 else None, attribute)
+    # A local function may hold an object, and must not be kept alive by a cache.
+    find = _find_method if "<locals>" in function.__code__.co_qualname else _cached_method
+    if (method := find(cls, function)) is not None:
+        return method
     if inspect.ismethod(reference) or next(iter(signature(function).parameters), None) == "self":
         raise InvalidInputError(f"{function.__qualname__} is no method of {cls.__name__}, the class of {id_of(on)!r}")
     return Definition(None, function)
 
 
-def _method(cls: type, name: str | None, attribute: str) -> Definition:
+def _named(cls: type, name: str) -> Definition:
+    if (attribute := _tasks_of(cls).get(name)) is None:
+        return Definition(name)
     return Definition(name, getattr(cls, attribute), inspect.isfunction(_as_defined(cls, attribute)[0]))
+
+
+def _find_method(cls: type, function: Callable[..., object]) -> Definition | None:
+    """None unless the class or one of its bases defines the function."""
+    defined = _as_defined(cls, attribute := function.__name__)
+    if not any(each is function or inspect.unwrap(each) is inspect.unwrap(function) for each in defined):
+        return None
+    names = [name for name, marked in _tasks_of(cls).items() if marked == attribute]
+    return Definition(names[0] if len(names) == 1 else None, getattr(cls, attribute), inspect.isfunction(defined[0]))
+
+
+_cached_method = functools.lru_cache(maxsize=1024)(_find_method)
 
 
 def _as_defined(cls: type, attribute: str) -> list[Any]:
@@ -80,11 +91,19 @@ def _as_defined(cls: type, attribute: str) -> list[Any]:
     return [vars(base)[attribute] for base in cls.__mro__ if attribute in vars(base)]
 
 
+def _tasks_of(cls: type) -> Mapping[str, str]:
+    """The names of the methods that are marked with `@task`, by the names of their tasks."""
+    return getattr(cls, "__tasks__", {})
+
+
 def child_request(
     attempt: Attempt, step: str, definition: Definition, input: object, on: ObjectId, *, wait: bool
 ) -> Request:
-    """The child's id follows from its step, so a parent that sends it again finds the same run."""
-    run_id = f"child_{attempt.idempotency_key(step)[:24]}"
+    """The child's id follows from its step, so a parent that sends it again finds the same run.
+
+    It begins with the millisecond of its parent, so that the children of one commit share a page of their index.
+    """
+    run_id = f"child_{attempt.run.created_at // 1000 & 0xFFFFFFFF:08x}{attempt.idempotency_key(step)[:16]}"
 
     def send(outbox: Outbox, tag: str, again: bool) -> None:
         arguments = {
@@ -93,9 +112,10 @@ def child_request(
             "function": getattr(definition.function, "__name__", None),
             "input": definition.encode_input(input),
             "parent": Link(attempt.services.id, run_id=attempt.run.run_id, tag=tag if wait else None).to_json(),
+            "wait": wait,
             "retain": bool(attempt.run.retain),
             "again": again,
         }
-        outbox.add(Purpose.COMMAND, on, START, json.dumps(arguments), tag=tag)
+        outbox.add(Purpose.COMMAND, on, START, json_text.dumps(arguments), tag=tag)
 
     return Request(Link(on, run_id=run_id), send)

@@ -88,8 +88,7 @@ async def _go_on(attempt: Attempt, journal: Journal, record: StepRecord, request
 async def _send(attempt: Attempt, journal: Journal, record: StepRecord, request: Request, until: int | None) -> None:
     await _probe(attempt, record, "before")
     request.send(attempt.services._host.outbox, tag_of(attempt.run, record.name), record.attempts > 0)
-    record.note_request(request.target.to_json())
-    journal.wait(record, until)
+    journal.request(record, request.target.to_json(), until)
     if attempt.services._host.listening:
         emit_step(attempt, "task:step:started", record)
 

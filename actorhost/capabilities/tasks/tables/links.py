@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import json
+from typing import NamedTuple
 
-import attrs
-
+from actorhost.core import json_text
 from actorhost.core.ids import ObjectId
 
 
-@attrs.frozen
-class Link:
+class Link(NamedTuple):
     """A step's callee or child, or a child's parent."""
 
     id: ObjectId
@@ -20,9 +18,9 @@ class Link:
     """For a parent that waits, what its reply is to be sent under."""
 
     def to_json(self) -> str:
-        return json.dumps([self.id.namespace, self.id.hex, self.id.name, self.method, self.run_id, self.tag])
+        return json_text.dumps([self.id.namespace, self.id.hex, self.id.name, self.method, self.run_id, self.tag])
 
     @classmethod
     def from_json(cls, text: str) -> Link:
-        namespace, digits, name, *rest = json.loads(text)
+        namespace, digits, name, *rest = json_text.loads(text)
         return cls(ObjectId(namespace, digits, name), *rest)

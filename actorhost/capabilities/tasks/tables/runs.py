@@ -8,9 +8,10 @@ import itertools
 import json
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-import attrs
+import msgspec
+from msgspec.structs import astuple
 
 from actorhost.capabilities.tasks.errors import RunNotFoundError, TaskSerializationError
 from actorhost.capabilities.tasks.snapshots import RunStateName, WaitReason
@@ -76,13 +77,8 @@ SETTLED = (RunState.COMPLETED, RunState.FAILED, RunState.CANCELLED)
 _STATES = {state.value: state for state in RunState}
 
 
-def _state(text: str) -> RunState:
-    return _STATES.get(text) or RunState(text)  # Calling an enum is slow, so that is left to raise the error.
-
-
-@attrs.define(on_setattr=attrs.setters.NO_OP)
-class Run:
-    """A run's row. Only `rules.runs` makes changed copies; the class is not frozen because that is slow to build."""
+class Run(msgspec.Struct, gc=False):
+    """A run's row. Only `rules.runs` makes changed copies. It is no attrs class, since those are slow to copy."""
 
     number: int
     """The rowid. Once this run is removed, a later activation may give it to another."""
@@ -93,7 +89,7 @@ class Run:
     definition: str
     retain: bool
     created_at: int
-    state: RunState = attrs.field(default=RunState.PENDING, converter=_state)
+    state: RunState = RunState.PENDING
     attempt: int = 0
     started_at: int | None = None
     wait_reason: WaitReason | None = None
@@ -132,11 +128,10 @@ class Run:
     changed_at: int = 0
     """When its `shown_state` last changed. 0 if that was under version 1."""
 
-    def changed(self, **changes: object) -> Run:
-        """Like `attrs.evolve` but several times as fast, and every run changes often."""
-        run = Run(*_values(self))
-        for name, value in changes.items():
-            setattr(run, name, value)
+    @classmethod
+    def of_row(cls, row: Sequence[Any]) -> Run:
+        run = cls(*row)
+        run.state = _STATES.get(run.state) or RunState(run.state)  # Calling an enum is slow, so that only raises.
         return run
 
     @property
@@ -157,9 +152,8 @@ def awaited_as(event_type: EventType) -> str:
     return "" if isinstance(event_type, bytes) else event_type
 
 
-_COLUMN_OF = {field.name: field.name for field in attrs.fields(Run)} | {"interruption_excused": "spared"}
+_COLUMN_OF = {name: name for name in Run.__struct_fields__} | {"interruption_excused": "spared"}
 _COLUMNS = list(_COLUMN_OF.values())
-_values = operator.attrgetter(*_COLUMN_OF)
 _NOTHING = (0,) + (None,) * (len(_COLUMNS) - 1)
 CACHED_RUNS = 1_000
 _NONE_QUEUED = "none queued"
@@ -250,11 +244,11 @@ class RunReader:
         return next(iter(self._all(query, queue)), None)
 
     def _all(self, query: str, *parameters: object) -> list[Run]:
-        return [Run(*row) for row in self._tables.read(query, parameters)]
+        return [Run.of_row(row) for row in self._tables.read(query, parameters)]
 
     def _first(self, column: str, value: object) -> Run | None:
         rows = self._tables.read(f"{_SELECT} WHERE {column} = ?", (value,))
-        return Run(*rows[0]) if rows else None
+        return Run.of_row(rows[0]) if rows else None
 
 
 class Runs(RunReader):
@@ -268,7 +262,7 @@ class Runs(RunReader):
     def add(self, run: Run, metadata: str, input: str) -> Run:
         """Store a new run, and give it its number. Not that of one just removed, whose job may still be running."""
         run.number, run.changed_at = self._last_added and self._last_added + 1, run.created_at
-        which = tuple(map(operator.ne, values := _values(run), _NOTHING))
+        which = tuple(map(operator.ne, values := astuple(run), _NOTHING))
         run.number = self._tables.write(_insert(which), [*itertools.compress(values, which)]).lastrowid or 0
         self._tables.write("INSERT INTO _ah_run_inputs VALUES (?, ?, ?)", (run.number, metadata, input))
         self._last_added = run.number
@@ -280,7 +274,7 @@ class Runs(RunReader):
         before = self.reread(run)
         has_moved = run.state is not before.state or (run.cause is None) != (before.cause is None)
         run.changed_at = self._host.now() if has_moved else before.changed_at
-        which = tuple(map(operator.ne, values := _values(run), _values(before)))
+        which = tuple(map(operator.ne, values := astuple(run), astuple(before)))
         if any(which):
             self._tables.write(_update(which), [*itertools.compress(values, which), run.number])
         if has_moved:

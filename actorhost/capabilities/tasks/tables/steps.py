@@ -150,6 +150,9 @@ _SAVE = f"INSERT OR REPLACE INTO _ah_steps (id, {_COLUMNS}) VALUES (?{', ?' * le
 _SAVE_FIRST_CLAIM = f"""INSERT OR REPLACE INTO _ah_steps
     (id, name, kind, position, started_at, moment, attempts, at_most_once, failures, state)
     VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, '{StepState.RUNNING}')"""
+_SAVE_FIRST_REQUEST = f"""INSERT OR REPLACE INTO _ah_steps
+    (id, name, kind, position, started_at, moment, target, attempts, at_most_once, failures, state)
+    VALUES (?, ?, ?, ?, ?, ?, ?, 1, 0, 0, '{StepState.WAITING}')"""
 _SAVE_COMPLETION = f"""UPDATE _ah_steps
     SET moment = ?, finished_at = ?, result = ?, state = '{StepState.COMPLETED}' WHERE id = ?"""
 
@@ -171,7 +174,7 @@ class Steps:
     def save(self, run: int, step: StepRecord) -> None:
         self._tables.write(_SAVE, (_row_id(run, step), *_values(step)))
 
-    # Nearly every write is one of these two. They do what `save` would, but bind only integers and texts, which
+    # Nearly every write is one of these three. They do what `save` would, but bind only integers and texts, which
     # sqlite3 does much faster than None or an enum. That is about a twentieth of the cost of a step.
 
     def save_first_claim(self, run: int, step: StepRecord) -> None:
@@ -189,6 +192,11 @@ class Steps:
                 int(step.at_most_once),
             ),
         )
+
+    def save_first_request(self, run: int, step: StepRecord) -> None:
+        """Save a call or a child that has gone from `NEW` to `WAITING`, with no timeout."""
+        fields = step.name, step.kind, step.position, step.started_at, step.sequence, step.target
+        self._tables.write(_SAVE_FIRST_REQUEST, (_row_id(run, step), *fields))
 
     def save_completion(self, run: int, step: StepRecord) -> None:
         """Save a step whose only change since it was last saved is `complete`."""
