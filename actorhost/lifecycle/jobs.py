@@ -192,14 +192,13 @@ class JobTable:
     def put(self, job: Job) -> None:
         self._write(f"INSERT OR REPLACE INTO _ah_jobs VALUES (?{', ?' * 11})", *_columns(job), key=(job.owner, job.id))
 
-    def add_running(self, owner: str, id: str, name: str, now: int) -> Job:
+    def add_running(self, owner: str, id: str, name: str, now: int) -> None:
         """Store a job of no payload that has begun."""
         query = """INSERT OR REPLACE INTO _ah_jobs (owner, id, name, state, time, due, standing, failures, payload)
             VALUES (?, ?, ?, 'running', ?, ?, 0, 0, 'null')"""
         self._tables.write(query, (owner, id, name, now, now))
-        job = self._running()[owner, id] = Job(owner, id, name, _RUNNING, now, now, False, 0, None, None, None, "null")
+        self._running()[owner, id] = Job(owner, id, name, _RUNNING, now, now, False, 0, None, None, None, "null")
         self._changed()
-        return job
 
     def delete(self, owner: str, id: str) -> None:
         was_running = self.is_running(owner, id)
@@ -239,11 +238,8 @@ class Starter(Protocol):
     def post_now(self, owner: str, id: str, name: str, now: int) -> bool:
         """Store a job, and put it among the object's events. False if it has to wait like any other."""
 
-    def may_begin_here(self, now: int) -> bool:
-        """Whether a job that began this instant would overtake none."""
-
-    def begin_here(self, owner: str, id: str, name: str, now: int, begin: Callable[[EndJob], None]) -> None:
-        """Store a lasting job, and call `begin` in place of its capability."""
+    def would_be_next(self, now: int) -> bool:
+        """Whether a job could begin this instant, and would overtake none."""
 
 
 class Jobs:
@@ -295,6 +291,14 @@ class Jobs:
         now = self._table.host.now()
         if not self._starter.post_now(self._owner, id, name, now):
             self.push(name, to_datetime(now), id=id)
+
+    def _would_be_next(self, now: int) -> bool:
+        return self._starter.would_be_next(now)
+
+    def _keep_running(self, name: str) -> None:
+        """Store a job as running, with no code of its own, until it is cancelled. Its name is also its id."""
+        if not self._table.is_running(self._owner, name):
+            self._table.add_running(self._owner, name, name, self._table.host.now())
 
     def get(self, id: str) -> Job | None:
         return self._table.get(self._owner, check_text(id, "an id"))

@@ -18,7 +18,7 @@ from actorhost.host.api.ending import Ending
 from actorhost.host.api.extension import ExtensionHost
 from actorhost.host.api.object import DurableObject
 from actorhost.lifecycle.capability import Again, Capability, GiveUp, Hold, Outcome, RetryAt, Services, check_class
-from actorhost.lifecycle.jobs import EndJob, Job, Jobs, JobState, JobTable
+from actorhost.lifecycle.jobs import Job, Jobs, JobState, JobTable
 from actorhost.storage.storage import Storage
 from actorhost.storage.tables import Tables
 
@@ -170,18 +170,13 @@ class _Driver:
             self._post((owner, id), name, gated=False, has_waited=False)
         return may
 
-    def may_begin_here(self, now: int) -> bool:
+    def would_be_next(self, now: int) -> bool:
         return not self._posted and self._is_next(now)
 
     def _is_next(self, now: int) -> bool:
         ready = self.table.earliest_waiting().ready
         is_first = ready is None or ready > now
         return is_first and self._slot.may_begin and not (self._is_full or self.host.transactions.active)
-
-    def begin_here(self, owner: str, id: str, name: str, now: int, begin: Callable[[EndJob], None]) -> None:
-        job = self.table.add_running(owner, id, name, now)
-        self._running.add((owner, id))
-        self._begin_lasting(job, begin)
 
     # One job
 
@@ -211,7 +206,7 @@ class _Driver:
         if (capability := self.capabilities.get(job.owner)) is None:
             self._end(key, job, Hold(UsageError(f"no capability named {job.owner!r} is installed")))
         elif job.name in capability._lasting_jobs:
-            self._begin_lasting(job, functools.partial(capability._begin_lasting_job, job))
+            self._begin_lasting(capability, job)
         else:
             self._end(key, job, await self._outcome(capability, job))
 
@@ -226,12 +221,12 @@ class _Driver:
         elif job is not None and self.table.is_running(*key):
             self._apply(job, outcome)
 
-    def _begin_lasting(self, job: Job, begin: Callable[[EndJob], None]) -> None:
+    def _begin_lasting(self, capability: Capability, job: Job) -> None:
         self.host.job_began()
         if self.host.listening:
             self._emit("job:started", job)
         try:
-            begin(functools.partial(self._end_lasting, job))
+            capability._begin_lasting_job(job, functools.partial(self._end_lasting, job))
         except Exception as error:
             self._end_lasting(job, error)
 

@@ -27,7 +27,8 @@ _EARLIEST_MESSAGE = "SELECT min(due) FROM _ah_outbox"
 _STUCK_LANES = "SELECT min(method) FROM _ah_outbox WHERE lane IS NOT NULL GROUP BY lane HAVING max(due) IS NULL"
 _UNSETTLED_RUNS = """
     SELECT run_id, token, queued, queue, behind,
-        iif(state = 'waiting' AND wake_at IS NULL AND deadline IS NULL, awaited, NULL), CAST(number AS TEXT)
+        iif(state = 'waiting' AND wake_at IS NULL AND deadline IS NULL, awaited, NULL), CAST(number AS TEXT),
+        state = 'running' AND parent IS NOT NULL
     FROM _ah_runs WHERE settled_at IS NULL"""
 _REQUESTERS = "SELECT DISTINCT substr(tag, 1, instr(tag, '/') - 1) FROM _ah_outbox WHERE tag IS NOT NULL"
 _RUN_JOBS = "SELECT id FROM _ah_jobs WHERE owner = 'tasks' AND state != 'failed'"
@@ -122,9 +123,9 @@ def _stranded_runs(connection: sqlite3.Connection, metadata: Metadata) -> Iterat
 
     runs = connection.execute(AS_IF_MIGRATED.get(metadata["schema:tasks"], "") + _UNSETTLED_RUNS).fetchall()
     jobs, requesters = column(_RUN_JOBS, "lifecycle"), column(_REQUESTERS, OUTBOX)
-    slots_move = any(job in jobs for *_, job in runs)
+    moving = {job for *_, job, may_share in runs if job in jobs or (may_share and "children" in jobs)}
     taken_queues = {queue for _, _, _, queue, behind, *_ in runs if not behind}
-    for run_id, token, queued, queue, behind, awaited, job in runs:
+    for run_id, token, queued, queue, behind, awaited, job, _ in runs:
         awaits = awaited is not None and (awaited != '[""]' or token in requesters)
-        if not (job in jobs or awaits or (queued and slots_move) or (behind and queue in taken_queues)):
+        if not (job in moving or awaits or (queued and moving) or (behind and queue in taken_queues)):
             yield f"the run {run_id!r} is not settled, and nothing will wake it"

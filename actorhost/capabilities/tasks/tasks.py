@@ -340,7 +340,7 @@ class Tasks(Capability):
     def on_stop(self, *, clean: bool) -> None:
         try:
             if clean:
-                self._engine.excuse_attempts()
+                self._engine.prepare_clean_stop()
         finally:
             self._engine.reports.end(wiped=False)
             self._engine.stop(ObjectResetError("the object has left memory, and the run will be replayed"))

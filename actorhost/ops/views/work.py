@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from actorhost.capabilities.tasks.engine.queue import RUN_JOB
+from actorhost.capabilities.tasks.engine.shared_job import SHARED_JOB
+from actorhost.capabilities.tasks.tables.runs import Run
 from actorhost.core.ids import ObjectId
 from actorhost.host.messaging.table import PART as OUTBOX
 from actorhost.lifecycle.jobs import Job, JobState, read_jobs
@@ -32,21 +34,32 @@ def _read_work(opened: OpenObject) -> list[View]:
     jobs = [
         job for others in (False, True) for job in read_jobs(lifecycle, "scheduler", others=others, limit=JOBS_READ)
     ]
-    due: list[tuple[int, Job | str]] = [
-        (job._due, job) for job in jobs if job.state not in (JobState.FAILED, JobState.HELD)
+    due: list[tuple[int, Job | Run | str]] = [
+        (job._due, job) for job in jobs if job.state not in (JobState.FAILED, JobState.HELD) and not _is_shared(job)
     ]
+    if any(map(_is_shared, jobs)):
+        own = {job.id for job in jobs if job.owner == "tasks"}
+        due += [(run.created_at, run) for run in opened.runs.running(JOBS_READ) if str(run.number) not in own]
     for wake_source, what in ("alarm", "the alarm"), (OUTBOX, "delivering messages"):
         if (wake := own_wake(opened.metadata, wake_source)) is not None:
             due.append((wake, what))
     return [
-        {"due": time_text(time), **({"what": work} if isinstance(work, str) else _job_view(work, opened))}
+        {"due": time_text(time), **_view(work, opened)}
         for time, work in sorted(due, key=lambda each: each[0])[:SHOWN_WORK]
     ]
 
 
-def _job_view(job: Job, opened: OpenObject) -> View:
-    if job.owner == "scheduler":
-        return {"what": f"the schedule {job.name}()"}
-    if (job.owner, job.name) == ("tasks", RUN_JOB) and (run := opened.runs.by_number(int(job.id))):
-        return {"what": why(run, opened), "run_id": run.run_id}
-    return {"what": f"the job {job.name!r} of {job.owner}"}
+def _is_shared(job: Job) -> bool:
+    return (job.owner, job.name) == ("tasks", SHARED_JOB)
+
+
+def _view(work: Job | Run | str, opened: OpenObject) -> View:
+    if isinstance(work, str):
+        return {"what": work}
+    if isinstance(work, Run):
+        return {"what": why(work, opened), "run_id": work.run_id}
+    if work.owner == "scheduler":
+        return {"what": f"the schedule {work.name}()"}
+    if (work.owner, work.name) == ("tasks", RUN_JOB) and (run := opened.runs.by_number(int(work.id))):
+        return _view(run, opened)
+    return {"what": f"the job {work.name!r} of {work.owner}"}

@@ -95,8 +95,9 @@ class Engine:
         if (run := self.runs.by_number(number)) is not None:
             self.settler.settle(run, Fail(error), resumable=False)
 
-    def excuse_attempts(self) -> None:
-        """Before a clean stop, store that it is to spend none of a live run's `interruptions`."""
+    def prepare_clean_stop(self) -> None:
+        """Store that it is to spend none of a live run's `interruptions`, and leave no wake that is not needed."""
+        self._queue.shared_job.stop_lingering()
         for attempt in self._attempts.values():
             if attempt.run.interruption_policy is not None:
                 self.runs.save(rules.excuse_interruption(self.runs.reread(attempt.run)))
@@ -104,6 +105,7 @@ class Engine:
     def stop(self, reason: Exception) -> None:
         """End every attempt and every wait, without writing anything."""
         self._attempts.stop_all(reason)
+        self._queue.shared_job.forget()
         self.settler.dismiss_waiters()
 
     # What users ask for
@@ -120,14 +122,27 @@ class Engine:
         return run
 
     def accept_child(self, run: Run, input: str) -> Run:
-        """Nobody has seen it yet, so one that can begin at once is stored as claimed, which saves a write."""
-        now = run.created_at
-        if not (run.definition in self._handlers and self._slot_free and self._queue.may_begin_here(now)):
+        """Nobody has seen it yet, so one that can begin at once is stored as claimed, and needs no job of its own."""
+        now, shared_job = run.created_at, self._queue.shared_job
+        has_slot = self._slot_free and self.runs.first_queued() is None
+        if not (has_slot and run.definition in self._handlers and shared_job.has_room(now)):
             return self.accept(run, "null", input)
         claimed = self.runs.add(rules.claim(run, _FIRST_CLAIM, now), "null", input)
+        shared_job.add(claimed.number)
         self.emit("task:accepted", claimed)
-        self._queue.begin_here(claimed, functools.partial(self._attempt, run, claimed, input))
+        self._attempt(run, claimed, input, functools.partial(self._end_first_attempt, claimed.number))
+        self._services._host.job_began()
         return claimed
+
+    def _end_first_attempt(self, number: int, error: Exception | None) -> None:
+        """What the job of a child would do, if it had one. The running code may be fenced, so a task writes."""
+
+        async def give_up(error: Exception) -> None:
+            self.give_up(number, error)
+
+        if error is not None:
+            self._services.spawn(give_up, error)
+        self._services._host.job_ended()
 
     def _note_accepted(self, run: Run, input: str) -> None:
         file = self._services._host.file

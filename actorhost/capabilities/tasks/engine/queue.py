@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
+from actorhost.capabilities.tasks.engine.shared_job import SharedJob
 from actorhost.capabilities.tasks.rules.runs import dequeue, is_backing_off, next_wake, reach_front
 from actorhost.capabilities.tasks.tables.runs import Run, Runs
 from actorhost.core.times import to_datetime
 from actorhost.lifecycle.capability import Services
-from actorhost.lifecycle.jobs import EndJob, JobState
+from actorhost.lifecycle.jobs import JobState
 
 RUN_JOB = "run"
 RUNS_CHECKED_AT_EVERY_START = 100
@@ -19,17 +18,21 @@ class RunQueue:
 
     A run that waits for one of the `max_concurrent` slots has no job, except for its deadline. Whenever a slot may
     have come free, `offer_slot` makes the oldest of them due. Nor has one that is `behind` in a named queue.
+    A child that begins at once has the `SharedJob`, until it is first scheduled.
     """
 
     def __init__(self, services: Services, runs: Runs) -> None:
         self._services = services
         self._runs = runs
+        self.shared_job = SharedJob(services)
 
     def restore(self) -> None:
         """Schedule every unsettled run that has lost its job. An object with many is checked once under each host."""
         runs = self._runs.unsettled(RUNS_CHECKED_AT_EVERY_START + 1)
         if len(runs) > RUNS_CHECKED_AT_EVERY_START:
             runs = self._runs.unsettled() if self._services._host.once_per_host("tasks") else []
+        if self.shared_job.take_over():
+            runs += self._runs.running()
         for run in runs:
             job = self._services.jobs.get(str(run.number))
             if job is None or job.state is JobState.FAILED:
@@ -48,14 +51,6 @@ class RunQueue:
         else:
             self._services.jobs._push_now(RUN_JOB, str(run.number))
 
-    def may_begin_here(self, now: int) -> bool:
-        return self._services.jobs._starter.may_begin_here(now) and self._runs.first_queued() is None
-
-    def begin_here(self, run: Run, begin: Callable[[EndJob], None]) -> None:
-        """Give its job to a run that has been accepted as claimed."""
-        jobs = self._services.jobs
-        jobs._starter.begin_here(jobs._owner, str(run.number), RUN_JOB, run.created_at, begin)
-
     def schedule(self, run: Run, *, standing: bool = False) -> None:
         when = next_wake(run, self._services._host.now())
         if when is None:
@@ -64,7 +59,8 @@ class RunQueue:
             self._push(run, when, standing)
 
     def unschedule(self, run: Run) -> None:
-        self._services.jobs.cancel(str(run.number))
+        if not self.shared_job.discard(run.number):
+            self._services.jobs.cancel(str(run.number))
 
     def offer_slot(self) -> None:
         """Make the first queued run due. If it finds no slot it queues again; if it leaves one free, it offers that."""
@@ -82,3 +78,4 @@ class RunQueue:
 
     def _push(self, run: Run, when: int, standing: bool) -> None:
         self._services.jobs.push(RUN_JOB, to_datetime(when), id=str(run.number), standing=standing)
+        self.shared_job.discard(run.number)

@@ -224,6 +224,9 @@ class RunReader:
     def unsettled(self, limit: int = -1) -> list[Run]:
         return self._all(f"{_SELECT} WHERE settled_at IS NULL ORDER BY number LIMIT ?", limit)
 
+    def running(self, limit: int = -1) -> list[Run]:
+        return self._all(f"{_SELECT} WHERE settled_at IS NULL AND state = 'running' ORDER BY number LIMIT ?", limit)
+
     def first_queued(self) -> Run | None:
         if _NONE_QUEUED not in (cache := self._tables._cached()):
             if rows := self._tables.read("SELECT number FROM _ah_runs WHERE queued ORDER BY number LIMIT 1"):
