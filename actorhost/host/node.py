@@ -35,6 +35,7 @@ from actorhost.host.activation.invocation import (
     StreamInvocation,
 )
 from actorhost.host.activation.json_call import JsonInvocation
+from actorhost.host.activation.runner import Runner
 from actorhost.host.activation.stalls import StallWatch
 from actorhost.host.api.ending import Ending
 from actorhost.host.calling.caller import Caller
@@ -141,6 +142,7 @@ class Node:
         self._interrupt = interrupt
         self._readiness = Readiness(store, self.context)
         self._timers = Timers(world.clock)
+        self._runner = Runner()
         self.stalls = StallWatch(reporter, world.stopwatch, self._is_ours)
         self._dispatcher = Dispatcher(store.index, settings.classes, self._timers, self.now, self._wake_for_due_work)
         self._new_activation = functools.partial(
@@ -160,6 +162,7 @@ class Node:
                 reporter=reporter,
                 meter=meter,
                 stall_watch=self.stalls,
+                runner=self._runner,
                 world=world,
                 context=self.context,
                 env=settings.env,
@@ -194,7 +197,7 @@ class Node:
                     self.meter.open()
                     stack.callback(self.meter.close)
                 async with trio.open_nursery() as nursery:
-                    for service in (self._timers, self.residency, self._dispatcher):
+                    for service in (self._timers, self._runner, self.residency, self._dispatcher):
                         nursery.start_soon(service.run)
                     await self._stop_services.wait()
                     nursery.cancel_scope.cancel()

@@ -31,6 +31,7 @@ class Admission:
 
     Events are begun by worker tasks. trio starts tasks in any order, so a worker learns which event is its own only
     once it runs. It works off any instant events at the head of the queue, and ends as the task of the first other one.
+    A worker that is begun for an instant event gets no task.
 
     Nothing is begun while the queue is *paused*: until the object has started, during `block_concurrency`, and while
     the file has no connection at hand.
@@ -82,26 +83,42 @@ class Admission:
             self._pauses += 1
             self._backing.when_ready(self.resume)
             return
-        most = 1 if self.queue[0].instant else self._most_workers
-        while self._pending_workers < len(self.queue) and self._pending_workers < most:
+        if self.queue[0].instant:
+            if not self._pending_workers:
+                self._pending_workers += 1
+                self._tasks.call_soon(self._work_without_task)
+            return
+        while self._pending_workers < len(self.queue) and self._pending_workers < self._most_workers:
             self._pending_workers += 1
             self._tasks.spawn(self._work)
 
+    def _work_without_task(self) -> None:
+        self._pending_workers -= 1
+        self._work_off_instant()
+        self._start_workers()
+
     async def _work(self) -> None:
         self._pending_workers -= 1
+        if not self._work_off_instant():
+            self._start_workers()
+            return
+        event = self.queue.popleft()
+        self._tasks.let_sleep()  # The task now counts in the event's place.
+        if self._pending_workers < len(self.queue):
+            self._most_workers = min(self._most_workers + 1, TASKS_PER_ROUND)
+            self._start_workers()
+        await event.run()
+
+    def _work_off_instant(self) -> bool:
+        """Say whether that has come to another kind of event, which may begin."""
         enough = self._stopwatch() + INSTANT_SECONDS_PER_TASK
         for _ in range(INSTANT_CALLS_PER_TASK):
             if self._pauses or not self.queue:
-                return
-            event = self.queue.popleft()
-            self._tasks.let_sleep()  # The task now counts in the event's place.
-            if not event.instant:
-                if self._pending_workers < len(self.queue):
-                    self._most_workers = min(self._most_workers + 1, TASKS_PER_ROUND)
-                    self._start_workers()
-                await event.run()
-                return
-            self._tasks.run_instant(event.run)
+                break
+            if not self.queue[0].instant:
+                return True
+            self._tasks.let_sleep()
+            self._tasks.run_instant(self.queue.popleft().run)
             if self._stopwatch() > enough:
                 break
-        self._start_workers()
+        return False

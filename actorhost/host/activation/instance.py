@@ -23,6 +23,7 @@ from actorhost.host.activation import stalls
 from actorhost.host.activation.admission import Admission
 from actorhost.host.activation.in_flight import InFlight
 from actorhost.host.activation.invocation import Invocation
+from actorhost.host.activation.runner import Runner
 from actorhost.host.activation.stalls import StallWatch
 from actorhost.host.activation.tasks import TaskGroup
 from actorhost.host.api.context import Context
@@ -80,7 +81,7 @@ class Instance:
     __slots__ = (
         "__weakref__", "_alarm", "_checkout", "_client", "_env", "_fence", "_has_other_code", "_host_context", "_inbox",
         "_joined_turn", "_keeps_turn", "_outbox", "_owner", "_probe", "_reporter", "_rooms", "_rounds_taken",
-        "_rounds_wanted", "_stalls", "_stopwatch", "_timers", "_when_draining", "admission", "draining", "endpoints",
+        "_rounds_wanted", "_stalls", "_timers", "_when_draining", "admission", "draining", "endpoints",
         "file", "follows_storage_fault", "id", "in_flight", "incarnation", "is_tombstone", "left_cleanly", "meter",
         "now", "object", "probing", "random", "reading", "stopped", "tasks", "tracer", "transactions", "wakes",
         "witness",
@@ -101,6 +102,7 @@ class Instance:
         reporter: Reporter,
         meter: NodeMeter | None,
         stall_watch: StallWatch,
+        runner: Runner,
         world: World,
         context: contextvars.Context,
         env: object,
@@ -130,7 +132,6 @@ class Instance:
         self._timers = timers
         self._reporter = reporter
         self._stalls = stall_watch
-        self._stopwatch = world.stopwatch
         self._probe = world.probe
         self._env = env
         self._has_other_code = has_other_code
@@ -146,7 +147,7 @@ class Instance:
         self._host_context, own_context = context, context.copy()
         own_context.run(current_caller.set, self)
         own_context.run(current_fence.set, self._fence)
-        self.tasks = TaskGroup(nursery, own_context, self, stall_watch)
+        self.tasks = TaskGroup(nursery, own_context, self, stall_watch, runner)
         self.admission = Admission(self.tasks, self.file.backing, world.stopwatch)
         self.wakes = WakeTimer(self.file, checkout, self, timers, self.now, incarnation)
 
@@ -249,7 +250,7 @@ class Instance:
             self.tasks.keep_awake()
             self.admission.enqueue(invocation)
             return
-        stopwatch, tasks = self._stopwatch, self.tasks
+        stopwatch, tasks = self._stalls.stopwatch, self.tasks
         began = stopwatch()
         tasks.run_instant(invocation.run)
         if stopwatch() - began > stalls.BLOCKED_SECONDS:
@@ -394,6 +395,9 @@ class Instance:
 
     def spawn(self, fn: Callable[..., Awaitable[object]], *args: object) -> None:
         self.tasks.spawn(fn, *args)
+
+    def call_soon(self, fn: Callable[[], None]) -> None:
+        self.tasks.call_soon(fn)
 
     def keep_awake(self) -> None:
         self.tasks.keep_awake()

@@ -20,7 +20,7 @@ class StallWatch(trio.abc.Instrument):
 
     def __init__(self, reporter: Reporter, stopwatch: Callable[[], float], is_ours: Callable[[Caller], bool]) -> None:
         self._reporter = reporter
-        self._stopwatch = stopwatch
+        self.stopwatch = stopwatch
         self._is_ours = is_ours
         self._began = 0.0
         self._enabled = False
@@ -50,20 +50,20 @@ class StallWatch(trio.abc.Instrument):
 
     def _install(self) -> None:
         if not self._steps_left:
-            self._began = self._stopwatch()
+            self._began = self.stopwatch()
             trio.lowlevel.add_instrument(self)
         self._steps_left = LINGER_STEPS
 
     def after_io_wait(self, timeout: float) -> None:
-        self._began = self._stopwatch()
+        self._began = self.stopwatch()
 
     def after_task_step(self, task: trio.lowlevel.Task) -> None:
-        began, self._began = self._began, self._stopwatch()
+        began, self._began = self._began, self.stopwatch()
         if (seconds := self._began - began) > BLOCKED_SECONDS:
             caller = task.context.get(current_caller)
             if caller is not None and self._is_ours(caller):
                 self.report(caller.id, seconds)
-                self._began = self._stopwatch()  # The next task is not to blame for a slow report.
+                self._began = self.stopwatch()  # The next task is not to blame for a slow report.
         if not self._tasks:
             self._steps_left -= 1
             if not self._steps_left:

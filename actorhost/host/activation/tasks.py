@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 import trio
 
 from actorhost.core.errors import contains
+from actorhost.core.ids import ObjectId
+from actorhost.host.activation import stalls
+from actorhost.host.activation.runner import Runner
 from actorhost.host.activation.stalls import StallWatch
 
 _RETURNED = object()
 
 
 class TaskOwner(Protocol):
+    id: ObjectId
+
     def became_busy(self) -> None: ...
 
     def became_idle(self) -> None: ...
@@ -34,17 +40,18 @@ class TaskGroup:
     Each task is one reason, and so is the start of the instance, which the count begins with.
     """
 
-    __slots__ = ("_context", "_nursery", "_owner", "_stalls", "busy", "cancelled")
+    __slots__ = ("_context", "_nursery", "_owner", "_runner", "_stalls", "busy", "cancelled")
 
     def __init__(
-        self, nursery: trio.Nursery, context: contextvars.Context, owner: TaskOwner, stalls: StallWatch
+        self, nursery: trio.Nursery, context: contextvars.Context, owner: TaskOwner, watch: StallWatch, runner: Runner
     ) -> None:
         self.busy = 1
         self.cancelled = False
         self._nursery = nursery
         self._context = context
         self._owner = owner
-        self._stalls = stalls
+        self._stalls = watch
+        self._runner = runner
 
     def keep_awake(self) -> None:
         self.busy += 1
@@ -63,6 +70,23 @@ class TaskGroup:
             self._stalls.task_began()
             start_soon: Callable[..., None] = self._nursery.start_soon
             self._context.run(start_soon, self.guard, fn, args, name="actorhost object")
+
+    def call_soon(self, fn: Callable[[], None]) -> None:
+        """Like `spawn`, for a plain function, which needs no task of its own."""
+        if not self.cancelled:
+            self.keep_awake()
+            self._runner.call_soon(functools.partial(self._call, fn))
+
+    def _call(self, fn: Callable[[], None]) -> None:
+        began = self._stalls.stopwatch()
+        try:
+            if not self.cancelled:
+                self._context.copy().run(fn)
+        except BaseException as error:
+            self._failed(error)
+        if (seconds := self._stalls.stopwatch() - began) > stalls.BLOCKED_SECONDS:
+            self._stalls.report(self._owner.id, seconds)
+        self.let_sleep()
 
     def run_instant(self, fn: Callable[[], Awaitable[object]]) -> None:
         """Run an async function that cannot suspend, here and now, which costs a third of what a task would."""
@@ -84,13 +108,16 @@ class TaskGroup:
             if not self.cancelled:
                 await _open_to_ctrl_c(fn, args)
         except BaseException as error:
-            if contains(error, KeyboardInterrupt):
-                self._owner.got_ctrl_c()
-            else:
-                self._owner.task_failed(error)
+            self._failed(error)
         finally:
             self._stalls.task_ended()
             self.let_sleep()
+
+    def _failed(self, error: BaseException) -> None:
+        if contains(error, KeyboardInterrupt):
+            self._owner.got_ctrl_c()
+        else:
+            self._owner.task_failed(error)
 
 
 @trio.lowlevel.disable_ki_protection

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from random import Random
 from typing import Protocol, cast
 
@@ -49,7 +49,7 @@ class Sender(Caller, Protocol):
     @property
     def on_outcome(self) -> Callable[[Row, Outcome], None] | None: ...
 
-    def spawn(self, fn: Callable[..., Awaitable[object]], *args: object) -> None: ...
+    def call_soon(self, fn: Callable[[], None]) -> None: ...
 
     def keep_awake(self) -> None: ...
 
@@ -285,13 +285,13 @@ class Outbox:
         self._sender.file.when_durable(lambda dropped: call.release(dropped) if dropped else call.send_now(message))
 
     def _answered(self, delivery: _Delivery) -> None:
-        """This is in the midst of another object's commit, so the outcomes are left to a task."""
+        """This is in the midst of another object's commit, so the outcomes are left for later."""
         if not self._answers:
-            self._sender.spawn(self._record_answers)
+            self._sender.call_soon(self._record_answers)
         self._answers.append(delivery)
         self._sender.let_sleep()
 
-    async def _record_answers(self) -> None:
+    def _record_answers(self) -> None:
         answers, self._answers, file = self._answers, [], self._sender.file
         try:
             for delivery in answers:
