@@ -213,7 +213,7 @@ class LogBacking:
         is_blank = not self.exists and file.is_blank(connection)
         if (slow_work := file.end_turn()) is None:
             connection.execute("COMMIT")
-        if slow_work is None and (is_blank or image.is_quick(connection, file.page_size)):
+        if slow_work is None and (is_blank or image.is_quick(connection)):
             size, pieces = image.size, [] if is_blank else image.capture(connection)
             if image.size >> 20 != size >> 20:
                 file.limit_growth(connection)

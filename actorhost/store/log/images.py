@@ -43,6 +43,8 @@ class MemoryImage:
         """As of the last commit. It is empty for an object that does not exist."""
         self.size = len(content)
         self._identity = identity
+        self._committed = b""
+        """What `is_quick` has read, for `capture`."""
 
     def connect(self) -> sqlite3.Connection:
         connection = _connect(":memory:")
@@ -60,13 +62,17 @@ class MemoryImage:
     def close(self, connection: sqlite3.Connection) -> None:
         connection.close()
 
-    def is_quick(self, connection: sqlite3.Connection, page_size: int) -> bool:
-        """Whether the commit that has just been made can be captured on the event loop."""
-        return pragma(connection, "page_count") * page_size <= SMALL_BYTES
+    def is_quick(self, connection: sqlite3.Connection) -> bool:
+        """Whether the commit that has just been made can be captured on the event loop.
+
+        A pragma is compiled anew each time, so the size is told from the copy, which holds the interpreter anyway.
+        """
+        self._committed = connection.serialize()
+        return len(self._committed) <= SMALL_BYTES
 
     def capture(self, connection: sqlite3.Connection) -> list[bytes]:
         """The pieces of the commit that has just been made."""
-        old, self.content = self.content, connection.serialize()
+        old, self.content, self._committed = self.content, self._committed or connection.serialize(), b""
         self.size = len(self.content)
         return list(records.encode(self.size, _differences(old, self.content)))
 
@@ -138,7 +144,7 @@ class FileImage:
                 os.close(self._wal)
                 self._wal = None
 
-    def is_quick(self, connection: sqlite3.Connection, page_size: int) -> bool:
+    def is_quick(self, connection: sqlite3.Connection) -> bool:
         assert self._wal is not None
         end = os.lseek(self._wal, 0, os.SEEK_END)
         return end - self._captured <= SMALL_BYTES and (self.frozen or end <= 2 * WAL_BYTES)
