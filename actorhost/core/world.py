@@ -1,5 +1,7 @@
 """What a host takes from outside itself, apart from its store."""
 
+import hashlib
+import secrets
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from random import Random, SystemRandom
@@ -33,6 +35,9 @@ class Witness(Protocol):
 
     def stop_hook_installed(self, hook: Callable[..., object]) -> None: ...
 
+    def claim_is_durable(self, id: ObjectId, run_id: str, journal: str) -> None:
+        """An attempt has begun. `journal` tells its steps from those of any other run, or generation of this one."""
+
     def step_reached(self, name: str) -> None: ...
 
     def before_callback(self, id: ObjectId, step: StepTry) -> Exception | None:
@@ -53,3 +58,9 @@ class World:
     probe: Callable[[str, ObjectId | None], None] | None = None
     """Is told of each kill point: a place at which an object, or with None the host, could die."""
     witness: Witness | None = None
+    salt: object = attrs.field(factory=secrets.token_hex)
+
+    def chance(self, whose: str) -> float:
+        """A number from 0 to 1, for jitter. Unlike a draw from `random`, it does not depend on who has asked before."""
+        digest = hashlib.blake2s(f"{self.salt} {whose} {self.clock.now()}".encode(), digest_size=4).digest()
+        return int.from_bytes(digest) / 2**32

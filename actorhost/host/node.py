@@ -305,7 +305,7 @@ class Node:
 
     def acquired(self, unfinished: Sequence[Listing], waking: Mapping[str, ObjectId]) -> None:
         for id, entry in unfinished:
-            after = after_takeover(entry, self.now(), self._world.random.random())
+            after = after_takeover(entry, self.now(), self._world.chance(id.hex))
             self.store.index.put(id, after)
             report_any_backoff(self._reporter, id, entry, after)
         for namespace, id in {**{id.namespace: id for id, _ in unfinished}, **waking}.items():

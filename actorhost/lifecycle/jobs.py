@@ -241,6 +241,11 @@ class Starter(Protocol):
     def would_be_next(self, now: int) -> bool:
         """Whether a job could begin this instant, and would overtake none."""
 
+    def begin_unstored(self) -> None:
+        """Count work as a running job, for the limit on those and for a shutdown, although it has no row."""
+
+    def end_unstored(self) -> None: ...
+
 
 class Jobs:
     """One capability's jobs. A change made while a job is running wins over the outcome of that run."""
@@ -291,9 +296,6 @@ class Jobs:
         now = self._table.host.now()
         if not self._starter.post_now(self._owner, id, name, now):
             self.push(name, to_datetime(now), id=id)
-
-    def _would_be_next(self, now: int) -> bool:
-        return self._starter.would_be_next(now)
 
     def _keep_running(self, name: str) -> None:
         """Store a job as running, with no code of its own, until it is cancelled. Its name is also its id."""

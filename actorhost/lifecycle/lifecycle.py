@@ -88,6 +88,8 @@ class _Driver:
         self.capabilities: dict[str, Capability] = {}
         self.started = False
         self._running: set[tuple[str, str]] = set()
+        self._unstored = 0
+        """How many more are running that have no row."""
         self._overtaken: set[tuple[str, str]] = set()
         """Those of them whose successors have come due."""
         self._posted = self._posted_gated = 0
@@ -117,10 +119,10 @@ class _Driver:
 
     @property
     def _is_full(self) -> bool:
-        return self._posted >= JOBS_PER_TURN or len(self._running) >= MAX_RUNNING_JOBS
+        return self._posted >= JOBS_PER_TURN or len(self._running) + self._unstored >= MAX_RUNNING_JOBS
 
     def start_due_work(self) -> None:
-        room = min(JOBS_PER_TURN, MAX_RUNNING_JOBS - len(self._running))
+        room = min(JOBS_PER_TURN, MAX_RUNNING_JOBS - len(self._running) - self._unstored)
         for owner, id, name in self.table.due(self.host.now(), room):
             if (key := (owner, id)) in self._running:
                 self.table.set_state(*key, JobState.NEXT)
@@ -178,6 +180,19 @@ class _Driver:
         is_first = ready is None or ready > now
         return is_first and self._slot.may_begin and not (self._is_full or self.host.transactions.active)
 
+    def begin_unstored(self) -> None:
+        self._unstored += 1
+        self.host.job_began()
+
+    def end_unstored(self) -> None:
+        self._unstored -= 1
+        self._offer_room()
+        self.host.job_ended()
+
+    def _offer_room(self) -> None:
+        if len(self._running) + self._unstored == MAX_RUNNING_JOBS - 1:
+            self._slot.changed()
+
     # One job
 
     async def _run(self, key: tuple[str, str], gated: bool, has_waited: bool) -> None:
@@ -212,8 +227,7 @@ class _Driver:
 
     def _end(self, key: tuple[str, str], job: Job | None, outcome: Outcome | _Outage) -> None:
         self._running.remove(key)
-        if len(self._running) == MAX_RUNNING_JOBS - 1:
-            self._slot.changed()
+        self._offer_room()
         if key in self._overtaken:
             self._overtaken.remove(key)
             if self.table.state_of(*key) is JobState.NEXT:

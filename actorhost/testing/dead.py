@@ -9,6 +9,7 @@ from typing import Any
 
 import trio
 
+from actorhost.core.frames import await_chain
 from actorhost.core.trio_internals import freeze
 from actorhost.host.calling.caller import current_caller
 from actorhost.host.node import Node
@@ -50,10 +51,8 @@ class DeadCode(trio.abc.Instrument):
 
 def _release_locks(task: trio.lowlevel.Task) -> None:
     """A real one would have died with its process. One in a fake would keep the next host waiting for ever."""
-    coroutine: Any = task.coro
-    while coroutine is not None:
+    for coroutine in await_chain(task.coro):
         for held in gc.get_referents(coroutine):  # An `async with` keeps the lock there, or its `__aexit__`.
             lock = held.__self__ if isinstance(held, MethodType) else held
             if isinstance(lock, trio.Lock | trio.StrictFIFOLock) and lock.statistics().owner is task:
                 lock.release()
-        coroutine = getattr(coroutine, "cr_await", None)

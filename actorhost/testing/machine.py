@@ -65,8 +65,8 @@ class Machine:
         self.timeline = Timeline(self.time, directory)
         self.disk_state = DiskState()
         self.spin_watch = SpinWatch()
-        self.invariants = Invariants(directory)
         self.witness = StepWitness(self.timeline)
+        self.invariants = Invariants(directory, self.witness.journals)
         self.failed_runs = FailedRuns()
         self.actions = Actions(lambda text: self.timeline.note_fault(None, text))
         self.choices: dict[str, int] = {}
@@ -79,7 +79,7 @@ class Machine:
         self.observer: Observer | None = None
         self.watching_awaits = False
         """Whether to look for the points at awaits, even while no trigger waits for one."""
-        world = World(self.time, Random(f"host {seed}"), lambda: 0.0, self._probe, self.witness)
+        world = World(self.time, Random(f"host {seed}"), lambda: 0.0, self._probe, self.witness, seed)
         self._stage = Stage(directory, seed, world, self.timeline, self._listened_to, self._before_crash)
         self._disk_random = Random(f"disk {seed}")
         self._site: Site | None = None
@@ -130,8 +130,7 @@ class Machine:
             self.timeline.note_event(event, closing=node is not None and node.phase is not Phase.SERVING)
             self.spin_watch.notice_event(event)
             self.failed_runs.notice_event(event)
-            if node is not None:
-                self.invariants.notice_event(event, node)
+            self.invariants.notice_event(event)
             if settings.on_event is not None:
                 self._code_ran()
                 settings.on_event(event)
@@ -168,7 +167,8 @@ class Machine:
             raise SimulationError(f"action {self.actions.missed} was not waiting at the point where it was to begin")
         if self.witness.has_missed:
             raise SimulationError("a step's fault found no callback to strike. It takes a `step.do`.")
-        for trigger in self._triggers:
+        if self._triggers:
+            trigger = self._triggers[0]
             strike = trigger.strike
             how = f"was reached only {trigger.seen} of {strike.occurrence} times." if trigger.seen else ""
             hint = how or f"was never reached. {suggest(strike.point, self.timeline.points)}"

@@ -49,6 +49,8 @@ class StepWitness:
         """Whether it was told to, or has struck one that is never tried again."""
         self.has_stop_hooks = False
         """Whether a capability of the user's hears when its object is killed."""
+        self.journals: dict[tuple[str, str], str] = {}
+        """That of each run's latest attempt, by its object's digits and its id."""
         self._timeline = timeline
         self._due: list[tuple[Fault, ObjectId | None]] = []
 
@@ -68,6 +70,9 @@ class StepWitness:
 
     def stop_hook_installed(self, hook: Callable[..., object]) -> None:
         self.has_stop_hooks |= not hook.__module__.startswith("actorhost.")
+
+    def claim_is_durable(self, id: ObjectId, run_id: str, journal: str) -> None:
+        self.journals[id.hex, run_id] = journal
 
     def step_reached(self, name: str) -> None:
         self.reached.add(name)

@@ -81,6 +81,9 @@ class Worker(Agent):
     async def with_no_await(self):
         block()
 
+    async def called_by_an_object(self):
+        await self.ctx.get(type(self), "hog").with_no_await()
+
     async def in_a_child(self):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(block_later)
@@ -234,7 +237,7 @@ def test_without_a_provider_opentelemetry_is_not_imported(tmp_path):
     assert subprocess.check_output([sys.executable, "-c", program, tmp_path], timeout=30) == b"completed False\n"
 
 
-@pytest.mark.parametrize("method", ["with_no_await", "in_a_step", "in_a_child"])
+@pytest.mark.parametrize("method", ["with_no_await", "in_a_step", "in_a_child", "called_by_an_object"])
 async def test_an_object_that_blocks_the_loop_is_named(tmp_path, monkeypatch, caplog, method):
     events = []
     async with open_host(tmp_path, CLASSES, on_event=events.append) as host:

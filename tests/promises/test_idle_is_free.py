@@ -42,6 +42,7 @@ async def test_an_object_whose_work_is_done_holds_nothing_and_writes_nothing(sim
     async with sim.open_host([Probe], env=Script(call=begin, callback=callback, task=task)) as host:
         stub = host.get(Probe, "a")
         await stub.call()
+        await stub.call()  # The first has written a whole file, and has needed no descriptor on it.
         await sim.advance("2 hours")
         assert not open_among(sim.directory.glob("objects/*/*"))
         gc.collect()

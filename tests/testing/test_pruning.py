@@ -16,8 +16,7 @@ class Watched(Agent):
     """It notes every line that it comes to, and what it finds stored."""
 
     def note(self, what):
-        second = int(trio.current_time())  # The jitter of a backoff depends on the order of concurrent tasks.
-        self.env.append((self.ctx.id.name, what, second, self.ctx.storage.kv.get("count", 0)))
+        self.env.append((self.ctx.id.name, what, trio.current_time(), self.ctx.storage.kv.get("count", 0)))
 
     def count(self):
         self.ctx.storage.kv.put("count", self.ctx.storage.kv.get("count", 0) + 1)

@@ -81,7 +81,7 @@ class Instance:
     __slots__ = (
         "__weakref__", "_alarm", "_checkout", "_client", "_env", "_fence", "_has_other_code", "_host_context", "_inbox",
         "_joined_turn", "_keeps_turn", "_outbox", "_owner", "_probe", "_reporter", "_rooms", "_rounds_taken",
-        "_rounds_wanted", "_stalls", "_timers", "_when_draining", "admission", "draining", "endpoints",
+        "_rounds_wanted", "_stalls", "_timers", "_when_draining", "admission", "chance", "draining", "endpoints",
         "file", "follows_storage_fault", "id", "in_flight", "incarnation", "is_tombstone", "left_cleanly", "meter",
         "now", "object", "probing", "random", "reading", "stopped", "tasks", "tracer", "transactions", "wakes",
         "witness",
@@ -119,6 +119,7 @@ class Instance:
         self.draining = self.stopped = self.left_cleanly = self.is_tombstone = False
         self.now = world.clock.now
         self.random = world.random
+        self.chance: Callable[[str], float] = world.chance
         self.tracer = client.tracer
         self.meter = None if meter is None else ObjectMeter(meter, self)
         self.probing = world.probe is not None

@@ -75,6 +75,7 @@ class Running(Protocol):
     file: ObjectFile
     transactions: Transactions
     random: Random
+    chance: Callable[[str], float]
     tracer: Tracer | None
     meter: ObjectMeter | None
     now: Callable[[], int]

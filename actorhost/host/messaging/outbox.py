@@ -43,6 +43,7 @@ class Sender(Caller, Protocol):
     file: ObjectFile
     transactions: Transactions
     random: Random
+    chance: Callable[[str], float]
     is_tombstone: bool
     now: Callable[[], int]
 
@@ -378,7 +379,7 @@ class Outbox:
             wait, row.state = min(max(lasted, SECOND), LONGEST_HOLD), State.HELD
         else:
             wait, row.state = outage_wait(lasted), State.READY
-        row.due = now + with_jitter(wait, self._sender.random.random())
+        row.due = now + with_jitter(wait, self._sender.chance(self._sender.id.hex + row.digits))
         if not row.reported and (row.standing or lasted >= REPORTED_OUTAGE):
             row.reported = True
             self._report("message:held", row, error if isinstance(error, Exception) else row.as_error())

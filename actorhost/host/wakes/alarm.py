@@ -139,7 +139,7 @@ class Alarm:
             if outage:
                 wake = self._host.now() + outage_wait(self._host.now() - metadata[_TIME])
                 self._write(metadata[_TIME], wake, serial=self._running, failures=metadata.get(_FAILURES))
-            elif failed and (wait := retry_wait(failures, self._host.random.random())) is not None:
+            elif failed and (wait := retry_wait(failures, self._host.chance(self._host.id.hex))) is not None:
                 self._write(metadata[_TIME], self._host.now() + wait, serial=self._running, failures=failures)
             else:
                 self._write(None, None)

@@ -114,9 +114,9 @@ class Checkout:
             if ending.clean:
                 after = rules.after_clean_end(before, wake, held, now)
             else:
-                after = rules.after_death(before, wake, held, now, self._world.random.random())
+                after = rules.after_death(before, wake, held, now, self._world.chance(self._id.hex))
         elif before.awake or was_due:
-            after = rules.after_failed_file(before, now, self._world.random.random())
+            after = rules.after_failed_file(before, now, self._world.chance(self._id.hex))
         else:
             after = self.durable
         if self._changes_in_doubt and not after.in_doubt:

@@ -123,15 +123,15 @@ class Engine:
 
     def accept_child(self, run: Run, input: str) -> Run:
         """Nobody has seen it yet, so one that can begin at once is stored as claimed, and needs no job of its own."""
-        now, shared_job = run.created_at, self._queue.shared_job
+        now, starter = run.created_at, self._services.jobs._starter
         has_slot = self._slot_free and self.runs.first_queued() is None
-        if not (has_slot and run.definition in self._handlers and shared_job.has_room(now)):
+        if not (has_slot and run.definition in self._handlers and starter.would_be_next(now)):
             return self.accept(run, "null", input)
         claimed = self.runs.add(rules.claim(run, _FIRST_CLAIM, now), "null", input)
-        shared_job.add(claimed.number)
+        self._queue.shared_job.add(claimed.number)
         self.emit("task:accepted", claimed)
         self._attempt(run, claimed, input, functools.partial(self._end_first_attempt, claimed.number))
-        self._services._host.job_began()
+        starter.begin_unstored()
         return claimed
 
     def _end_first_attempt(self, number: int, error: Exception | None) -> None:
@@ -142,7 +142,7 @@ class Engine:
 
         if error is not None:
             self._services.spawn(give_up, error)
-        self._services._host.job_ended()
+        self._services.jobs._starter.end_unstored()
 
     def _note_accepted(self, run: Run, input: str) -> None:
         file = self._services._host.file
@@ -246,10 +246,14 @@ class Engine:
 
     def _attempt(self, due: Run, run: Run, input: str | None, end: EndJob) -> None:
         """Begin the attempt of a run that has been claimed. `due` is its row before that."""
+        host = self._services._host
+        if (witness := host.witness) is not None:
+            claim = host.id, run.run_id, f"{run.token}/{run.generation}"
+            host.file.gate.hold(lambda dropped: None if dropped else witness.claim_is_durable(*claim))
         self.emit("task:attempt:started", run, attempt=run.attempt)
         if (attempt := self._attempts.unpause(run)) is None:
             attempt = self._attempts[run.token] = Attempt(self._services, self, run)
-            is_new = self._accepting_turn == self._services._host.file.turn and run.token in self._accepted
+            is_new = self._accepting_turn == host.file.turn and run.token in self._accepted
             handler = self._replay(attempt, due, self._accepted.pop(run.token, input))
         else:
             is_new, handler = False, None
@@ -260,7 +264,7 @@ class Engine:
             return
         # Its start is durable in its parent's outbox, or nobody has heard of it. So its first step can join in.
         if joins := not due.attempt and (due.parent is not None or is_new):
-            self._services._host.join_turn()
+            host.join_turn()
         attempt.start(handler, functools.partial(self._shortest_park, attempt), end, synced=not joins)
 
     def _replay(self, attempt: Attempt, due: Run, input: str | None) -> Handler:

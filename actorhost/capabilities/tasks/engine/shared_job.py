@@ -6,7 +6,6 @@ from actorhost.core.times import SECOND
 from actorhost.lifecycle.capability import Services
 
 SHARED_JOB = "children"
-MOST_SHARING = 1_000
 LINGER = SECOND
 
 
@@ -28,9 +27,6 @@ class SharedJob:
     def take_over(self) -> bool:
         """Remove what an earlier activation has left, and say whether there was any."""
         return self._jobs.cancel(SHARED_JOB)
-
-    def has_room(self, now: int) -> bool:
-        return len(self._numbers) < MOST_SHARING and self._jobs._would_be_next(now)
 
     def add(self, number: int) -> None:
         """No transaction may be open."""
