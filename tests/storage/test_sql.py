@@ -1,7 +1,10 @@
+import re
 import sqlite3
+from pathlib import Path
 
 import pytest
 
+import actorhost
 from actorhost import ObjectResetError, SqlError
 from tests.storage.shell import column, committed, connect, inside, open_shell
 
@@ -235,3 +238,8 @@ def test_the_size_grows_with_data_and_shrinks_after_a_drop(storage):
     assert storage.database_size >= empty + 100_000
     storage.sql.exec("DROP TABLE t")
     assert storage.database_size == empty
+
+
+def test_our_own_sql_has_no_numbered_placeholder_which_python_3_12_3_warns_of():
+    sources = Path(actorhost.__file__).parent.rglob("*.py")
+    assert [path.name for path in sources if re.search(r"[ (]\?\d", path.read_text())] == []

@@ -10,13 +10,13 @@ from typing import Any
 
 import attrs
 
-from actorhost.core import json_text
 from actorhost.core.annotations import parameter_type, result_type, signature
 from actorhost.core.errors import InvalidInputError
 from actorhost.core.ids import ObjectId
 from actorhost.core.values import Codec
 from actorhost.host.calling.methods import Method
 from actorhost.host.calling.stub import addressee
+from actorhost.host.messaging.protocol import pack_arguments, unpack_arguments
 
 _ARGUMENT = Codec("an argument", "the annotation of the method's parameter")
 _RESULT = Codec("the method's result", "its return annotation")
@@ -56,11 +56,11 @@ def store_call(fn: object, args: Sequence[object], location: object, what: str) 
     hints, named_hints = _hints(method.function, len(args), tuple(named))
     texts = list(map(_ARGUMENT.encode, args, hints))
     named_texts = dict(zip(named, map(_ARGUMENT.encode, named.values(), named_hints), strict=True))
-    return StoredCall(to, method, json_text.dumps([texts, named_texts]))
+    return StoredCall(to, method, pack_arguments(texts, named_texts))
 
 
 def load_arguments(method: Method, text: str) -> tuple[list[object], dict[str, object]]:
-    texts, named = json_text.loads(text)
+    texts, named = unpack_arguments(text)
     hints, named_hints = _hints(method.function, len(texts), tuple(named))
     values = map(_ARGUMENT.decode, named.values(), named_hints)
     return list(map(_ARGUMENT.decode, texts, hints)), dict(zip(named, values, strict=True))

@@ -20,6 +20,7 @@ from __future__ import annotations
 import enum
 from typing import NamedTuple
 
+from actorhost.core import json_text
 from actorhost.core.errors import ErrorInfo
 from actorhost.core.retry import Policy, is_never_retried, wait_asked_for
 
@@ -51,6 +52,16 @@ class Request(NamedTuple):
     """Its sender no longer wants it. A method that has not begun never will, and a command decides for itself."""
     may_wait: bool = False
     """Its answer may be held back, since no other message waits for it."""
+
+
+def pack_arguments(texts: list[str], named: dict[str, str]) -> str:
+    """The `arguments` of a method, each of which is a stored value."""
+    return json_text.dumps([texts, named])
+
+
+def unpack_arguments(arguments: str) -> tuple[list[str], dict[str, str]]:
+    texts, named = json_text.loads(arguments)
+    return texts, named
 
 
 class Status(enum.StrEnum):

@@ -10,7 +10,7 @@ from actorhost.capabilities.tasks.tables.runs import RunReader
 from actorhost.core.errors import ActorHostError, CorruptFileError, InvalidInputError, NewerFormatError
 from actorhost.core.ids import ObjectId
 from actorhost.host.messaging.messages import snapshot
-from actorhost.host.messaging.protocol import Purpose, Status
+from actorhost.host.messaging.protocol import Purpose, Status, unpack_arguments
 from actorhost.host.messaging.table import Row, State
 from actorhost.ops.source import ObjectSource
 from actorhost.ops.tables import OpenObject, read_object
@@ -51,7 +51,7 @@ def _request_of(row: Row) -> Tag | None:
 
 def _method_call(row: Row, show: ShowValue) -> View:
     kind = "send" if row.purpose is Purpose.SEND else "call"
-    texts, named = json.loads(row.arguments)
+    texts, named = unpack_arguments(row.arguments)
     arguments, keywords = list(map(show, texts)), {name: show(each) for name, each in named.items()}
     return {
         "kind": kind,
