@@ -11,6 +11,7 @@ from actorhost.capabilities.tasks.engine.reports import outcome_of
 from actorhost.capabilities.tasks.errors import RunNotFoundError
 from actorhost.capabilities.tasks.rules.retry import Resumption
 from actorhost.capabilities.tasks.rules.verdicts import Cancel
+from actorhost.capabilities.tasks.tables.links import Link
 from actorhost.capabilities.tasks.tables.runs import Run, RunState
 from actorhost.core.errors import InvalidInputError
 from actorhost.host.messaging.inbox import Arrival
@@ -42,7 +43,6 @@ class Family:
         function: str,
         input: str,
         parent: str,
-        wait: bool,
         retain: bool,
         again: bool,
     ) -> Outcome:
@@ -57,7 +57,7 @@ class Family:
             name = definition or self._name_of(function)
             token, now = self._engine.new_token(), self._services._host.now()
             run = self._engine.accept_child(Run(0, run_id, None, token, name, retain, now, parent=parent), input)
-        if not wait:
+        if Link.from_json(parent).tag is None:
             return DONE
         if run.settled_at is not None:
             return outcome_of(run)

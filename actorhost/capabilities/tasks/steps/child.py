@@ -112,7 +112,6 @@ def child_request(
             "function": getattr(definition.function, "__name__", None),
             "input": definition.encode_input(input),
             "parent": Link(attempt.services.id, run_id=attempt.run.run_id, tag=tag if wait else None).to_json(),
-            "wait": wait,
             "retain": bool(attempt.run.retain),
             "again": again,
         }
