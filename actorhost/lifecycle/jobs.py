@@ -192,13 +192,14 @@ class JobTable:
     def put(self, job: Job) -> None:
         self._write(f"INSERT OR REPLACE INTO _ah_jobs VALUES (?{', ?' * 11})", *_columns(job), key=(job.owner, job.id))
 
-    def add_running(self, owner: str, id: str, name: str, now: int) -> None:
+    def add_running(self, owner: str, id: str, name: str, now: int) -> Job:
         """Store a job of no payload that has begun."""
         query = """INSERT OR REPLACE INTO _ah_jobs (owner, id, name, state, time, due, standing, failures, payload)
             VALUES (?, ?, ?, 'running', ?, ?, 0, 0, 'null')"""
         self._tables.write(query, (owner, id, name, now, now))
-        self._running()[owner, id] = Job(owner, id, name, _RUNNING, now, now, False, 0, None, None, None, "null")
+        job = self._running()[owner, id] = Job(owner, id, name, _RUNNING, now, now, False, 0, None, None, None, "null")
         self._changed()
+        return job
 
     def delete(self, owner: str, id: str) -> None:
         was_running = self.is_running(owner, id)
@@ -241,10 +242,8 @@ class Starter(Protocol):
     def would_be_next(self, now: int) -> bool:
         """Whether a job could begin this instant, and would overtake none."""
 
-    def begin_unstored(self) -> None:
-        """Count work as a running job, for the limit on those and for a shutdown, although it has no row."""
-
-    def end_unstored(self) -> None: ...
+    def begin_unstored(self, owner: str, id: str, name: str) -> EndJob:
+        """Begin a lasting job that gets a row only if it fails. Its owner sees to it that a death does not lose it."""
 
 
 class Jobs:
@@ -296,6 +295,12 @@ class Jobs:
         now = self._table.host.now()
         if not self._starter.post_now(self._owner, id, name, now):
             self.push(name, to_datetime(now), id=id)
+
+    def _would_be_next(self, now: int) -> bool:
+        return self._starter.would_be_next(now)
+
+    def _begin_unstored(self, name: str, id: str) -> EndJob:
+        return self._starter.begin_unstored(self._owner, id, name)
 
     def _keep_running(self, name: str) -> None:
         """Store a job as running, with no code of its own, until it is cancelled. Its name is also its id."""

@@ -18,7 +18,7 @@ from actorhost.host.api.ending import Ending
 from actorhost.host.api.extension import ExtensionHost
 from actorhost.host.api.object import DurableObject
 from actorhost.lifecycle.capability import Again, Capability, GiveUp, Hold, Outcome, RetryAt, Services, check_class
-from actorhost.lifecycle.jobs import Job, Jobs, JobState, JobTable
+from actorhost.lifecycle.jobs import EndJob, Job, Jobs, JobState, JobTable
 from actorhost.storage.storage import Storage
 from actorhost.storage.tables import Tables
 
@@ -180,14 +180,24 @@ class _Driver:
         is_first = ready is None or ready > now
         return is_first and self._slot.may_begin and not (self._is_full or self.host.transactions.active)
 
-    def begin_unstored(self) -> None:
+    def begin_unstored(self, owner: str, id: str, name: str) -> EndJob:
         self._unstored += 1
         self.host.job_began()
+        if self.host.listening:
+            self.host.emit("job:started", {"capability": owner, "name": name, "id": id, "attempt": 1}, None, NAME)
+        return functools.partial(self._end_unstored, owner, id, name)
 
-    def end_unstored(self) -> None:
+    def _end_unstored(self, owner: str, id: str, name: str, error: Exception | None) -> None:
+        async def store_and_fail() -> None:
+            self._running.add((owner, id))
+            await self._record_end_of_lasting(self.table.add_running(owner, id, name, self.host.now()), error)
+
         self._unstored -= 1
-        self._offer_room()
-        self.host.job_ended()
+        if error is None:
+            self._offer_room()
+            self.host.job_ended()
+        else:
+            self.host.spawn(store_and_fail)
 
     def _offer_room(self) -> None:
         if len(self._running) + self._unstored == MAX_RUNNING_JOBS - 1:
@@ -248,7 +258,8 @@ class _Driver:
         """It has nearly always been replaced or cancelled. If not, a task writes, since this code may be fenced."""
         key = job.owner, job.id
         if error is None and key not in self._overtaken and not self.table.may_be_running(key):
-            self._end(key, None, None)
+            self._running.remove(key)
+            self._offer_room()
             self.host.job_ended()
         else:
             self.host.spawn(self._record_end_of_lasting, job, error)

@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
+from actorhost.capabilities.tasks.engine.shared_job import SHARED_JOB
 from actorhost.capabilities.tasks.tables.schema import AS_IF_MIGRATED
 from actorhost.core.errors import ActorHostError, CorruptFileError, NewerFormatError, StorageFaultError
 from actorhost.core.ids import ObjectId, name_from_column
@@ -123,7 +124,7 @@ def _stranded_runs(connection: sqlite3.Connection, metadata: Metadata) -> Iterat
 
     runs = connection.execute(AS_IF_MIGRATED.get(metadata["schema:tasks"], "") + _UNSETTLED_RUNS).fetchall()
     jobs, requesters = column(_RUN_JOBS, "lifecycle"), column(_REQUESTERS, OUTBOX)
-    moving = {job for *_, job, may_share in runs if job in jobs or (may_share and "children" in jobs)}
+    moving = {job for *_, job, may_share in runs if job in jobs or (may_share and SHARED_JOB in jobs)}
     taken_queues = {queue for _, _, _, queue, behind, *_ in runs if not behind}
     for run_id, token, queued, queue, behind, awaited, job, _ in runs:
         awaits = awaited is not None and (awaited != '[""]' or token in requesters)

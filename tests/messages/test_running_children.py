@@ -1,11 +1,12 @@
 """A child's first attempt has no job of its own. One job stands for all, and stays a second if they keep coming."""
 
 import contextlib
+from datetime import timedelta
 
 import pytest
 import trio
 
-from actorhost import Agent, task
+from actorhost import Agent, TaskOptions, task
 from actorhost.ops.local.directory import Directory
 from actorhost.ops.views.work import add_work
 from actorhost.testing import chaos
@@ -150,6 +151,22 @@ async def test_no_more_run_at_once_than_an_object_may_have_jobs(sim, world, monk
         assert [seconds for _, seconds in world.timeline] == [10, 20, 25, 30, 30]
 
 
+async def test_after_a_crash_it_goes_ahead_of_a_run_that_has_come_due_since(sim, world):
+    async def sleeper(it, input, step):
+        await step.sleep("nap", 10)
+        world.note("sleeper")
+
+    world.options = TaskOptions(max_concurrent=1)
+    async with world.open(launch, nothing, child, sleeper):
+        await world.start("sleeper", on="c")
+        await world.start("launch", [30])
+        await sim.advance(7)
+        sim.crash()
+        sim.set_clock(sim.now() + timedelta(seconds=20))
+        await sim.settle()
+        assert [entry[:6] for entry in world.log] == ["child_", "sleepe"]
+
+
 async def test_a_shutdown_lets_its_step_finish(sim, world):
     async with world.open(launch, nothing, child):
         await world.start("launch", [3])
@@ -180,6 +197,8 @@ async def test_its_parent_hears_even_if_its_failure_cannot_be_examined(sim, worl
         await world.start("series", 1)
         await sim.advance(0.5)
         assert (await world.get()).error.name == "KeyError"
+        [failed] = world.payloads("job:failed")
+        assert failed in world.payloads("job:started")
         await sim.advance(1)
         assert await wake_of_children(world) is None
 

@@ -71,6 +71,12 @@ class Runner(Plain):
         self.tasks = Tasks(handlers, env.options, on_error=lambda error, run: env.errors.append(error))
         Lifecycle.install(self).use(self.tasks)
 
+    async def on_start(self):
+        await super().on_start()
+        if self.env.checks_out:
+            self.ctx.set_labels({"start": str(len(self.env.starts))})
+            await self.ctx.storage.sync()
+
     def plain(self, name="b"):
         return self.ctx.get(Plain, name)
 
@@ -80,6 +86,9 @@ class Runner(Plain):
 
 class World:
     """The `env`. Handlers are `async def handler(runner, input, step)`. By default a run is "r", on "a"."""
+
+    checks_out = False
+    """Whether a runner writes as it starts. Only then does its first child begin at once, with no job of its own."""
 
     def __init__(self, sim):
         self.sim = sim

@@ -250,3 +250,27 @@ def test_no_fault_loses_a_wake_or_an_event(fault, monkeypatch):
             return (await bench.finish()).result
 
     assert set(under_each_fault(scenario, fault, ["commit:after"])) == {"hello"}
+
+
+@pytest.mark.parametrize("rounds", range(4))
+@pytest.mark.parametrize("in_asyncio", [False, True])
+async def test_an_event_that_comes_just_as_it_pauses_wakes_it(sim, bench, in_asyncio, rounds):
+    async def rest(step):
+        for i in range(10):
+            ready.send_nowait(None)
+            await event(step, i)
+        return "done"
+
+    async def send_each(it):
+        for _ in range(10):
+            await wanted.receive()
+            for _ in range(rounds):
+                await trio.lowlevel.checkpoint()
+            it.tasks.send_event("r", "tick")
+
+    ready, wanted = trio.open_memory_channel(10)
+    async with bench.open(long_run(bench, (lambda step: aio.run_in_asyncio(rest, step)) if in_asyncio else rest)):
+        await bench.start()
+        with trio.fail_after(60):
+            await bench.within(send_each)
+        assert (await bench.finish()).result == "done"

@@ -46,7 +46,7 @@ class Attempt(CancelHandle):
     the handler is fenced and cancelled, and whatever it returns or raises is ignored.
 
     A handler that is `paused` at a park stays where it is, with no job, and does not keep its object awake. The
-    run's next attempt is then this object again.
+    run's next attempt is then this object again, whose branches stay paused until that claim is durable.
 
     An attempt of a run that is to be undone is `frozen`: a branch that comes to an unfinished step stays there.
     """
@@ -69,14 +69,14 @@ class Attempt(CancelHandle):
         self._next_timeout = math.inf
         """None of `_timeouts` is earlier."""
 
-    def start(self, handler: Handler, shortest_park: Callable[[], int], job: EndJob, *, synced: bool) -> None:
-        """`job` is called as the attempt ends or pauses. If `synced`, the handler waits for the claim to be durable."""
+    def start(self, handler: Handler, shortest_park: Callable[[], int], job: EndJob, *, sync_first: bool) -> None:
+        """`job` is called as the attempt ends or pauses."""
         self._wake_at_deadline(not self.frozen)
         self._job = job
-        self.services.spawn(self._run_handler, handler, shortest_park, synced)
+        self.services.spawn(self._run_handler, handler, shortest_park, sync_first)
 
-    async def _run_handler(self, handler: Handler, shortest_park: Callable[[], int], synced: bool) -> None:
-        if synced:
+    async def _run_handler(self, handler: Handler, shortest_park: Callable[[], int], sync_first: bool) -> None:
+        if sync_first:
             await self.services.storage.sync()
         current_fence.set(self.fence)
         self.branches.begin(shortest_park, self._interrupt)
@@ -110,14 +110,14 @@ class Attempt(CancelHandle):
 
     async def _go_on_from_pause(self) -> None:
         await self.services.storage.sync()
-        if not (self.over or self.frozen):
+        if not (self.over or self.paused or self.frozen):
             self.branches.unpause()
 
     async def _look(self) -> None:
         self.check_deadline()
         self._time_out_callbacks()
         await self.branches.release_in_order()
-        if not (self.over or self.paused) and (park := self.branches.ready_to_park()):
+        if not (self.over or self.branches.is_paused) and (park := self.branches.ready_to_park()):
             self.conclude(park)
 
     def _wake_at_deadline(self, wanted: bool) -> None:
@@ -142,7 +142,7 @@ class Attempt(CancelHandle):
 
     def conclude(self, outcome: Outcome) -> None:
         """End the attempt from inside, in a way that the handler cannot catch."""
-        job, self._job, failure = self._job, None, None
+        job, self._job, failure = self._job, None, None  # `stop` would end it before any failure is known.
         try:
             self.owner.conclude(self.run, outcome)
         except Exception as error:

@@ -50,7 +50,7 @@ class Search(Attempt):
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._watch, journal)
-                self.start(handler, int, (ended := Reply()).release, synced=False)
+                self.start(handler, int, (ended := Reply()).release, sync_first=False)
                 await ended.wait()
                 nursery.cancel_scope.cancel()
         finally:

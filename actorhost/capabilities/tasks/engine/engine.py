@@ -92,6 +92,7 @@ class Engine:
 
     def give_up(self, number: int, error: Exception) -> None:
         """Fail a run that could not be begun, parked or settled, so that its waiters and the queue go on."""
+        self._queue.shared_job.discard(number)  # The job that has failed is stored.
         if (run := self.runs.by_number(number)) is not None:
             self.settler.settle(run, Fail(error), resumable=False)
 
@@ -123,26 +124,14 @@ class Engine:
 
     def accept_child(self, run: Run, input: str) -> Run:
         """Nobody has seen it yet, so one that can begin at once is stored as claimed, and needs no job of its own."""
-        now, starter = run.created_at, self._services.jobs._starter
-        has_slot = self._slot_free and self.runs.first_queued() is None
-        if not (has_slot and run.definition in self._handlers and starter.would_be_next(now)):
+        now, jobs = run.created_at, self._services.jobs
+        has_slot = self._has_slots() and self.runs.first_queued() is None
+        if not (has_slot and run.definition in self._handlers and jobs._would_be_next(now)):
             return self.accept(run, "null", input)
         claimed = self.runs.add(rules.claim(run, _FIRST_CLAIM, now), "null", input)
-        self._queue.shared_job.add(claimed.number)
         self.emit("task:accepted", claimed)
-        self._attempt(run, claimed, input, functools.partial(self._end_first_attempt, claimed.number))
-        starter.begin_unstored()
+        self._attempt(run, claimed, input, self._queue.begin_sharing(claimed))
         return claimed
-
-    def _end_first_attempt(self, number: int, error: Exception | None) -> None:
-        """What the job of a child would do, if it had one. The running code may be fenced, so a task writes."""
-
-        async def give_up(error: Exception) -> None:
-            self.give_up(number, error)
-
-        if error is not None:
-            self._services.spawn(give_up, error)
-        self._services.jobs._starter.end_unstored()
 
     def _note_accepted(self, run: Run, input: str) -> None:
         file = self._services._host.file
@@ -232,7 +221,7 @@ class Engine:
             self._queue.schedule(run)
         elif run.cause is not None and has_open_requests(self._services._host.outbox, run):
             self._park(run, Park("call", None, frozenset({_ANY_REPLY})))
-        elif rules.must_queue(run, self.runs.first_queued(), slot_free=self._slot_free):
+        elif rules.must_queue(run, self.runs.first_queued(), slot_free=self._has_slots()):
             self._queue.schedule(self.runs.save(rules.queue(run, verdict, now)))
             if not run.queued:
                 self._park_waiting_attempts()
@@ -240,9 +229,8 @@ class Engine:
             return verdict
         return None
 
-    @property
-    def _slot_free(self) -> bool:
-        return self._options.max_concurrent is None or len(self._attempts) < self._options.max_concurrent
+    def _has_slots(self, count: int = 1) -> bool:
+        return self._options.max_concurrent is None or len(self._attempts) + count <= self._options.max_concurrent
 
     def _attempt(self, due: Run, run: Run, input: str | None, end: EndJob) -> None:
         """Begin the attempt of a run that has been claimed. `due` is its row before that."""
@@ -251,21 +239,22 @@ class Engine:
             claim = host.id, run.run_id, f"{run.token}/{run.generation}"
             host.file.gate.hold(lambda dropped: None if dropped else witness.claim_is_durable(*claim))
         self.emit("task:attempt:started", run, attempt=run.attempt)
-        if (attempt := self._attempts.unpause(run)) is None:
-            attempt = self._attempts[run.token] = Attempt(self._services, self, run)
-            is_new = self._accepting_turn == host.file.turn and run.token in self._accepted
-            handler = self._replay(attempt, due, self._accepted.pop(run.token, input))
-        else:
-            is_new, handler = False, None
-        if due.queued and self._slot_free:
+        if due.queued and self._has_slots(2):
             self._queue.offer_slot()
-        if handler is None:
+        if (attempt := self._attempts.unpause(run)) is not None:
             attempt.resume(end)
-            return
+        else:
+            self._start_afresh(due, run, input, end)
+
+    def _start_afresh(self, due: Run, run: Run, input: str | None, end: EndJob) -> None:
+        host = self._services._host
+        attempt = self._attempts[run.token] = Attempt(self._services, self, run)
+        is_new = self._accepting_turn == host.file.turn and run.token in self._accepted
+        handler = self._replay(attempt, due, self._accepted.pop(run.token, input))
         # Its start is durable in its parent's outbox, or nobody has heard of it. So its first step can join in.
         if joins := not due.attempt and (due.parent is not None or is_new):
             host.join_turn()
-        attempt.start(handler, functools.partial(self._shortest_park, attempt), end, synced=not joins)
+        attempt.start(handler, functools.partial(self._shortest_park, attempt), end, sync_first=not joins)
 
     def _replay(self, attempt: Attempt, due: Run, input: str | None) -> Handler:
         """What takes a run from its first line. Its input is read if it is not given."""
@@ -290,7 +279,7 @@ class Engine:
 
     def _shortest_park(self, attempt: Attempt) -> int:
         """Zero in a shutdown; and while another run needs the slot, which a series of waits in memory could starve."""
-        hurry = self._services._host.draining or (not self._slot_free and self.runs.first_queued())
+        hurry = self._services._host.draining or (not self._has_slots() and self.runs.first_queued())
         return 0 if hurry else rules.shortest_park(attempt.steps)
 
     # As a RunOwner

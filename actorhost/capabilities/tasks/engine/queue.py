@@ -7,7 +7,7 @@ from actorhost.capabilities.tasks.rules.runs import dequeue, is_backing_off, nex
 from actorhost.capabilities.tasks.tables.runs import Run, Runs
 from actorhost.core.times import to_datetime
 from actorhost.lifecycle.capability import Services
-from actorhost.lifecycle.jobs import JobState
+from actorhost.lifecycle.jobs import EndJob, JobState
 
 RUN_JOB = "run"
 RUNS_CHECKED_AT_EVERY_START = 100
@@ -28,11 +28,12 @@ class RunQueue:
 
     def restore(self) -> None:
         """Schedule every unsettled run that has lost its job. An object with many is checked once under each host."""
+        for run in self._runs.running() if self.shared_job.take_over() else ():
+            if self._services.jobs.get(str(run.number)) is None:  # It keeps its place ahead of what has come due since.
+                self._push(run, min(run.created_at, self._services._host.now()), standing=False)
         runs = self._runs.unsettled(RUNS_CHECKED_AT_EVERY_START + 1)
         if len(runs) > RUNS_CHECKED_AT_EVERY_START:
             runs = self._runs.unsettled() if self._services._host.once_per_host("tasks") else []
-        if self.shared_job.take_over():
-            runs += self._runs.running()
         for run in runs:
             job = self._services.jobs.get(str(run.number))
             if job is None or job.state is JobState.FAILED:
@@ -50,6 +51,11 @@ class RunQueue:
             self.schedule(run)
         else:
             self._services.jobs._push_now(RUN_JOB, str(run.number))
+
+    def begin_sharing(self, run: Run) -> EndJob:
+        """Like `begin`, for a child that has been accepted as claimed."""
+        self.shared_job.add(run.number)
+        return self._services.jobs._begin_unstored(RUN_JOB, str(run.number))
 
     def schedule(self, run: Run, *, standing: bool = False) -> None:
         when = next_wake(run, self._services._host.now())

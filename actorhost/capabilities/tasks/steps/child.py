@@ -59,8 +59,8 @@ def definition_on(reference: Any, on: object) -> Definition:
     function = getattr(reference, "__func__", reference)
     if not inspect.isfunction(function):
         raise InvalidInputError(f"a child's definition is a task, such as {cls.__name__}.method, not {reference!r}")
-    # A local function may hold an object, and must not be kept alive by a cache.
-    find = _find_method if "<locals>" in function.__code__.co_qualname else _cached_method
+    # A local class or function may hold an object, and must not be kept alive by a cache.
+    find = _find_method if "<locals>" in cls.__qualname__ + function.__code__.co_qualname else _cached_method
     if (method := find(cls, function)) is not None:
         return method
     if inspect.ismethod(reference) or next(iter(signature(function).parameters), None) == "self":
