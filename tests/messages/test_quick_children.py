@@ -13,6 +13,11 @@ from tests.effort import effort, only_if_thorough
 from tests.messages.world import Runner, World
 
 
+@pytest.fixture(autouse=True, params=[False, True], ids=["with its own job", "at once"])
+def each_way_to_begin(request, monkeypatch):
+    monkeypatch.setattr(World, "checks_out", request.param)
+
+
 async def parent(it, seconds, step):
     return await step.run("kid", "child", seconds, on=it.runner())
 
