@@ -60,7 +60,7 @@ class Composer(Agent, namespace="composer"):
         log.append("kept")
         log.close()
         self._send()
-        for handler in (self.caller, self.parent, self.undone):
+        for handler in (self.caller, self.parent, self.hurried, self.undone):
             self.tasks.run(handler, run_id=handler.__name__, idempotency_key=f"key of {handler.__name__}")
         self.tasks.run(self.rounds, 1, run_id="rounds")
         for name in ("patched", "unpatched"):
@@ -112,6 +112,17 @@ class Composer(Agent, namespace="composer"):
         await step.call("begin", self._ledger.enter, f"{name} begins")
         await step.sleep("nap", hours * 3600)
         return await step.call("end", self._ledger.enter, f"{name} ends")
+
+    @task("hurried@v1")
+    async def hurried(self, _, step) -> int:
+        """Its second child is cut off in its first attempt, and so has no job of its own."""
+        other = self.ctx.get(Composer, "busy")
+        return sum([await step.run(f"child {seconds}", Composer.work, seconds, on=other) for seconds in (0, 60)])
+
+    @task("work@v1")
+    async def work(self, seconds: int, step) -> int:
+        await step.do("work", trio.sleep, seconds)
+        return seconds
 
     @task("undone@v1")
     async def undone(self, _, step):

@@ -22,6 +22,7 @@ KEEPERS_RUNS = {"done": "done", "sleep": "early", "event": "late", "retry": "ret
 COMPOSERS_RUNS = {
     "caller": [Line("answered call", Decimal(2)), Line("awaited call", Decimal(2))],
     "parent": {hours: Line(f"child {hours} ends", Decimal(2)) for hours in range(3)},
+    "hurried": 60,
     "undone": "out of tea",
     "rounds": 3,
     "patched": True,

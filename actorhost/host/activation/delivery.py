@@ -45,7 +45,7 @@ class DeliveryInvocation(Invocation):
             if (outcome := self.callee.inbox.answer_without_object(request)) is None:
                 return False
             outcomes.append(outcome)
-            if holds_up_the_rest(request, outcome):
+            if holds_up_the_rest(request.purpose, outcome):
                 break
         self._value = outcomes
         return True
@@ -60,7 +60,7 @@ class DeliveryInvocation(Invocation):
                 self._held = outcome
                 break
             outcomes.append(outcome)
-            if holds_up_the_rest(request, outcome) or not callee.takes_events or callee.now() > enough:
+            if holds_up_the_rest(request.purpose, outcome) or not callee.takes_events or callee.now() > enough:
                 break
         return outcomes
 

@@ -73,7 +73,7 @@ class Inbox:
             outcome = await run(request, known is not None)
             if known is not None:
                 self._conclude(request.id, outcome)
-            elif not holds_up_the_rest(request, outcome):
+            elif not holds_up_the_rest(request.purpose, outcome):
                 receipt = request.id, str(outcome.status), outcome.text
                 if self._file.revoked:  # It may have destroyed its object.
                     self._set_aside.rows.append(receipt)

@@ -320,7 +320,7 @@ class Outbox:
                     self._restamp(batch, int(outcome.text))
                 elif outcome.status is Status.INTERRUPTED:
                     self._put_off(sent, ErrorInfo._from_json(outcome.text))
-                elif holds_up_the_rest(sent.request(), outcome):
+                elif holds_up_the_rest(sent.purpose, outcome):
                     self._count_failure(sent, outcome)
                 else:
                     self._finish(sent, outcome)

@@ -102,8 +102,8 @@ class Outcome(NamedTuple):
 DONE, PENDING, ABSENT = Outcome(Status.RETURNED), Outcome(Status.PENDING), Outcome(Status.ABSENT)
 
 
-def holds_up_the_rest(request: Request, outcome: Outcome) -> bool:
-    """Whether a request is to be delivered again. It then has no receipt, and ends its batch."""
+def holds_up_the_rest(purpose: Purpose, outcome: Outcome) -> bool:
+    """Whether a message is to be delivered again. It then has no receipt, and ends its batch."""
     return outcome.status in (Status.STALE, Status.INTERRUPTED) or (
-        outcome.status is Status.RAISED and request.purpose is Purpose.SEND
+        outcome.status is Status.RAISED and purpose is Purpose.SEND
     )
