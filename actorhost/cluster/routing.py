@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol, TypeAlias, cast
 
@@ -118,7 +118,9 @@ class ClusterRouter:
             return peer
         if member.id not in self._links and self._nursery is not None:
             self._links[member.id] = trio.CancelScope()
-            self._nursery.start_soon(self._link, member)
+            # The sender may be an object, whose context the link must not keep.
+            start_soon: Callable[..., None] = self._nursery.start_soon
+            self._context.copy().run(start_soon, self._link, member)
         return None
 
     def _member_for(self, lane: _Lane) -> Member | None:

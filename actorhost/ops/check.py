@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-from actorhost.capabilities.tasks.engine.shared_job import SHARED_JOB
+from actorhost.capabilities.tasks.tables.runs import SHARED_JOB
 from actorhost.capabilities.tasks.tables.schema import AS_IF_MIGRATED
 from actorhost.core.errors import ActorHostError, CorruptFileError, NewerFormatError, StorageFaultError
 from actorhost.core.ids import ObjectId, name_from_column

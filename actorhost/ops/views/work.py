@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from actorhost.capabilities.tasks.engine.queue import RUN_JOB
-from actorhost.capabilities.tasks.engine.shared_job import SHARED_JOB
-from actorhost.capabilities.tasks.tables.runs import Run
+from actorhost.capabilities.tasks.tables.runs import SHARED_JOB, Run
 from actorhost.core.ids import ObjectId
 from actorhost.host.messaging.table import PART as OUTBOX
 from actorhost.lifecycle.jobs import Job, JobState, read_jobs

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from actorhost.capabilities.tasks.tables.runs import SHARED_JOB
 from actorhost.core.times import SECOND
 from actorhost.lifecycle.capability import Services
 
-SHARED_JOB = "children"
 LINGER = SECOND
 
 

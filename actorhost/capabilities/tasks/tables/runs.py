@@ -62,6 +62,8 @@ RESULT = Codec("the task's result", "the handler's return annotation", error=Tas
 METADATA = Codec("the run's metadata", "nothing: metadata holds plain values only", error=TaskSerializationError)
 
 NEVER = 2**62
+SHARED_JOB = "children"
+"""The id of the job that stands for the running children which have none of their own."""
 
 
 class RunState(enum.StrEnum):
