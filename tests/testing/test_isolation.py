@@ -10,6 +10,7 @@ import random
 import secrets
 import signal
 import tempfile
+import threading
 import time
 import uuid
 from datetime import UTC, datetime
@@ -41,8 +42,19 @@ def test_each_run_starts_from_the_same_state():
     assert len(set(starts)) == 1
 
 
+class RandomOfThisThread(threading.local):
+    """Another test's host may still run in a thread, and trio has one generator for all its event loops."""
+
+    def __init__(self):
+        self._own = random.Random()
+
+    def __getattr__(self, name):
+        return getattr(self._own, name)
+
+
 @pytest.mark.parametrize("ending", [None, AssertionError, KeyboardInterrupt])
-def test_a_search_leaves_the_process_as_it_found_it(ending):
+def test_a_search_leaves_the_process_as_it_found_it(ending, monkeypatch):
+    monkeypatch.setattr(trio._core._run, "_r", RandomOfThisThread())
     directories = []
 
     async def scenario(sim):
