@@ -84,3 +84,8 @@ def to_datetime(when: int) -> datetime:
 def seconds_or_forever(value: Duration, what: str) -> float:
     """A duration in seconds, for an option that also takes `math.inf`."""
     return math.inf if value == math.inf else duration_us(value, what) / SECOND
+
+
+def id_prefix(time: int) -> str:
+    """Eight hex digits of its millisecond. Ids that begin with these are close together in an index."""
+    return f"{time // 1000 & 0xFFFFFFFF:08x}"

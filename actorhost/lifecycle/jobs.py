@@ -57,9 +57,6 @@ class JobState(enum.StrEnum):
     FAILED = "failed"
 
 
-_RUNNING = JobState.RUNNING
-
-
 @attrs.frozen
 class Job:
     owner: str
@@ -107,6 +104,11 @@ class Job:
 
 _columns = operator.attrgetter(*(field.name for field in attrs.fields(Job)))
 _due = operator.attrgetter("_due")
+
+
+def begun_job(owner: str, id: str, name: str, now: int) -> Job:
+    """One of no payload that is running from `now`."""
+    return Job(owner, id, name, JobState.RUNNING, now, now, False, 0, None, None, None, "null")
 
 
 def read_jobs(tables: Tables, owner: str, *, others: bool = False, limit: int = -1) -> list[Job]:
@@ -197,7 +199,7 @@ class JobTable:
         query = """INSERT OR REPLACE INTO _ah_jobs (owner, id, name, state, time, due, standing, failures, payload)
             VALUES (?, ?, ?, 'running', ?, ?, 0, 0, 'null')"""
         self._tables.write(query, (owner, id, name, now, now))
-        job = self._running()[owner, id] = Job(owner, id, name, _RUNNING, now, now, False, 0, None, None, None, "null")
+        job = self._running()[owner, id] = begun_job(owner, id, name, now)
         self._changed()
         return job
 

@@ -18,7 +18,7 @@ from actorhost.host.api.ending import Ending
 from actorhost.host.api.extension import ExtensionHost
 from actorhost.host.api.object import DurableObject
 from actorhost.lifecycle.capability import Again, Capability, GiveUp, Hold, Outcome, RetryAt, Services, check_class
-from actorhost.lifecycle.jobs import EndJob, Job, Jobs, JobState, JobTable
+from actorhost.lifecycle.jobs import EndJob, Job, Jobs, JobState, JobTable, begun_job
 from actorhost.storage.storage import Storage
 from actorhost.storage.tables import Tables
 
@@ -184,7 +184,7 @@ class _Driver:
         self._unstored += 1
         self.host.job_began()
         if self.host.listening:
-            self.host.emit("job:started", {"capability": owner, "name": name, "id": id, "attempt": 1}, None, NAME)
+            self._emit("job:started", begun_job(owner, id, name, self.host.now()))
         return functools.partial(self._end_unstored, owner, id, name)
 
     def _end_unstored(self, owner: str, id: str, name: str, error: Exception | None) -> None:

@@ -12,7 +12,7 @@ import trio
 from actorhost.core.errors import ErrorInfo, UsageError, is_transient
 from actorhost.core.ids import ObjectId, name_to_column
 from actorhost.core.retry import Policy, outage_wait, with_jitter
-from actorhost.core.times import DAY, SECOND
+from actorhost.core.times import DAY, SECOND, id_prefix
 from actorhost.host.calling.caller import Caller
 from actorhost.host.calling.calls import Call
 from actorhost.host.calling.client import Client
@@ -80,7 +80,7 @@ class Slot(Protocol):
 
 def _new_id(now: int, random: Random) -> str:
     """It begins with the millisecond, so that the receipts of one commit share a page of their index."""
-    return f"{now // 1000 & 0xFFFFFFFF:08x}{random.randbytes(8).hex()}"
+    return id_prefix(now) + random.randbytes(8).hex()
 
 
 class _Delivery(Call):

@@ -215,7 +215,7 @@ class Journal:
 
     def claim(self, record: StepRecord) -> None:
         """Store that a step's callback is about to be called."""
-        first = record.state is StepState.NEW and not record.attempts and record.kind != "compensation"
+        first = _is_first_try(record)
         if not first:
             record.note_start(self._now())
         record.claim(next(self._sequence))
@@ -228,7 +228,7 @@ class Journal:
 
     def request(self, record: StepRecord, target: str, until: int | None) -> None:
         """Store that a step has sent its request, and waits for the reply."""
-        first = record.state is StepState.NEW and not record.attempts and record.kind != "compensation"
+        first = _is_first_try(record)
         record.note_request(target)
         record.wait(next(self._sequence), until)
         (self._steps.save_first_request if first and until is None else self._steps.save)(self._run, record)
@@ -259,6 +259,11 @@ class Journal:
             self._steps.save(self._run, record)
             if record.target is not None:
                 withdraw_request(self._attempt.services._host.outbox, self._attempt.run, record.name)
+
+
+def _is_first_try(record: StepRecord) -> bool:
+    """Whether a step is about to be tried for the first time, and so can be saved by one of the short statements."""
+    return record.state is StepState.NEW and not record.attempts and record.kind != "compensation"
 
 
 def _refuse_nesting(name: str) -> None:

@@ -20,6 +20,7 @@ from actorhost.core.annotations import input_type, result_type, signature
 from actorhost.core.checks import check_name
 from actorhost.core.errors import InvalidInputError
 from actorhost.core.ids import ObjectId
+from actorhost.core.times import id_prefix
 from actorhost.host.calling.stub import class_of, id_of
 from actorhost.host.messaging.outbox import Outbox
 from actorhost.host.messaging.protocol import Purpose
@@ -55,7 +56,8 @@ def definition_on(reference: Any, on: object) -> Definition:
     if (cls := class_of(on)) is None:
         raise InvalidInputError(f"on= takes a stub, as from ctx.get(cls, name), not {reprlib.repr(on)}")
     if isinstance(reference, str):
-        return _named(cls, check_name(reference, "the name of a task"))
+        name, tasks = check_name(reference, "the name of a task"), _tasks_of(cls)
+        return _method(cls, name, tasks[name]) if name in tasks else Definition(name)
     function = getattr(reference, "__func__", reference)
     if not inspect.isfunction(function):
         raise InvalidInputError(f"a child's definition is a task, such as {cls.__name__}.method, not {reference!r}")
@@ -68,9 +70,7 @@ def definition_on(reference: Any, on: object) -> Definition:
     return Definition(None, function)
 
 
-def _named(cls: type, name: str) -> Definition:
-    if (attribute := _tasks_of(cls).get(name)) is None:
-        return Definition(name)
+def _method(cls: type, name: str | None, attribute: str) -> Definition:
     return Definition(name, getattr(cls, attribute), inspect.isfunction(_as_defined(cls, attribute)[0]))
 
 
@@ -80,7 +80,7 @@ def _find_method(cls: type, function: Callable[..., object]) -> Definition | Non
     if not any(each is function or inspect.unwrap(each) is inspect.unwrap(function) for each in defined):
         return None
     names = [name for name, marked in _tasks_of(cls).items() if marked == attribute]
-    return Definition(names[0] if len(names) == 1 else None, getattr(cls, attribute), inspect.isfunction(defined[0]))
+    return _method(cls, names[0] if len(names) == 1 else None, attribute)
 
 
 _cached_method = functools.lru_cache(maxsize=1024)(_find_method)
@@ -103,7 +103,7 @@ def child_request(
 
     It begins with the millisecond of its parent, so that the children of one commit share a page of their index.
     """
-    run_id = f"child_{attempt.run.created_at // 1000 & 0xFFFFFFFF:08x}{attempt.idempotency_key(step)[:16]}"
+    run_id = f"child_{id_prefix(attempt.run.created_at)}{attempt.idempotency_key(step)[:16]}"
 
     def send(outbox: Outbox, tag: str, again: bool) -> None:
         arguments = {
